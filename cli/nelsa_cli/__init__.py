@@ -1,0 +1,1 @@
+"""The nelsa command. It holds no physics and no statistics."""

@@ -1,0 +1,96 @@
+"""The commands that show what is installed, and start a recipe."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.table import Table
+
+import nelsa
+from nelsa_cli.display import console
+
+
+def plugins() -> None:
+    """List the installed models, samplers, estimators and recipes."""
+    table = Table("kind", "name", "summary", box=box.SIMPLE_HEAD)
+    for component in nelsa.components():
+        table.add_row(component.kind, component.name, component.summary)
+    console().print(table)
+
+
+def describe(name: Annotated[str, typer.Argument(help="A name that `nelsa plugins` lists.")]) -> None:
+    """Show what a component does, and its settings."""
+    screen = console()
+    for component in _named(name, nelsa.KINDS):
+        screen.print(f"{component.name} ({component.kind}): {component.summary}\n", style="bold")
+        if component.kind == "recipe":
+            screen.print(component.text(), soft_wrap=True)
+            continue
+        screen.print(inspect.getdoc(component.load()) or "", soft_wrap=True)
+        for role, kind in nelsa.needs(component).items():
+            screen.print(f"Needs a {role} of the kind {kind.__name__}.")
+        table = Table("setting", "takes", "default", "meaning", box=box.SIMPLE_HEAD)
+        for setting in nelsa.settings_of(component):
+            table.add_row(setting.name, _takes(setting.schema), _default(setting), setting.description)
+        screen.print(table if table.rows else "It has no settings.\n")
+
+
+def init(
+    name: Annotated[
+        str, typer.Argument(help="A bundled recipe or a lattice. By default, the first recipe.")
+    ] = "",
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="By default NAME.toml; - prints it.")
+    ] = None,
+) -> None:
+    """Write a recipe to start from."""
+    if out is None and name.casefold().endswith(".toml"):
+        name, out = "", Path(name)
+    component = _named(name, ("lattice", "recipe"))[-1] if name else nelsa.components("recipe")[0]
+    text = component.text() if component.kind == "recipe" else _template(component)
+    if out == Path("-"):
+        typer.echo(text, nl=False)
+        return
+    path = out or Path(f"{component.name}.toml")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise nelsa.InputError(
+            f"Cannot create {path}: {error.strerror}. Name another file with --out."
+        ) from None
+    typer.echo(f"Wrote {path}. Edit it, and give it to `nelsa run`.")
+
+
+def _named(name: str, kinds: tuple[str, ...]) -> list[nelsa.Component]:
+    known = [component for component in nelsa.components() if component.kind in kinds]
+    found = [component for component in known if component.name.casefold() == name.casefold()]
+    if not found:
+        raise nelsa.InputError(f"Unknown name '{name}'. {nelsa.suggest(name, (each.name for each in known))}")
+    return found
+
+
+def _template(lattice: nelsa.Component) -> str:
+    lines = [f"# {lattice.summary}", "[lattice]", f"name = {json.dumps(lattice.name)}"]
+    for setting in nelsa.settings_of(lattice):
+        value = "" if setting.default is None else json.dumps(setting.default)
+        line = f"{setting.name} = {value}  # {setting.description or _takes(setting.schema)}"
+        lines.append(line if value else f"# {line}{' (required)' if setting.required else ''}")
+    return "\n".join(lines) + "\n"
+
+
+def _default(setting: "nelsa.Setting") -> str:
+    return (
+        "required" if setting.required else "auto" if setting.default is None else json.dumps(setting.default)
+    )
+
+
+def _takes(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(_takes(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if "enum" in schema:
+        return ", ".join(map(str, schema["enum"]))
+    return "list" if schema.get("type") == "array" else schema.get("type", "table")

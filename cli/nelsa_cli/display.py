@@ -1,0 +1,107 @@
+"""Progress on standard error, results on standard output."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+import nelsa
+
+SECONDS_BETWEEN_LOG_LINES = 30
+VERDICT_STYLES = {"ok": "bold green", "heavy-tailed": "bold yellow", "unreliable": "bold red"}
+
+
+def console(stderr: bool = False) -> Console:
+    """Users' text is printed as it is, never as markup."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def live_progress() -> Iterator[nelsa.Observer]:
+    """Bars on a terminal; in a log file, a line now and then."""
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description:<6}"), BarColumn(), TaskProgressColumn()
+    bars = Progress(
+        *columns,
+        TextColumn("{task.fields[ess]}"),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=screen,
+        refresh_per_second=4,
+    )
+    tasks: dict[str, TaskID] = {}
+    logged = time.monotonic()
+
+    def observe(progress: nelsa.Progress) -> None:
+        nonlocal logged
+        ess = "" if progress.ess is None else f"ESS {progress.ess:.3f}"
+        if progress.phase not in tasks:
+            tasks[progress.phase] = bars.add_task(progress.phase, total=1, ess=ess)
+        bars.update(tasks[progress.phase], completed=progress.fraction, ess=ess)
+        if screen.is_terminal:
+            bars.start()
+        elif progress.fraction == 1 or time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
+            logged, left = time.monotonic(), bars.tasks[-1].time_remaining
+            screen.print(
+                f"{progress.phase} {progress.fraction:.0%}  {ess}" + (f"  {left} s left" if left else "")
+            )
+
+    try:
+        yield observe
+    finally:
+        if bars.live.is_started:
+            bars.stop()
+
+
+def show_results(
+    results: Sequence[nelsa.Result], runs: Sequence[nelsa.Run], seconds: dict[str, float], as_json: bool
+) -> None:
+    files = [str(run.path) for run in runs]
+    if as_json:
+        document = {"results": [result.as_dict() for result in results], "seconds": seconds, "files": files}
+        print(json.dumps(document, allow_nan=False))
+        return
+    screen, lattice = console(), runs[0].lattice
+    for result in results:
+        couplings = ", ".join(f"{name} = {value:.10g}" for name, value in result.at.items())
+        shape = " x ".join(map(str, lattice.space.shape))
+        screen.print(f"\n{runs[0].recipe.lattice.name} {shape}, {couplings}", style="bold")
+        if result.label:
+            screen.print(result.label, style="yellow")
+        screen.print(_table(result))
+        screen.print(f"{result.estimator}, {result.n:,} samples{_diagnostics(result)}")
+        screen.print(f"Verdict: {result.verdict}", style=VERDICT_STYLES[result.verdict])
+        for reason in result.reasons:
+            screen.print(reason)
+        if result.verdict != "unreliable":
+            for name, observable in result.observables.items():
+                if observable.reason:
+                    screen.print(f"{name}: {observable.reason}")
+    times = ", ".join(f"{phase} {spent:.1f} s" for phase, spent in seconds.items())
+    screen.print(f"\n{', '.join(files)}: {times}", style="dim", soft_wrap=True)
+
+
+def _table(result: nelsa.Result) -> Table:
+    compared = any(observable.exact is not None for observable in result.observables.values())
+    table = Table("observable", box=box.SIMPLE_HEAD)
+    for header in ("estimate", "exact", "deviation")[: 3 if compared else 1]:
+        table.add_column(header, justify="right")
+    for name, observable in result.observables.items():
+        exact = "" if observable.exact is None else f"{observable.exact:.10g}"
+        pull = "" if observable.pull is None else f"{observable.pull:+.1f} sigma"
+        table.add_row(*(name, str(observable), exact, pull)[: len(table.columns)])
+    return table
+
+
+def _diagnostics(result: nelsa.Result) -> str:
+    labels = {"ess": "ESS {:.4f}", "pareto_k": "Pareto k {:.2f}"}
+    found = result.diagnostics
+    return "".join(
+        f", {label.format(found[key])}" for key, label in labels.items() if found.get(key) is not None
+    )

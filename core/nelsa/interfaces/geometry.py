@@ -1,0 +1,63 @@
+"""Where the sites are, and which pairs are bonded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.errors import InputError
+
+MAX_SITES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Sites numbered in row-major order over `shape`, and `bonds`, an array of (site, site) rows.
+
+    On a grid, each site has one bond for each of `directions`, unless it would cross an open boundary.
+    So a periodic extent of 2 has double bonds, and one of 1 bonds a site to itself. A graph has no
+    directions.
+    """
+
+    shape: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    directions: tuple[tuple[int, ...], ...]
+    bonds: np.ndarray
+
+    @classmethod
+    def grid(cls, shape: Sequence[int], periodic: bool | Sequence[bool] = True) -> Self:
+        """A chain, or a square or cubic lattice."""
+        shape = tuple(shape)
+        if not shape or min(shape) < 1:
+            raise InputError(f"Every extent must be at least 1, but the shape is {list(shape)}.")
+        if math.prod(shape) > MAX_SITES:
+            raise InputError(
+                f"The shape {list(shape)} has {math.prod(shape):,} sites, more than fit in memory: "
+                f"the limit is {MAX_SITES:,}. Choose a smaller shape."
+            )
+        wraps = (periodic,) * len(shape) if isinstance(periodic, bool) else tuple(periodic)
+        if len(wraps) != len(shape):
+            raise InputError(f"Give one boundary for all axes, or one for each of the {len(shape)} axes.")
+        directions = np.eye(len(shape), dtype=int).tolist()
+        positions = np.indices(shape).reshape(len(shape), -1).T
+        bonds = []
+        for direction in directions:
+            ends = positions + direction
+            inside = ((ends < shape) | wraps).all(1)
+            end_sites = np.ravel_multi_index(tuple(ends[inside].T), shape, mode="wrap")
+            bonds.append(np.stack([np.flatnonzero(inside), end_sites], 1))
+        return cls(shape, wraps, tuple(map(tuple, directions)), np.concatenate(bonds))
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.shape)
+
+    def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The values at the two ends of every bond, each of shape (bonds, batch)."""
+        by_site = x.flatten(1).T.contiguous()
+        first, second = torch.from_numpy(self.bonds).to(x.device).T
+        return by_site.index_select(0, first), by_site.index_select(0, second)

@@ -1,0 +1,90 @@
+"""Models, and the distributions that samplers aim at."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from nelsa.interfaces.space import Space
+
+Named = dict[str, Tensor]
+Means = dict[str, np.ndarray]
+Couplings = Mapping[str, float]
+
+
+class Symmetry(NamedTuple):
+    """A one-to-one map of configurations that keeps volumes. One that a field breaks is not `exact`."""
+
+    name: str
+    apply: Callable[[Tensor], Tensor]
+    exact: bool = True
+
+
+class Lattice(nn.Module, ABC):
+    """A model with p(x) = exp(-S(x)) / Z. Per-sample quantities are float64, sample index first."""
+
+    #: The couplings at whose other values `action` and `averaged` are still right.
+    reweightable: tuple[str, ...] = ()
+
+    def __init__(self, space: Space, couplings: Couplings) -> None:
+        super().__init__()
+        self.space = space
+        self.couplings = dict(couplings)
+
+    @abstractmethod
+    def terms(self, x: Tensor) -> Named:
+        """The parts of the action that do not depend on the couplings. They are stored."""
+
+    @abstractmethod
+    def action(self, terms: Named, at: Couplings) -> Tensor:
+        """S at the couplings `at`."""
+
+    @abstractmethod
+    def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
+        """Primary observables. They are stored."""
+
+    def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
+        """What estimators average, from stored data: add powers here, and redo what depends on `at`."""
+        return measured
+
+    def derive(self, means: Means, at: Couplings) -> Means:
+        """What is reported, from the means of `averaged`, and "log_z" where it is known.
+
+        Each array has one row for each jackknife replica.
+        """
+        return means
+
+    def symmetries(self) -> list[Symmetry]:
+        """Generators of the symmetry group, with which dropped modes are looked for."""
+        return []
+
+    def exact(self, at: Couplings) -> dict[str, float]:
+        """Whichever of the reported quantities are known in closed form."""
+        return {}
+
+    def defaults(self) -> dict[str, Any]:
+        """A fragment of a recipe that names this model's sampler."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The distribution proportional to exp(-scale * S(x; at))."""
+
+    lattice: Lattice
+    at: Couplings
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, lattice: Lattice) -> "Target":
+        """The model itself."""
+        return cls(lattice, lattice.couplings)
+
+    def action(self, terms: Named) -> Tensor:
+        return self.scale * self.lattice.action(terms, self.at)
+
+    def log_weight(self, terms: Named, log_density: Tensor) -> Tensor:
+        return -self.action(terms) - log_density

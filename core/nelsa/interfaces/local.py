@@ -1,0 +1,127 @@
+"""Discrete models whose action is a sum over sites and bonds."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from nelsa.errors import InputError
+from nelsa.interfaces.geometry import Geometry
+from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target
+from nelsa.interfaces.space import Discrete
+
+
+@dataclass(frozen=True, eq=False)
+class LocalAction:
+    """S = sum_i site[i, a_i] + sum_(ij) strength[(ij)] * pair[a_i, a_j], where a_i is the state at site i.
+
+    `site` has shape (q,) or (V, q), `pair` is a symmetric (q, q) matrix, and `strength` is one number,
+    or one for each of the geometry's bonds.
+    """
+
+    site: np.ndarray
+    pair: np.ndarray
+    strength: np.ndarray | float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """A local action seen from each site: `links[i, j]` is the summed strength between sites i != j."""
+
+    site: np.ndarray
+    pair: np.ndarray
+    links: sparse.csr_array
+
+    def invariant_under(self, permutation: np.ndarray) -> bool:
+        """Whether relabelling the states leaves the action as it is."""
+        same_pairs = np.array_equal(self.pair[np.ix_(permutation, permutation)], self.pair)
+        return same_pairs and np.array_equal(self.site[:, permutation], self.site)
+
+    @property
+    def flip_cost(self) -> float:
+        """The most that changing one site can cost, averaged over the sites."""
+        spread = np.ptp(self.pair, axis=0).max()
+        return float(np.ptp(self.site, axis=1).mean() + spread * abs(self.links).sum() / len(self.site))
+
+
+class Local(Lattice):
+    """A lattice that also states its action site by site, as general-purpose samplers need it."""
+
+    space: Discrete
+
+    def __init__(self, geometry: Geometry, values: tuple[int, ...], couplings: Couplings) -> None:
+        super().__init__(Discrete(geometry.shape, values), couplings)
+        self.geometry = geometry
+
+    @abstractmethod
+    def local_action(self, at: Couplings) -> LocalAction:
+        """The same S as `action`, up to a constant."""
+
+    @cached_property
+    def _link_pattern(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Which bonds join two sites, each one's two places in `links`, and the CSR indices of `links`."""
+        first, second = self.geometry.bonds.T
+        joins, volume = first != second, self.geometry.volume
+        keys = np.concatenate([(first * volume + second)[joins], (second * volume + first)[joins]])
+        entries, places = np.unique(keys, return_inverse=True)
+        return joins, places, entries % volume, np.searchsorted(entries // volume, np.arange(volume + 1))
+
+    def interactions(self, target: Target) -> Interactions:
+        """The target's action by site. The pattern of `links` is the same for every target."""
+        action, volume = self.local_action(target.at), self.geometry.volume
+        joins, places, columns, row_starts = self._link_pattern
+        pair = np.asarray(action.pair, float)
+        strength = target.scale * np.broadcast_to(action.strength, joins.shape)
+        looped = np.bincount(self.geometry.bonds[~joins, 0], strength[~joins], volume)
+        site = target.scale * np.asarray(action.site, float) + looped[:, None] * pair.diagonal()
+        summed = np.bincount(places, np.tile(strength[joins], 2), len(columns)).astype(float)
+        return Interactions(site, pair, sparse.csr_array((summed, columns, row_starts), (volume, volume)))
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether translations keep the action, boundaries aside."""
+        action, geometry = self.local_action(self.couplings), self.geometry
+        if not geometry.directions or np.ptp(np.atleast_2d(action.site), axis=0).any():
+            return False
+        first, second = (np.stack(np.unravel_index(end, geometry.shape)) for end in geometry.bonds.T)
+        step = np.ravel_multi_index(tuple(second - first), geometry.shape, mode="wrap")
+        strength = np.broadcast_to(action.strength, step.shape)
+        return all(np.ptp(strength[step == each]) == 0 for each in np.unique(step))
+
+    def symmetries(self) -> list[Symmetry]:
+        interactions, states = self.interactions(Target.of(self)), np.arange(self.space.q)
+        relabellings = {"flip": states[::-1].copy()}
+        if self.space.q > 2:
+            relabellings["cycle"] = np.roll(states, 1)
+        found = [
+            Symmetry(name, partial(self._relabel, order), interactions.invariant_under(order))
+            for name, order in relabellings.items()
+        ]
+        if self.homogeneous:
+            found += [
+                Symmetry(f"shift{axis}", partial(torch.roll, shifts=1, dims=axis + 1), wraps)
+                for axis, wraps in enumerate(self.geometry.periodic)
+            ]
+        return found
+
+    def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
+        return self.space.from_states(torch.from_numpy(order).to(x.device)[self.space.states(x).long()])
+
+    def check_local_action(self) -> None:
+        """Refuse a model whose two statements of its action disagree."""
+        x = self.space.random(4, torch.Generator().manual_seed(0))
+        target = Target.of(self)
+        local, states = self.interactions(target), self.space.states(x).flatten(1).numpy()
+        links = local.links.tocoo()
+        summed = np.take_along_axis(local.site, states.T.astype(int), 1).sum(0)
+        summed += local.pair[states[:, links.row], states[:, links.col]] @ links.data / 2
+        gap = summed - target.action(self.terms(x)).numpy()
+        if not np.array_equal(local.pair, local.pair.T) or not np.ptp(gap) <= 1e-5 * (1 + abs(summed).max()):
+            raise InputError(
+                f"{type(self).__name__}.local_action disagrees with its action, or its pair matrix is not "
+                "symmetric. Both must give the same S, couplings included, up to a constant."
+            )

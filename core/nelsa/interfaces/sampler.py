@@ -1,0 +1,54 @@
+"""Things that draw configurations."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nelsa.interfaces.lattice import Target
+
+
+class Draw(NamedTuple):
+    """Configurations, and the float64 log of the density that they were drawn from."""
+
+    x: Tensor
+    log_density: Tensor
+
+
+class Sampler(nn.Module, ABC):
+    #: Whether several threads may use it at once. On a CPU that is faster than splitting each operation.
+    concurrent = False
+
+    @abstractmethod
+    def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        """Draw `n` configurations, taking all randomness from `rng`."""
+
+    def defaults(self) -> dict[str, Any]:
+        """A fragment of a recipe: how this sampler is best trained and estimated."""
+        return {"estimate": {"estimator": "importance"}}
+
+    def training_bytes(self, batch: int) -> int:
+        """Roughly the memory that a training step needs, beyond the configurations and the optimiser."""
+        return 0
+
+
+class Density(Sampler):
+    """A sampler of independent draws whose density q is exact and normalised."""
+
+    @abstractmethod
+    def log_prob(self, x: Tensor, target: Target) -> Tensor:
+        """log q(x) in float64, differentiable in the parameters."""
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"train": {"gradient": "reinforce", "steps": 1000}}
+
+    def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
+        """Draws with a differentiable log q.
+
+        With `explore` > 0, a sampler may push about that share of them off course, so that training
+        also sees what q neglects. The log density returned is still that of q.
+        """
+        with torch.no_grad():
+            x = self.sample(n, target, rng).x
+        return Draw(x, self.log_prob(x, target))

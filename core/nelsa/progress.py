@@ -1,0 +1,17 @@
+"""How long-running work reports to whoever shows it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    phase: str
+    fraction: float
+    ess: float | None = None
+
+
+Observer = Callable[[Progress], None]
+
+
+def silent(progress: Progress) -> None:
+    """Show nothing."""

@@ -1,0 +1,77 @@
+"""The optimiser."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+MEAN_DECAY = 0.9
+POWER_DECAY = 0.97
+REFRESH_EVERY = 10
+WIDEST_ROTATED_AXIS = 512
+
+
+class Soap:
+    """Adam in the eigenbases of G G^T and G^T G (Vyas et al., arXiv:2409.11321).
+
+    A parameter is a stack of independent matrices over its last two axes; a vector is one column.
+    This is no `torch.optim.Optimizer`, because making one imports the compiler, which takes seconds.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self.stacks = [_Stack(parameter) for parameter in parameters if parameter.numel()]
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        for stack in self.stacks:
+            if stack.weight.grad is not None:
+                stack.update(stack.weight.grad, learning_rate)
+
+
+class _Stack:
+    def __init__(self, weight: Tensor) -> None:
+        self.weight, self.steps = weight, 0
+        matrices = weight.reshape(-1, *weight.shape[-2:]) if weight.dim() > 1 else weight.reshape(1, -1, 1)
+        self.mean, self.power = torch.zeros_like(matrices), torch.zeros_like(matrices)
+        self.bases = {
+            axis: torch.eye(size).to(weight).repeat(len(matrices), 1, 1)
+            for axis in (1, 2)
+            if 1 < (size := matrices.shape[axis]) <= WIDEST_ROTATED_AXIS
+        }
+        self.grams = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
+
+    def update(self, grad: Tensor, learning_rate: float) -> None:
+        grad = grad.reshape(self.mean.shape)
+        self.steps += 1
+        self.mean.lerp_(grad, 1 - MEAN_DECAY)
+        self.power.lerp_(self._rotated(grad).square(), 1 - POWER_DECAY)
+        direction = self._rotated(self.mean) / self.power.sqrt().add_(1e-12)
+        debias = math.sqrt(1 - POWER_DECAY**self.steps) / (1 - MEAN_DECAY**self.steps)
+        self.weight.sub_(
+            self._rotated(direction, back=True).view(self.weight.shape), alpha=learning_rate * debias
+        )
+        for axis, gram in self.grams.items():
+            factor = grad if axis == 1 else grad.mT
+            gram.baddbmm_(factor, factor.mT, beta=POWER_DECAY)
+            if self.steps < REFRESH_EVERY or self.steps % REFRESH_EVERY == 0:
+                self._refresh(axis)
+
+    def _rotated(self, stack: Tensor, back: bool = False) -> Tensor:
+        if 1 in self.bases:
+            stack = torch.bmm(self.bases[1] if back else self.bases[1].mT, stack)
+        if 2 in self.bases:
+            stack = torch.bmm(stack, self.bases[2].mT if back else self.bases[2])
+        return stack
+
+    def _refresh(self, axis: int) -> None:
+        """One step of subspace iteration, with the second moments carried over to the new basis."""
+        old = self.bases[axis]
+        pushed = self.grams[axis] @ old
+        eigenvalues = (old * pushed).sum(1, keepdim=True)
+        # The shift keeps directions that have had no gradient yet where they are.
+        pushed = pushed / (eigenvalues.amax(2, keepdim=True) + 1e-30) + 1e-6 * old
+        order = eigenvalues.argsort(dim=2, descending=True, stable=True).expand_as(old)
+        self.bases[axis] = torch.linalg.qr(pushed.gather(2, order)).Q
+        overlap = (self.bases[axis].mT @ old).square()
+        self.power = overlap @ self.power if axis == 1 else self.power @ overlap.mT

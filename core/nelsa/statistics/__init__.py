@@ -1,0 +1,1 @@
+"""Means, errors, and the checks that say whether to believe them."""

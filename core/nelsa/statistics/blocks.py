@@ -1,0 +1,75 @@
+"""Weighted means over a stream of samples, in memory that does not grow with their number."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nelsa.errors import RunError
+
+BLOCKS = 1024
+
+
+class BlockSums:
+    """Sums of w and of w * value over consecutive blocks of `n` samples, for a delete-one-block jackknife."""
+
+    def __init__(self, n: int, blocks: int = BLOCKS) -> None:
+        self.n, self.blocks = n, min(n, blocks)
+        self._seen, self._shift = 0, -math.inf
+        self._weight = np.zeros(self.blocks)
+        self._sums: dict[str, np.ndarray] = {}
+        self._origins: dict[str, np.ndarray] = {}
+        self._varied: set[str] = set()
+
+    def add(self, log_w: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
+        log_w = np.asarray(log_w, float)
+        largest = log_w.max()
+        if not largest < math.inf:
+            raise RunError("Some log weights are NaN or infinite, so no estimate can be made from them.")
+        if largest > self._shift:
+            for sums in (self._weight, *self._sums.values()):
+                sums *= math.exp(self._shift - largest)
+            self._shift = largest
+        w = np.exp(log_w - self._shift)
+
+        # Sample i is in block floor(i * blocks / n).
+        first, last = (i * self.blocks // self.n for i in (self._seen, self._seen + len(w) - 1))
+        starts = (-(-np.arange(first, last + 1) * self.n // self.blocks) - self._seen).clip(min=0)
+        self._seen += len(w)
+        self._weight[first : last + 1] += np.add.reduceat(w, starts)
+        for name, given in values.items():
+            value = np.asarray(given, float)
+            if name not in self._sums:
+                # Sums about a heavy sample keep their precision when fluctuations are tiny.
+                self._origins[name] = value[log_w.argmax()].copy()
+                self._sums[name] = np.zeros((self.blocks, *value.shape[1:]))
+            deviation = value - self._origins[name]
+            if name not in self._varied and deviation.any():
+                self._varied.add(name)
+            self._sums[name][first : last + 1] += np.add.reduceat((deviation.T * w).T, starts)
+
+    @property
+    def constant(self) -> frozenset[str]:
+        return frozenset(self._sums.keys() - self._varied)
+
+    def means(self) -> dict[str, np.ndarray]:
+        """For each value, its weighted mean and then the replicas."""
+        weight = leave_one_out(self._weight)
+        with np.errstate(all="ignore"):
+            return {
+                name: self._origins[name] + (leave_one_out(sums).T / weight).T
+                for name, sums in self._sums.items()
+            }
+
+    def log_mean_weight(self) -> np.ndarray:
+        """ln <w>, and then its replicas."""
+        counts = np.diff(-(-np.arange(self.blocks + 1) * self.n // self.blocks))
+        with np.errstate(all="ignore"):
+            return self._shift + np.log(leave_one_out(self._weight) / leave_one_out(counts))
+
+
+def leave_one_out(block_sums: np.ndarray) -> np.ndarray:
+    """The total, and then the total without each block."""
+    total = block_sums.sum(0, keepdims=True)
+    return np.concatenate([total, total - block_sums])

@@ -1,0 +1,48 @@
+"""Errors of derived quantities, from jackknife replicas."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nelsa.interfaces.estimator import Replicas
+from nelsa.interfaces.lattice import Means
+
+# The relative uncertainty that rounding leaves in a mean.
+ROUNDING = 64 * np.finfo(float).eps
+
+
+class Derived(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray
+    #: Whether it depends on a quantity that never varied.
+    frozen: bool
+
+
+def jackknife_error(replicas: np.ndarray) -> np.ndarray:
+    """The standard error from delete-one-block replicas, widened when it rests on few blocks."""
+    squares = np.square(replicas - replicas.mean(0))
+    total = squares.sum(0)
+    # An error that comes from k rare events is itself uncertain, and too small just when k is.
+    one_over_events = np.square(squares / np.where(total > 0, total, 1)).sum(0)
+    return np.sqrt(total * (1 - 1 / len(replicas)) * (1 + 4 * one_over_events))
+
+
+def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str, Derived]:
+    """Apply `derive` to the means, and carry their errors through it."""
+    means = replicas.means
+    # Row 0 is unchanged, row 1 is NaN in the constant means, and each later row moves one mean by its floor.
+    moved = {name: np.repeat(mean[:1], len(means) + 2, 0) for name, mean in means.items()}
+    for row, (name, mean) in enumerate(moved.items(), 2):
+        mean[row] += replicas.floors.get(name, 0) + ROUNDING * abs(mean[0])
+        if name in replicas.constant:
+            mean[1] = np.nan
+    found = {}
+    with np.errstate(all="ignore"):
+        responses = derive(moved)
+        for name, rows in derive(dict(means)).items():
+            response = responses[name]
+            floor_squared = np.square(response[2:] - response[0]).sum(0)
+            error = np.sqrt((replicas.assessment.widening * jackknife_error(rows[1:])) ** 2 + floor_squared)
+            found[name] = Derived(rows[0], error, bool((np.isnan(response[1]) & ~np.isnan(rows[0])).any()))
+    return found

@@ -1,0 +1,1 @@
+"""Run files: plain HDF5, never left half written."""

@@ -1,0 +1,107 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.errors import InputError, RunError
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.sampler import Sampler
+from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
+from nelsa.progress import Observer, Progress, silent
+from nelsa.resources import spawn
+from nelsa.soap import Soap
+from nelsa.workers import Workers
+
+WARM_UP_STEPS = 10
+MAX_FAILED_STEPS = 20
+SMALLEST_SPLIT_BATCH = 128
+HISTORY = ("step", "seconds", "ess", "mean_log_w")
+
+
+def fit(
+    sampler: Sampler,
+    base: Target,
+    gradient: GradientEstimator,
+    rng: torch.Generator,
+    *,
+    strategies: Sequence[Strategy] = (),
+    steps: int | None = None,
+    seconds: float | None = None,
+    batch: int = 256,
+    learning_rate: float = 0.01,
+    observer: Observer = silent,
+) -> dict[str, np.ndarray]:
+    """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history."""
+    if (steps is None) == (seconds is None):
+        raise InputError("Give exactly one of steps and seconds.")
+    parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
+    optimizer, context = Soap(parameters), Context(sampler, rng)
+    rows: list[tuple[float, ...]] = []
+    failures, recent_ess = 0, 0.0
+    # Two gradients have the same sum in either order, so two workers keep a run reproducible.
+    halved = sampler.concurrent and gradient.concurrent and batch >= SMALLEST_SPLIT_BATCH
+    with Workers(rng.device, 2 if halved else 1) as workers:
+        streams = [spawn(rng) for _ in range(workers.count)]
+        for context.step, context.progress, elapsed in _clock(steps, seconds):
+            target = base
+            for strategy in strategies:
+                target = strategy.target(target, context)
+            for parameter in parameters:
+                parameter.grad = None
+            drawn = _backward(gradient, target, batch, [replace(context, rng=s) for s in streams], workers)
+            failures = 0 if _normalise_gradient(parameters) else failures + 1
+            if failures >= MAX_FAILED_STEPS:
+                raise RunError(
+                    f"The gradient was not finite for {failures} steps in a row, up to step {context.step}. "
+                    "Lower train.learning_rate, and check that the action is finite."
+                )
+            if failures:
+                continue
+            warm_up = min(1, context.step / WARM_UP_STEPS)
+            optimizer.step(learning_rate * warm_up * (1 - context.progress) ** 1.5)
+            for strategy in strategies:
+                strategy.update(drawn, target, context)
+            ess = 1 / (len(drawn.log_w) * float(drawn.log_w.softmax(0).square().sum()))
+            rows.append((context.step, elapsed, ess, float(drawn.log_w.mean())))
+            recent_ess += (ess - recent_ess) / min(len(rows), 20)
+            observer(Progress("train", context.progress, recent_ess))
+    if rows:
+        observer(Progress("train", 1.0, recent_ess))
+    return dict(zip(HISTORY, np.array(rows).reshape(-1, len(HISTORY)).T, strict=True))
+
+
+def _clock(steps: int | None, seconds: float | None) -> Iterator[tuple[int, float, float]]:
+    """The step, counted from 1, the share of the budget that is spent, and the seconds so far."""
+    start, done = time.perf_counter(), 0
+    while True:
+        elapsed = time.perf_counter() - start
+        spent, budget = (elapsed, seconds or 0) if steps is None else (done, steps)
+        if spent >= budget:
+            return
+        done += 1
+        yield done, spent / budget, elapsed
+
+
+def _backward(
+    gradient: GradientEstimator, target: Target, n: int, contexts: Sequence[Context], workers: Workers
+) -> Batch:
+    parts = list(workers.map(lambda each: gradient.backward(target, n // len(contexts), each), contexts))
+    terms = {name: torch.cat([part.terms[name] for part in parts]) for name in parts[0].terms}
+    return Batch(terms, torch.cat([part.log_w for part in parts]))
+
+
+def _normalise_gradient(parameters: Sequence[Tensor]) -> bool:
+    """Scale the gradient to unit length, so that no single batch dominates. False if it is not finite."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = math.hypot(*(float(grad.norm()) for grad in grads))
+    if not math.isfinite(norm):
+        return False
+    for grad in grads:
+        grad /= max(norm, 1e-12)
+    return True

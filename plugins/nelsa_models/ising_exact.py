@@ -1,0 +1,74 @@
+"""Exact thermodynamics of finite Ising lattices.
+
+The sums cancel heavily in cold or frustrated systems, so they are done in as many digits as that needs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath as mp
+
+from nelsa import Geometry
+
+MAX_DIGITS = 2000
+
+
+def torus_log_z(rows: int, columns: int, coupling: Any) -> Any:
+    """Kaufman's ln Z (Phys. Rev. 76, 1232) for beta J = `coupling`, of either sign.
+
+    An antiferromagnet is a ferromagnet that is antiperiodic along its odd extents, which changes the
+    signs of the four products.
+    """
+    k = abs(coupling)
+    gaps = [2 * k + mp.log(mp.tanh(k))]
+    scale = mp.cosh(2 * k) * mp.coth(2 * k)
+    gaps += [mp.acosh(scale - mp.cospi(mp.mpf(mode) / columns)) for mode in range(1, 2 * columns)]
+    odd_cosh, odd_sinh, even_cosh, even_sinh = (
+        mp.fprod(2 * function(rows * gap / 2) for gap in gaps[parity::2])
+        for parity in (1, 0)
+        for function in (mp.cosh, mp.sinh)
+    )
+    # The traces over states that are symmetric and antisymmetric under the spin flip.
+    symmetric, antisymmetric = odd_cosh + odd_sinh, even_cosh + even_sinh
+    if coupling < 0 and columns % 2:
+        symmetric, antisymmetric = even_cosh - even_sinh, odd_cosh - odd_sinh
+    total = symmetric - antisymmetric if coupling < 0 and rows % 2 else symmetric + antisymmetric
+    return mp.log(total / 2) + mp.mpf(rows * columns) / 2 * mp.log(2 * mp.sinh(2 * k))
+
+
+def chain_log_z(length: int, periodic: bool, coupling: Any, field: Any) -> Any:
+    """ln Z from the 2 x 2 transfer matrix, for beta J = `coupling` and beta h = `field`."""
+    spins = (1, -1)
+    transfer = mp.matrix([[mp.exp(coupling * s * t + field * (s + t) / 2) for s in spins] for t in spins])
+    if periodic:
+        power = transfer**length
+        return mp.log(power[0, 0] + power[1, 1])
+    end = mp.matrix([mp.exp(field * s / 2) for s in spins])
+    return mp.log((end.T * transfer ** (length - 1) * end)[0])
+
+
+def _log_z_function(geometry: Geometry, J: float, h: float) -> Callable[[Any], Any] | None:
+    shape = geometry.shape
+    if len(shape) == 1:
+        return lambda beta: chain_log_z(shape[0], geometry.periodic[0], beta * J, beta * h)
+    if len(geometry.directions) == len(shape) == 2 and all(geometry.periodic) and h == 0 and J != 0:
+        return lambda beta: torus_log_z(max(shape), min(shape), beta * J)
+    return None
+
+
+def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, float]:
+    """log_z, energy and specific_heat, or nothing where no closed form is known."""
+    log_z = _log_z_function(geometry, J, h)
+    frustrated_length = sum(geometry.shape) if J < 0 and len(geometry.shape) == 2 else 0
+    digits = 80 + int(beta * (abs(J) + abs(h)) * (4 + frustrated_length))
+    if log_z is None or beta == 0 or digits > MAX_DIGITS:
+        return {}
+    with mp.workdps(digits):
+        centre = mp.mpf(beta)
+        step = centre * mp.mpf(10) ** -15
+        below, here, above = (log_z(centre + side * step) for side in (-1, 0, 1))
+        return {
+            "log_z": float(here),
+            "energy": float((below - above) / (2 * step * geometry.volume)),
+            "specific_heat": float(centre**2 * (above - 2 * here + below) / (step**2 * geometry.volume)),
+        }

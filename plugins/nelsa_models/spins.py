@@ -1,0 +1,75 @@
+"""What the spin models share: their settings and their thermodynamics."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from nelsa import Couplings, Geometry, Local, Means, Named
+
+Shape = Annotated[
+    list[Annotated[int, Field(ge=1)]],
+    Field(min_length=1, max_length=3, description="Extents, such as [16, 16]"),
+]
+Beta = Annotated[float, Field(ge=0, le=1000, description="Inverse temperature")]
+Exchange = Annotated[float, Field(ge=-1000, le=1000, description="Coupling; negative for an antiferromagnet")]
+MagneticField = Annotated[float, Field(ge=-1000, le=1000, description="Magnetic field")]
+Boundary = Annotated[
+    Literal["periodic", "open"] | list[Literal["periodic", "open"]],
+    Field(description="For all axes, or a list with one for each"),
+]
+
+
+def grid(shape: Sequence[int], boundary: str | Sequence[str]) -> Geometry:
+    periodic = boundary == "periodic" if isinstance(boundary, str) else [b == "periodic" for b in boundary]
+    return Geometry.grid(shape, periodic)
+
+
+def count(values: Tensor, axis: int) -> Tensor:
+    """Sum small integers exactly; int32 is the fastest type that cannot overflow."""
+    return values.sum(axis, dtype=torch.int32).double()
+
+
+class SpinModel(Local):
+    """A model with S = beta H and an order parameter m. All that it reports is per site, except log_z."""
+
+    @abstractmethod
+    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor: ...
+
+    @abstractmethod
+    def magnetization(self, x: Tensor, terms: Named) -> Tensor: ...
+
+    def action(self, terms: Named, at: Couplings) -> Tensor:
+        return at["beta"] * self.hamiltonian(terms, at)
+
+    def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
+        energy = self.hamiltonian(terms, at) / self.geometry.volume
+        return {"energy": energy, "magnetization": self.magnetization(x, terms)}
+
+    def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
+        energy, m = self.hamiltonian(terms, at) / self.geometry.volume, measured["magnetization"]
+        return {"e": energy, "e2": energy**2, "m": m, "abs_m": m.abs(), "m2": m**2, "m4": (m**2) ** 2}
+
+    def derive(self, means: Means, at: Couplings) -> Means:
+        beta, volume = at["beta"], self.geometry.volume
+        return {
+            "energy": means["e"],
+            "specific_heat": beta**2 * volume * (means["e2"] - means["e"] ** 2),
+            **(self.potentials(means["log_z"], means["e"], beta) if "log_z" in means else {}),
+            "magnetization": means["m"],
+            "abs_magnetization": means["abs_m"],
+            "susceptibility": beta * volume * (means["m2"] - means["abs_m"] ** 2),
+            "binder": 1 - means["m4"] / (3 * means["m2"] ** 2),
+        }
+
+    def potentials(self, log_z: Any, energy: Any, beta: float) -> dict[str, Any]:
+        """What follows from ln Z and the energy per site. At beta = 0 there is no free energy."""
+        per_site = log_z / self.geometry.volume
+        free_energy = {"free_energy": -per_site / beta} if beta else {}
+        return {**free_energy, "entropy": per_site + beta * energy, "log_z": log_z}
+
+    def defaults(self) -> dict[str, Any]:
+        return {"sampler": "multiscale"}

@@ -1,0 +1,94 @@
+"""The coarse-to-fine order on a grid of any extents, and each site's nearest earlier sites."""
+
+import numpy as np
+
+from nelsa import Geometry
+
+
+def _halvings(extent: int, count: int) -> list[np.ndarray]:
+    """The coordinates on one axis at each level. A level's even places make up the next."""
+    points, levels = np.arange(extent), []
+    for _ in range(count):
+        if len(points) % 2:
+            # Halving an odd ring leaves its last gap as it is, so put the widest there.
+            gaps = (points - np.roll(points, 1)) % extent
+            points = np.roll(points, -int(gaps.argmax()))
+        levels.append(points)
+        points = points[::2]
+    return levels
+
+
+def _parity_rank(bits: np.ndarray) -> np.ndarray:
+    """Orders the corners of a cube so that each is far from those before it, even corners first."""
+    order = {1: [0, 1], 2: [0, 2, 3, 1], 3: [0, 7, 6, 1, 5, 2, 3, 4]}[bits.shape[1]]
+    return np.array(order)[bits @ (1 << np.arange(bits.shape[1]))]
+
+
+def stages(geometry: Geometry, colours: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each site's stage and level. The sites of a stage are far apart, and are drawn together.
+
+    Level 0 holds the sites that are not on the grid of spacing 2, level 1 those not on that of spacing 4,
+    and so on. Each sublattice of a level is cut into `colours[level]` stages.
+    """
+    shape, dimensions = geometry.shape, len(geometry.shape)
+    count = (max(shape) - 1).bit_length() + 1
+    axes = [_halvings(extent, count) for extent in shape]
+    keys = np.zeros((geometry.volume, 3), int)
+    for level in range(count):
+        sizes = np.array([len(axis[level]) for axis in axes])
+        places = np.indices(sizes).reshape(dimensions, -1).T
+        sites = np.ravel_multi_index([axis[level][p] for axis, p in zip(axes, places.T, strict=True)], shape)
+        cuts, period, colour = colours[min(level, len(colours) - 1)], 2, _parity_rank(places & 1)
+        while cuts > 1:
+            step = min(cuts, 2**dimensions)
+            colour = colour * step + _parity_rank(places // period & 1) * step // 2**dimensions
+            cuts, period = cuts // step, period * 2
+        # Where a ring is no multiple of the pattern, its last places would sit beside their own colour.
+        left_over = (places >= sizes - sizes % 4) & (sizes % 4 < 3) & (sizes > 4) & geometry.periodic
+        keys[sites] = np.column_stack([np.full(len(sites), -level), colour, _parity_rank(left_over)])
+    span = keys.max(0) + 1
+    return np.unique((keys[:, 0] * span[1] + keys[:, 1]) * span[2] + keys[:, 2], return_inverse=True)[
+        1
+    ], -keys[:, 0]
+
+
+class Neighbourhoods:
+    """Searches outwards from a site, in an order that is the same at every site."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        ranges = [
+            np.arange(extent) - (extent - 1) // 2 if wraps else np.arange(1 - extent, extent)
+            for extent, wraps in zip(geometry.shape, geometry.periodic, strict=True)
+        ]
+        offsets = np.stack(np.meshgrid(*ranges, indexing="ij"), -1).reshape(-1, len(ranges))
+        # In this metric the bonds of a square, cubic or triangular lattice are all equally long.
+        directions = np.array(geometry.directions)
+        metric = np.linalg.inv(directions.T @ directions)
+        distances = ((offsets @ metric) * offsets).sum(1).round(9)
+        self.offsets = offsets[np.argsort(distances, kind="stable")]
+
+    def nearest(self, sites: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each site's `count` nearest `known` sites, and the ranks of their offsets; -1 where none is left."""
+        found, ranks = np.full((2, len(sites), count), -1)
+        wanted, pending = min(count, int(known.sum())), np.arange(len(sites))
+        reach = int(1.5 * wanted * len(known) / max(1, known.sum()))
+        while wanted and len(pending):
+            around, inside = self._around(sites[pending], reach)
+            usable = known[around] & inside
+            place = usable.cumsum(1)
+            rows, columns = np.nonzero(usable & (place <= wanted))
+            slots = pending[rows], place[rows, columns] - 1
+            found[slots], ranks[slots] = around[rows, columns], columns
+            pending, reach = pending[place[:, -1] < wanted], 2 * reach
+        return found, ranks
+
+    def _around(self, sites: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+        shape, offsets = self.geometry.shape, self.offsets[:reach]
+        around, inside = np.zeros((len(sites), len(offsets)), int), np.array(True)
+        for axis, position in enumerate(np.unravel_index(sites, shape)):
+            moved = position[:, None] + offsets[:, axis]
+            if not self.geometry.periodic[axis]:
+                inside = inside & (moved >= 0) & (moved < shape[axis])
+            around = around * shape[axis] + moved % shape[axis]
+        return around, inside

@@ -1,0 +1,72 @@
+"""Which sites are drawn when, what each one sees, and which share a network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from nelsa import Local, Target
+from nelsa_samplers.multiscale import grid_order
+
+
+@dataclass
+class Band:
+    """Consecutive stages whose networks have one size. Arrays have a row for each site, in drawing order."""
+
+    sites: np.ndarray
+    #: The earlier sites that each one sees, nearest first; -1 pads.
+    context: np.ndarray
+    #: Sites with the same number have the same surroundings, and share their weights.
+    classes: np.ndarray
+    stage_sizes: list[int]
+
+
+def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarray:
+    """A mask of sites of which no two are bonded, taken greedily in the `preferred` order."""
+    taken, blocked = np.zeros((2, len(preferred)), bool)
+    for site in preferred.tolist():
+        if not blocked[site]:
+            taken[site] = True
+            blocked[links.indices[links.indptr[site] : links.indptr[site + 1]]] = True
+    return taken
+
+
+def plan(
+    lattice: Local, contexts: list[int], colours: list[int], heat_bath: bool
+) -> tuple[dict[int, Band], np.ndarray]:
+    """The bands by level, coarsest first, and the sites that are left to the heat bath.
+
+    `contexts[level]` sites are seen at each level; the last entry serves all the coarser levels.
+    """
+    geometry, shared = lattice.geometry, lattice.homogeneous
+    stage, level = grid_order.stages(geometry, colours)
+    search = grid_order.Neighbourhoods(geometry)
+    last = np.zeros(geometry.volume, bool)
+    if heat_bath:
+        last = independent_set(
+            lattice.interactions(Target.of(lattice)).links, np.argsort(-stage, kind="stable")
+        )
+    learned = np.flatnonzero(~last)
+    learned = learned[np.argsort(stage[learned], kind="stable")]
+    band_of = np.minimum(level, len(contexts) - 1)
+
+    bands, known = {}, np.zeros(geometry.volume, bool)
+    for index in np.unique(band_of[learned])[::-1].tolist():
+        sites = learned[band_of[learned] == index]
+        sizes = np.unique(stage[sites], return_counts=True)[1]
+        width = max(1, min(contexts[index], int(known.sum() + sizes[:-1].sum())))
+        seen, classes, class_count = [], [], 0
+        for together in np.split(sites, sizes.cumsum()[:-1]):
+            context, offsets = search.nearest(together, known, width)
+            kinds = _number_rows(offsets) if shared else np.arange(len(together))
+            seen.append(context)
+            classes.append(class_count + kinds)
+            class_count += kinds.max() + 1
+            known[together] = True
+        bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist())
+    return bands, np.flatnonzero(last)
+
+
+def _number_rows(rows: np.ndarray) -> np.ndarray:
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])

@@ -1,0 +1,32 @@
+"""Default network sizes and training lengths. Lists run from the finest level to the coarser ones."""
+
+from typing import Any, NamedTuple
+
+from nelsa import Local
+
+
+class Sizes(NamedTuple):
+    context: list[int]
+    hidden: list[int]
+    colours: list[int]
+
+
+def default_sizes(lattice: Local) -> Sizes:
+    volume = lattice.geometry.volume
+    dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
+    if dimensions < 2:
+        return Sizes([4], [3], [1])
+    if dimensions > 2:
+        return Sizes([48, 48], [7, 7], [8, 8])
+    # The error of each conditional adds up over the sites, so larger lattices need better ones.
+    if volume <= 1024:
+        return Sizes([20, 28], [11, 15], [8, 4])
+    if volume <= 8192:
+        return Sizes([24, 36], [11, 15], [8, 8])
+    return Sizes([32, 48], [15, 23], [16, 16])
+
+
+def default_training(volume: int, classes: int) -> dict[str, Any]:
+    """Longer for more sites, and for more classes of site to learn."""
+    steps = 100 * round(max(3, 0.9 * volume**0.5 * max(1, classes / 60) ** 0.25))
+    return {"steps": steps, "batch": 512 if volume <= 1024 else 256, "learning_rate": 0.01}

@@ -1,0 +1,70 @@
+"""Annealing."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from nelsa import Batch, Context, Lattice, Local, Strategy, Target
+
+# In terms of the largest cost of changing one site: 3.5 at the square lattice's critical point, 2.7 at
+# the cubic one's.
+COLD_FLIP_COST = 3.6
+HOT_FLIP_COST = 2.8
+
+FROZEN_ESS = 0.9
+FROZEN_CHECK_EVERY = 5
+FROZEN_CHECK_DRAWS = 256
+
+Start = Annotated[
+    float | None,
+    Field(gt=0, le=1, description="The first factor on the action; by default, one that melts the model"),
+]
+Share = Annotated[float, Field(gt=0, lt=1, description="The share of training spent on cooling")]
+
+
+class Anneal(Strategy):
+    """Trains towards exp(-s S), with the temperature 1/s falling linearly to 1.
+
+    Cooling stops early once the model has frozen. Samples are then drawn at that temperature and
+    reweighted, so that excitations too rare to occur at the real one are still measured.
+    """
+
+    coldest: Tensor
+
+    def __init__(self, lattice: Lattice, *, start: Start = None, share: Share = 0.4) -> None:
+        super().__init__()
+        self.start = _melting_factor(lattice) if start is None else start
+        self.share = share
+        self.register_buffer("coldest", torch.tensor(1.0, dtype=torch.float64))
+
+    def target(self, base: Target, context: Context) -> Target:
+        heat = max(0.0, 1 - context.progress / self.share)
+        factor = min(1 / (1 + heat * (1 / self.start - 1)), float(self.coldest))
+        return replace(base, scale=base.scale * factor)
+
+    def update(self, batch: Batch, target: Target, context: Context) -> None:
+        cooling = target.scale < float(self.coldest)
+        if cooling and context.step % FROZEN_CHECK_EVERY == 0 and _frozen(target, context):
+            self.coldest.fill_(target.scale)
+
+    def final_target(self, base: Target) -> Target:
+        return replace(base, scale=base.scale * float(self.coldest))
+
+
+def _melting_factor(lattice: Lattice) -> float:
+    if not isinstance(lattice, Local):
+        return 0.5
+    cost = lattice.interactions(Target.of(lattice)).flip_cost
+    return HOT_FLIP_COST / cost if cost > COLD_FLIP_COST else 1.0
+
+
+@torch.no_grad()
+def _frozen(target: Target, context: Context) -> bool:
+    """Whether the present draws would serve almost as well at a third of the temperature."""
+    x, log_q = context.sampler.sample(FROZEN_CHECK_DRAWS, target, context.rng)
+    colder = replace(target, scale=3 * target.scale)
+    shares = colder.log_weight(target.lattice.terms(x), log_q).softmax(0)
+    return float(1 / shares.square().sum()) > FROZEN_ESS * len(x)

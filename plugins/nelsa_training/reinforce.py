@@ -1,0 +1,35 @@
+"""The score-function gradient."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+
+from nelsa import Batch, Context, Density, GradientEstimator, Target
+
+Explore = Annotated[
+    float, Field(ge=0, le=1, description="About this share of the training draws is pushed off course")
+]
+
+
+class Reinforce(GradientEstimator):
+    """The gradient of KL(q || p), as <(b - log w) grad log q> with a leave-one-out baseline b.
+
+    It needs no gradient of the action, and has no noise when q = p. Draws that explore turn it into the
+    gradient of Var(log w) / 2 over those draws, which has the same optimum.
+    """
+
+    concurrent = True
+
+    def __init__(self, sampler: Density, *, explore: Explore = 0.2) -> None:
+        self.sampler, self.explore = sampler, explore
+
+    def backward(self, target: Target, n: int, context: Context) -> Batch:
+        x, log_q = self.sampler.training_sample(n, target, context.rng, self.explore)
+        with torch.no_grad():
+            terms = target.lattice.terms(x)
+            log_w = target.log_weight(terms, log_q)
+        if log_q.requires_grad:
+            # Centring on the mean and dividing by n - 1 equals leaving each sample out of its baseline.
+            log_q.backward((log_w.mean() - log_w) / (n - 1))
+        return Batch(terms, log_w)
