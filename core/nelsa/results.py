@@ -93,8 +93,10 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
                 )
             elif not finite:
                 reason = "It is not finite for these samples."
-            shown = (value, error) if finite and (unchecked or reason is None) else (None, None)
-            observables[key] = Observable(*shown, exact.get(key), reason)
+            shown = finite and (unchecked or reason is None)
+            observables[key] = Observable(
+                value if shown else None, error if shown else None, exact.get(key), reason
+            )
     return Result(
         dict(target.at),
         estimator,

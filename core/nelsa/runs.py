@@ -99,7 +99,7 @@ class Run:
 
     def sample(
         self,
-        n: int | None = None,
+        n: float | None = None,
         *,
         at: Mapping[str, float] | None = None,
         out: PathName | None = None,
@@ -116,7 +116,7 @@ class Run:
         if out is not None and Path(out).resolve() == self.path.resolve():
             raise InputError(f"{out} is the run itself. Leave --out away to add samples to it.")
         destination = Destination(self.path, True) if out is None else Destination(Path(out), overwrite)
-        self.model.final_target(couplings)
+        target = self.model.final_target(couplings)
         size = stored_bytes(self.lattice, n, settings.configurations)
         destination.require_space(size + self.path.stat().st_size)
 
@@ -131,6 +131,7 @@ class Run:
             batches = draw_batches(self.model, couplings, n, stream, self.device, settings.configurations)
             with closing(batches):
                 group = append_samples(file, batches, n, couplings, stream, observer)
+            group.attrs["broadened"] = target.scale < 1
             group.attrs["encoding"] = self.lattice.space.encoding
             group.attrs["seconds"] = group.attrs.get("seconds", 0) + time.perf_counter() - start
         vars(self).pop("result", None)

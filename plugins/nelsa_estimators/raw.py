@@ -8,7 +8,7 @@ from nelsa import Assessment, BlockSums, Ensemble, Estimator, Replicas, Target, 
 
 
 class Raw(Estimator):
-    """Means over the samples as drawn. For a network these are means under q, which differ from the model's."""
+    """Means over the samples as drawn. For a network these are means under q, not under the model."""
 
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         n = sum(ensemble.n for ensemble in ensembles)

@@ -46,9 +46,8 @@ class Anneal(Strategy):
         return replace(base, scale=base.scale * factor)
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
-        cooling = target.scale < float(self.coldest)
-        if cooling and context.step % FROZEN_CHECK_EVERY == 0 and _frozen(target, context):
-            self.coldest.fill_(target.scale)
+        if target.scale < 1 and context.step % FROZEN_CHECK_EVERY == 1:
+            self.coldest.fill_(_freezing_factor(target, context))
 
     def final_target(self, base: Target) -> Target:
         return replace(base, scale=base.scale * float(self.coldest))
@@ -62,9 +61,15 @@ def _melting_factor(lattice: Lattice) -> float:
 
 
 @torch.no_grad()
-def _frozen(target: Target, context: Context) -> bool:
-    """Whether the present draws would serve almost as well at a third of the temperature."""
+def _freezing_factor(target: Target, context: Context) -> float:
+    """The least factor at which the model's samples would serve nearly as well at a third of the temperature.
+
+    It is found by reweighting from the present target. Far from there that errs on the hot side, so
+    cooling may pause until the next check, but never overshoots.
+    """
     x, log_q = context.sampler.sample(FROZEN_CHECK_DRAWS, target, context.rng)
-    colder = replace(target, scale=3 * target.scale)
-    shares = colder.log_weight(target.lattice.terms(x), log_q).softmax(0)
-    return float(1 / shares.square().sum()) > FROZEN_ESS * len(x)
+    action = target.lattice.action(target.lattice.terms(x), target.at)
+    factors = target.scale ** torch.linspace(1, 0, 100, dtype=action.dtype, device=action.device)
+    here, third, fifth = ((-k * factors[:, None] * action - log_q).logsumexp(1) for k in (1, 3, 5))
+    frozen = factors[(2 * third - here - fifth).exp() > FROZEN_ESS]
+    return float(frozen[0]) if len(frozen) else 1.0

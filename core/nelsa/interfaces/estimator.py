@@ -40,6 +40,8 @@ class Ensemble(ABC):
     name: str
     n: int
     at: dict[str, float]
+    #: Whether the sampler aimed at more excitations than the model has at `at`.
+    broadened: bool = False
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
@@ -57,8 +59,8 @@ class Replicas:
     assessment: Assessment = field(default_factory=Assessment)
     #: Means whose quantity had one value in every sample, so that their error is unknown.
     constant: frozenset[str] = frozenset()
-    #: Errors that the jackknife cannot see; they are propagated, and added in quadrature.
-    floors: dict[str, float] = field(default_factory=dict)
+    #: Changes to the means that the jackknife cannot see. Each is propagated, and added in quadrature.
+    shifts: list[Means] = field(default_factory=list)
     #: Says what the means are, when they are not expectations under the target.
     label: str | None = None
 

@@ -37,8 +37,8 @@ def check_coverage(
             share = unreached_share(probe, target, log_z, ensemble.n)
             if share > tolerance:
                 assessment.reject(
-                    f"The sampler has dropped a mode: applying '{probe.symmetry}' to its samples gives states "
-                    f"that it never draws, with at least {share / (1 + share):.1%} of the probability. "
-                    "Train again for longer, with annealing."
+                    f"The sampler has dropped a mode: applying '{probe.symmetry}' to its samples gives "
+                    f"states that it never draws, with at least {share / (1 + share):.1%} of the "
+                    "probability. Train again for longer, with annealing."
                 )
                 return

@@ -31,12 +31,12 @@ def jackknife_error(replicas: np.ndarray) -> np.ndarray:
 def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str, Derived]:
     """Apply `derive` to the means, and carry their errors through it."""
     means = replicas.means
-    # Row 0 is unchanged, row 1 is NaN in the constant means, and each later row moves one mean by its floor.
-    moved = {name: np.repeat(mean[:1], len(means) + 2, 0) for name, mean in means.items()}
-    for row, (name, mean) in enumerate(moved.items(), 2):
-        mean[row] += replicas.floors.get(name, 0) + ROUNDING * abs(mean[0])
-        if name in replicas.constant:
-            mean[1] = np.nan
+    shifts = [*replicas.shifts, *({name: ROUNDING * abs(mean[0])} for name, mean in means.items())]
+    # Row 0 is unchanged, row 1 is NaN in the constant means, and each later row is one shift.
+    shifts = [{}, dict.fromkeys(replicas.constant, np.array(np.nan)), *shifts]
+    moved = {
+        name: np.stack([mean[0] + shift.get(name, 0) for shift in shifts]) for name, mean in means.items()
+    }
     found = {}
     with np.errstate(all="ignore"):
         responses = derive(moved)

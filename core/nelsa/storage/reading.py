@@ -70,6 +70,7 @@ class StoredEnsemble(Ensemble):
                 raise InputError(f"{path} holds no samples yet. Draw some with `nelsa sample`.")
             samples = file["samples"]
             self.n, self.at = len(samples["log_q"]), json.loads(samples.attrs["at"])
+            self.broadened = bool(samples.attrs["broadened"])
             self.streams = set(samples.attrs["streams"].tolist())
 
     def chunks(self) -> Iterator[Chunk]:

@@ -72,7 +72,7 @@ class Binary(Conditional):
         torch.copysign(self._one, torch.sub(logits, noise, out=features), out=features)
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
-        return softplus(logits * features, beta=-1).sum((0, 1))
+        return softplus(logits * features, beta=-1).flatten(0, 1).sum(0)
 
     def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
         gain = pair[0] - pair[1]
@@ -118,7 +118,7 @@ class Categorical(Conditional):
         self._fill(features, best.mul_(self._numbers(best)[:, None]).amax(1))
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
-        return (logits.log_softmax(1) * self.one_hot(features)).sum((0, 1))
+        return (logits.log_softmax(1) * self.one_hot(features)).flatten(0, 1).sum(0)
 
     def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
         return -(pair @ self.one_hot(pull) + site[:, :, None])

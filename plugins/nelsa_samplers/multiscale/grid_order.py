@@ -36,7 +36,7 @@ def stages(geometry: Geometry, colours: list[int]) -> tuple[np.ndarray, np.ndarr
     keys = np.zeros((geometry.volume, 3), int)
     for level in range(count):
         sizes = np.array([len(axis[level]) for axis in axes])
-        places = np.indices(sizes).reshape(dimensions, -1).T
+        places = np.indices(sizes.tolist()).reshape(dimensions, -1).T
         sites = np.ravel_multi_index([axis[level][p] for axis, p in zip(axes, places.T, strict=True)], shape)
         cuts, period, colour = colours[min(level, len(colours) - 1)], 2, _parity_rank(places & 1)
         while cuts > 1:
@@ -69,7 +69,7 @@ class Neighbourhoods:
         self.offsets = offsets[np.argsort(distances, kind="stable")]
 
     def nearest(self, sites: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each site's `count` nearest `known` sites, and the ranks of their offsets; -1 where none is left."""
+        """Each site's `count` nearest `known` sites, and their offsets' ranks; -1 pads."""
         found, ranks = np.full((2, len(sites), count), -1)
         wanted, pending = min(count, int(known.sum())), np.arange(len(sites))
         reach = int(1.5 * wanted * len(known) / max(1, known.sum()))

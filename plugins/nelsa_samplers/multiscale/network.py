@@ -110,7 +110,7 @@ class _WithGradient(torch.autograd.Function):
         return log_q.clone()
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         band, signal, grads = ctx.band, upstream.float(), []
         for rows, context, *piece in band.pieces(ctx.field, ctx.weights, by_stage=False):
             with torch.enable_grad():

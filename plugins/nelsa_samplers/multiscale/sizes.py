@@ -17,16 +17,18 @@ def default_sizes(lattice: Local) -> Sizes:
     if dimensions < 2:
         return Sizes([4], [3], [1])
     if dimensions > 2:
-        return Sizes([48, 48], [7, 7], [8, 8])
+        return Sizes([56, 56], [9, 11], [8, 8])
     # The error of each conditional adds up over the sites, so larger lattices need better ones.
     if volume <= 1024:
         return Sizes([20, 28], [11, 15], [8, 4])
     if volume <= 8192:
-        return Sizes([24, 36], [11, 15], [8, 8])
-    return Sizes([32, 48], [15, 23], [16, 16])
+        return Sizes([24, 32, 32], [11, 15, 15], [16, 8, 4])
+    return Sizes([28, 36, 36], [11, 15, 15], [16, 16, 8])
 
 
 def default_training(volume: int, classes: int) -> dict[str, Any]:
     """Longer for more sites, and for more classes of site to learn."""
-    steps = 100 * round(max(3, 0.9 * volume**0.5 * max(1, classes / 60) ** 0.25))
-    return {"steps": steps, "batch": 512 if volume <= 1024 else 256, "learning_rate": 0.01}
+    steps = 100 * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
+    if volume <= 1024:
+        return {"steps": steps, "batch": 512, "learning_rate": 0.01}
+    return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}

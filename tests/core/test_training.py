@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+import nelsa
+from toys import ising
+
+
+def test_soap_solves_a_stack_of_ill_conditioned_problems_that_adam_does_not():
+    rotations = torch.linalg.qr(torch.randn(3, 12, 12)).Q
+    inputs, solution = rotations * torch.logspace(0, -2, 12), torch.randn(3, 4, 12)
+
+    def loss_after(make_step):
+        weight = torch.zeros(3, 4, 12, requires_grad=True)
+        step = make_step(weight)
+        for done in range(400):
+            weight.grad = None
+            loss = ((weight - solution) @ inputs @ torch.randn(12, 32)).square().mean()
+            loss.backward()
+            step(0.1 * (1 - done / 400))
+        return loss.item()
+
+    def adam(weight):
+        optimizer = torch.optim.Adam([weight])
+        return lambda rate: (optimizer.param_groups[0].update(lr=rate), optimizer.step())
+
+    assert loss_after(lambda weight: nelsa.Soap([weight]).step) < 0.1 * loss_after(adam)
+
+
+class Faulty(nelsa.GradientEstimator):
+    def __init__(self, sampler, fails):
+        self.sound, self.fails = nelsa.create("gradient", "reinforce", sampler=sampler), fails
+
+    def backward(self, target, n, context):
+        batch = self.sound.backward(target, n, context)
+        if self.fails(context.step):
+            next(context.sampler.parameters()).grad.fill_(torch.nan)
+        return batch
+
+
+def test_a_gradient_that_is_not_finite_never_reaches_the_weights(rng):
+    lattice = ising()
+    sampler, target = nelsa.create("sampler", "multiscale", lattice=lattice), nelsa.Target.of(lattice)
+    history = nelsa.fit(sampler, target, Faulty(sampler, lambda step: step % 2), rng, steps=60)
+    assert list(history["step"]) == list(range(2, 61, 2))
+    with pytest.raises(nelsa.RunError, match="not finite"):
+        nelsa.fit(sampler, target, Faulty(sampler, lambda step: True), rng, steps=60)
+    assert all(parameter.isfinite().all() for parameter in sampler.parameters())

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+
+import nelsa
+from nelsa.results import make_result
+from oracles import all_configurations, assert_agrees, enumerate_ising, grid_bonds, ising_hamiltonian
+from toys import InMemory, ising
+
+EVERY = all_configurations((3, 3))
+ENERGIES = torch.from_numpy(ising_hamiltonian(EVERY, grid_bonds((3, 3))))
+
+
+def estimate(rng, n, drawn_at=0.3, beta=0.4, estimator="importance", change=lambda log_q: log_q):
+    """From exact draws at another temperature."""
+    lattice, log_q = ising((3, 3), beta), (-drawn_at * ENERGIES).log_softmax(0)
+    picks = torch.multinomial(log_q.exp(), n, replacement=True, generator=rng)
+    target, ensemble = nelsa.Target.of(lattice), InMemory(lattice, EVERY[picks], change(log_q[picks]))
+    return make_result(nelsa.create("estimator", estimator).estimate([ensemble], target), target, estimator)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"shape": [4, 4], "beta": 0.44},
+        {"shape": [3, 5], "beta": 0.6, "J": -1.0},
+        {"shape": [4, 4], "beta": 0.8, "h": 0.03},
+        {"shape": [4, 4], "beta": 0.8, "J": -1.0, "h": 1.0},
+        {"shape": [3, 4], "beta": 0.5, "h": -0.3, "boundary": "open"},
+        {"shape": [2, 2, 3], "beta": 0.22},
+        {"shape": [13], "beta": 1.0, "h": 0.1},
+    ],
+    ids=str,
+)
+def test_every_observable_matches_enumeration(make_run, model):
+    result = make_run(lattice=model, train={"steps": 200}, sample={"n": 100_000}).result
+    expected = enumerate_ising(**model)
+    assert set(result.observables) == set(expected)
+    assert_agrees(result, expected)
+    assert result.diagnostics["ess"] > 0.9
+
+
+def test_errors_match_the_scatter_over_seeds(rng):
+    results, expected = [estimate(rng, 3000) for _ in range(200)], enumerate_ising((3, 3), 0.4)
+    for name, value in expected.items():
+        pulls = np.array([(result[name].value - value) / result[name].error for result in results])
+        assert abs(pulls.mean()) < 4 / 200**0.5, name
+        assert abs(pulls.std() - 1) < 4 / 400**0.5, name
+
+
+def test_agreement_fails_on_a_planted_bias(rng):
+    with pytest.raises(AssertionError, match="energy"):
+        assert_agrees(estimate(rng, 100_000, change=lambda log_q: 1.03 * log_q), enumerate_ising((3, 3), 0.4))
+
+
+@pytest.mark.parametrize("offset", [1e4, -1e4])
+def test_a_constant_in_the_log_weights_changes_only_log_z(rng, offset):
+    plain = estimate(rng, 5000)
+    shifted = estimate(rng.manual_seed(0), 5000, change=lambda log_q: log_q - offset)
+    assert shifted["log_z"].value == pytest.approx(plain["log_z"].value + offset, abs=1e-8)
+    for name in ("energy", "specific_heat", "binder"):
+        assert shifted[name].value == pytest.approx(plain[name].value)
+        assert shifted[name].error == pytest.approx(plain[name].error)
+
+
+def test_a_perfect_sampler_passes_and_log_z_keeps_an_error(rng):
+    result = estimate(rng, 1000, drawn_at=0.4)
+    assert (result.verdict, result.diagnostics["ess"]) == ("ok", pytest.approx(1))
+    assert result["log_z"].error == pytest.approx(1e-3, rel=1e-3)
+
+
+def test_raw_gives_labelled_means_under_q(rng):
+    result = estimate(rng, 20_000, estimator="raw")
+    assert_agrees(result, {"energy": enumerate_ising((3, 3), 0.3)["energy"]})
+    assert "under the sampler's q" in result.label
+    assert "log_z" not in result.observables
+
+
+def test_reweighting_to_other_couplings(make_run):
+    result = make_run(sample={"n": 100_000}).estimate(beta=0.45, h=0.05, j=0.9)
+    assert result.at == {"beta": 0.45, "J": 0.9, "h": 0.05}
+    assert_agrees(result, enumerate_ising((4, 4), **result.at))
+
+
+def test_reweighting_beyond_the_overlap_is_withheld(make_run):
+    run = make_run(lattice={"shape": [16, 16], "beta": 0.2})
+    assert run.result.verdict == "ok"
+    far = run.estimate(beta=0.6)
+    assert far.verdict == "unreliable"
+    assert all(observable.value is None for observable in far.observables.values())
+    assert run.estimate(beta=0.6, unchecked=True)["energy"].value is not None
+
+
+@pytest.mark.parametrize("h", [0.0, 0.002])
+def test_a_dropped_mode_is_noticed_although_the_ess_is_high(h):
+    lattice = {"name": "ising", "shape": [6, 6], "beta": 0.7, "h": h}
+    sampler = {"name": "multiscale", "symmetric": False}
+    run = nelsa.train({"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 200}})
+    assert run.sample(20_000, out="healthy.h5").result.verdict == "ok"
+    with torch.no_grad():
+        run.model.sampler.bands[0].own_first[0, 0, -1] = 500  # The first site is always up.
+    result = run.sample(20_000).result
+    assert result.diagnostics["ess"] > 0.9
+    assert result.verdict == "unreliable"
+    assert "dropped a mode" in result.reasons[0]
+
+
+def test_what_never_varied_is_withheld_but_the_verdict_stands(rng):
+    result = estimate(rng, 1000, drawn_at=3.0, beta=3.0)
+    assert result.verdict == "ok"
+    assert result["specific_heat"].value is None
+    assert "never varied" in result["specific_heat"].reason
+    assert_agrees(result, {"log_z": enumerate_ising((3, 3), 3.0)["log_z"]})

@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+import nelsa
+from oracles import all_configurations
+from toys import ising, scramble
+
+
+def flat_gradient(sampler):
+    grad = torch.cat([parameter.grad.ravel() for parameter in sampler.parameters()])
+    sampler.zero_grad()
+    return grad.double()
+
+
+def test_mean_gradient_is_that_of_the_kl_divergence(rng):
+    lattice = ising((3, 3), 0.3, h=0.2)
+    sampler, target = (
+        scramble(nelsa.create("sampler", "multiscale", lattice=lattice)),
+        nelsa.Target.of(lattice),
+    )
+    every = all_configurations((3, 3))
+    log_q = sampler.log_prob(every, target)
+    (log_q.exp() @ (log_q + target.action(lattice.terms(every)))).backward()
+    exact = flat_gradient(sampler)
+
+    # In batches of 4, a baseline that included its own sample would give 3/4 of the gradient.
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler, explore=0)
+    ratios = []
+    for _ in range(1500):
+        gradient.backward(target, 4, nelsa.Context(sampler, rng))
+        ratios.append(flat_gradient(sampler) @ exact / (exact @ exact))
+    mean, error = torch.stack(ratios).mean(), torch.stack(ratios).std() / 1500**0.5
+    assert abs(mean - 1) < 4 * error
+    assert abs(0.75 * mean - 1) > 4 * 0.75 * error
+
+
+def test_equal_weights_leave_the_sampler_as_it_is(rng):
+    lattice = ising(beta=0.0)
+    sampler = nelsa.create("sampler", "multiscale", lattice=lattice)
+    before = [parameter.clone() for parameter in sampler.parameters()]
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
+    history = nelsa.fit(sampler, nelsa.Target.of(lattice), gradient, rng, steps=30)
+    assert history["ess"] == pytest.approx([1] * 30)
+    assert all(map(torch.equal, before, sampler.parameters()))
