@@ -80,10 +80,13 @@ def chi_square_p(x, probabilities, values=(-1, 1)):
     states = np.searchsorted(values, x.flatten(1).numpy())
     numbers = np.ravel_multi_index(states.T, (len(values),) * states.shape[1])
     seen, expected = np.bincount(numbers, minlength=len(probabilities)), len(x) * np.asarray(probabilities)
-    # The rarest states share one bin, which takes in more until it expects 10 draws.
-    order = np.argsort(expected)
-    rare = max((expected < 10).sum(), np.searchsorted(expected[order].cumsum(), 10) + 1)
-    seen, expected = (np.append(each[order[:rare]].sum(), each[order[rare:]]) for each in (seen, expected))
+    # From the likeliest state down, states share a bin until it expects 20 draws. The rest join the last.
+    bins, current, filled = np.empty(len(expected), int), 0, 0.0
+    for state in np.argsort(-expected):
+        bins[state], filled = current, filled + expected[state]
+        if filled >= 20:
+            current, filled = current + 1, 0.0
+    seen, expected = (np.bincount(bins.clip(max=current - 1), each) for each in (seen, expected))
     return stats.chi2.sf(((seen - expected) ** 2 / expected).sum(), len(seen) - 1)
 
 

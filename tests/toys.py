@@ -30,15 +30,15 @@ class Tabulated(nelsa.Local):
 
 class InMemory(nelsa.Ensemble):
     def __init__(self, lattice, x, log_density, chunk=3000):
-        self.name, self.n, self.at, self.size = "memory", len(x), lattice.couplings, chunk
+        self.name, self.n, self.target, self.size = "memory", len(x), nelsa.Target.of(lattice), chunk
         self.log_density, self.terms = log_density, lattice.terms(x)
-        self.measured = lattice.measure(x, self.terms, self.at)
+        self.measured = lattice.measure(x, self.terms, lattice.couplings)
 
     def chunks(self):
         for start in range(0, self.n, self.size):
-            rows = slice(start, start + self.size)
-            terms, measured = ({k: v[rows] for k, v in each.items()} for each in (self.terms, self.measured))
-            yield nelsa.Chunk(self.log_density[rows], terms, measured)
+            yield nelsa.Chunk(self.log_density, self.terms, self.measured).take(
+                slice(start, start + self.size)
+            )
 
 
 def ising(shape=(4, 4), beta=0.4, **settings):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -87,6 +88,23 @@ def show_results(
     screen.print(f"\n{', '.join(files)}: {times}", style="dim", soft_wrap=True)
 
 
+def show_histogram(found: nelsa.Histogram, observable: str, quantity: str, as_json: bool) -> None:
+    values, raw = found.values.tolist(), found.raw.tolist()
+    logs, errors = (
+        [None if math.isnan(x) else x for x in each.tolist()] for each in (found.log_weight, found.error)
+    )
+    if as_json:
+        document = {"observable": observable, "values": values, "raw": raw, quantity: logs, "error": errors}
+        print(json.dumps(document | {"reasons": found.reasons}, allow_nan=False))
+        return
+    table, screen = Table(observable, "share of samples", quantity, box=box.SIMPLE_HEAD), console()
+    for value, share, log, error in zip(values, raw, logs, errors, strict=True):
+        table.add_row(f"{value:z.8g}", f"{share:.3g}", str(nelsa.Observable(log, error)))
+    screen.print(table)
+    for reason in found.reasons:
+        screen.print(reason)
+
+
 def _table(result: nelsa.Result) -> Table:
     compared = any(observable.exact is not None for observable in result.observables.values())
     table = Table("observable", box=box.SIMPLE_HEAD)
@@ -100,7 +118,12 @@ def _table(result: nelsa.Result) -> Table:
 
 
 def _diagnostics(result: nelsa.Result) -> str:
-    labels = {"ess": "ESS {:.4f}", "pareto_k": "Pareto k {:.2f}"}
+    labels = {
+        "ess": "ESS {:.4f}",
+        "pareto_k": "Pareto k {:.2f}",
+        "acceptance": "acceptance {:.3f}",
+        "tau": "tau {:.3g}",
+    }
     found = result.diagnostics
     return "".join(
         f", {label.format(found[key])}" for key, label in labels.items() if found.get(key) is not None

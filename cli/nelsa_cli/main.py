@@ -22,6 +22,7 @@ for command in (
     work.train,
     work.sample,
     work.estimate,
+    work.histogram,
     catalogue.init,
     catalogue.plugins,
     catalogue.describe,

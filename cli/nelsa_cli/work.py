@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import nelsa
-from nelsa_cli.display import live_progress, show_results
+from nelsa_cli.display import live_progress, show_histogram, show_results
 
 Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
 Overrides = Annotated[
@@ -73,9 +73,7 @@ def sample(
     device: Device = "auto",
 ) -> None:
     """Add fresh samples to a run, or draw at other couplings into a new file."""
-    couplings, *more = nelsa.parse_couplings(at or ())
-    if more:
-        raise nelsa.InputError("A run file holds samples at one set of couplings. Give one value for each.")
+    couplings = _one_point(at)
     with live_progress() as observer:
         done = nelsa.open(path, device).sample(
             n, at=couplings, out=out, overwrite=overwrite, observer=observer
@@ -92,6 +90,32 @@ def estimate(
 ) -> None:
     """Estimate observables from stored samples. --at also takes a grid, as in beta=0.4:0.5:11."""
     _report([nelsa.open(path, "cpu") for path in paths], at, estimator, as_json, unchecked)
+
+
+def histogram(
+    path: Annotated[Path, typer.Argument(metavar="RUN.h5")],
+    observable: Annotated[str, typer.Argument(help="A stored observable or term.")] = "energy",
+    at: At = None,
+    states: Annotated[
+        bool, typer.Option("--states", help="Give ln g, the log of the density of states.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Print an observable's distribution, as drawn and reweighted, or its density of states."""
+    opened, couplings = nelsa.open(path, "cpu"), _one_point(at)
+    if states and couplings:
+        raise nelsa.InputError("The density of states does not depend on the couplings. Leave --at away.")
+    found = opened.density_of_states(observable) if states else opened.histogram(observable, **couplings)
+    show_histogram(found, observable, "log_g" if states else "log_probability", as_json)
+    if found.reasons:
+        raise typer.Exit(3)
+
+
+def _one_point(at: list[str] | None) -> dict[str, float]:
+    couplings, *more = nelsa.parse_couplings(at or ())
+    if more:
+        raise nelsa.InputError("This command takes one set of couplings. Give one value for each.")
+    return couplings
 
 
 def _report(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nelsa.assembly import assemble
+from nelsa.inputs import Inputs
 from nelsa.interfaces.lattice import Target
 from nelsa.progress import Observer, silent
 from nelsa.recipe import RecipeSource, load_recipe
@@ -13,7 +14,7 @@ from nelsa.resources import choose_device, generator, stream_seed
 from nelsa.runs import PathName, Run
 from nelsa.sampling import stored_bytes
 from nelsa.storage.staging import Destination, free_name
-from nelsa.storage.writing import write_model
+from nelsa.storage.writing import write_inputs, write_model
 from nelsa.training import fit
 
 
@@ -35,30 +36,30 @@ def train(
 
     Without `out`, the file is named after the recipe, in the current folder, with a number if that is taken.
     """
-    given, where = load_recipe(recipe, overrides), choose_device(device)
+    filled, where = load_recipe(recipe, overrides), choose_device(device)
+    inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
     if out is None:
-        named = Path(f"{given.lattice.name if isinstance(recipe, Mapping) else Path(recipe).stem}.h5")
+        named = Path(f"{filled.lattice.name if isinstance(recipe, Mapping) else Path(recipe).stem}.h5")
         out = named if overwrite else free_name(named)
     destination = Destination(Path(out), overwrite)
-    model, gradient, filled = assemble(given, where)
-    model.final_target(model.lattice.couplings)
+    model, gradient = assemble(filled, where, inputs)
     destination.require_space(
         stored_bytes(copy.deepcopy(model.lattice).cpu(), filled.sample.n or 0, filled.sample.configurations)
     )
 
-    start, history = time.perf_counter(), {}
-    if gradient is not None:
-        history = fit(
-            model.sampler,
-            Target.of(model.lattice),
-            gradient,
-            generator(stream_seed(filled.seed or 0, "train"), where),
-            strategies=model.strategies,
-            observer=observer,
-            **filled.train.model_dump(exclude={"gradient", "strategies"}),
-        )
+    start = time.perf_counter()
+    history = fit(
+        model.sampler,
+        Target.of(model.lattice),
+        gradient,
+        generator(stream_seed(filled.seed or 0, "train"), where),
+        strategies=model.strategies,
+        observer=observer,
+        **filled.train.model_dump(exclude={"gradient", "strategies"}),
+    )
     with destination.writing() as file:
         write_model(file, filled, model.modules(), history, time.perf_counter() - start)
+        write_inputs(file, inputs)
     trained = Run(out, device)
     trained.model = model
     return trained

@@ -1,7 +1,6 @@
 """From a recipe to components, with every check made before any work starts."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +8,18 @@ import torch
 from torch import nn
 
 from nelsa.errors import InputError
+from nelsa.inputs import Inputs
+from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.local import Local
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
-from nelsa.recipe import Estimate, Recipe, Sample, Train
+from nelsa.recipe import Choice, Estimate, Recipe, Sample, Train
+from nelsa.registry import find
 from nelsa.resources import require_memory, stream_seed
-from nelsa.settings import alternatives, build
+from nelsa.settings import alternatives, build, class_of
 
-DEFAULT_BATCH = 256
-DEFAULT_LEARNING_RATE = 0.01
+DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01}
 # The gradient, the optimiser's moments and bases, and its temporaries.
 COPIES_OF_PARAMETERS = 16
 
@@ -32,80 +33,97 @@ class Model:
     strategies: list[Strategy]
 
     def modules(self) -> nn.Module:
-        parts = {
-            "lattice": self.lattice,
-            "sampler": self.sampler,
-            "strategies": nn.ModuleList(self.strategies),
-        }
-        return nn.ModuleDict(parts)
+        strategies = nn.ModuleList(self.strategies)
+        return nn.ModuleDict({"lattice": self.lattice, "sampler": self.sampler, "strategies": strategies})
 
     def final_target(self, at: Couplings) -> Target:
         target = Target(self.lattice, at)
         for strategy in self.strategies:
             target = strategy.final_target(target)
+        if isinstance(self.sampler, MarkovChain):
+            self.sampler.check(target)
         return target
 
 
-def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> tuple[Model, Recipe]:
-    """The untrained model, and the recipe with all defaults filled in but the gradient's settings."""
-    seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
-    suggested = Recipe.read({"lattice": "any"} | lattice.defaults(), "the lattice's defaults")
-    choice = recipe.sampler or suggested.sampler
-    if choice is None:
+def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model:
+    """The untrained model. The seed, the sampler and the strategies are filled in in `recipe`."""
+    recipe.seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
+    given = recipe.sampler or lattice.defaults().get("sampler")
+    if given is None:
         raise InputError(f"Name a sampler in [sampler]. {alternatives('sampler', {'lattice': lattice})}")
+    choice = Choice.read(given, "the lattice's defaults")
+
+    def new_sampler() -> Sampler:
+        return build("sampler", choice, lattice=lattice)[0].to(device)
+
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_seed(seed, "weights"))
-        sampler, choice = build("sampler", choice, lattice=lattice)
-        recipe = _with_defaults(recipe, sampler.defaults(), lattice)
-        strategies, choices = [], []
-        for each in recipe.train.strategies or []:
-            strategy, filled = build("strategy", each, lattice=lattice, sampler=sampler)
+        torch.default_generator.manual_seed(stream_seed(recipe.seed, "weights"))
+        sampler, recipe.sampler = build("sampler", choice, lattice=lattice)
+        choices = (
+            _default_strategies(recipe, sampler)
+            if recipe.train.strategies is None
+            else recipe.train.strategies
+        )
+        strategies, recipe.train.strategies = [], []
+        for each in choices:
+            strategy, filled = build(
+                "strategy", each, lattice=lattice, sampler=sampler, new_sampler=new_sampler
+            )
             sampler = strategy.wrap(sampler)
             strategies.append(strategy)
-            choices.append(filled)
+            recipe.train.strategies.append(filled)
     model = Model(lattice, sampler, strategies)
     model.modules().to(device)
-    train = recipe.train.model_copy(update={"strategies": choices})
-    return model, recipe.model_copy(update={"seed": seed, "sampler": choice, "train": train})
+    return model
 
 
-def assemble(recipe: Recipe, device: torch.device) -> tuple[Model, GradientEstimator | None, Recipe]:
-    """Everything that a new run needs, and its recipe with every default filled in."""
-    lattice, recipe.lattice = build("lattice", recipe.lattice)
+def _default_strategies(recipe: Recipe, sampler: Sampler) -> list[Choice]:
+    gradient = recipe.train.gradient
+    if gradient is not None and class_of(find("gradient", gradient.name)).supervised:
+        return []
+    return Train.read(sampler.defaults().get("train", {}), "the sampler's defaults").strategies or []
+
+
+def assemble(
+    recipe: Recipe, device: torch.device, inputs: Inputs | None = None
+) -> tuple[Model, GradientEstimator | None]:
+    """Everything that a new run needs. Every default is filled in in `recipe`."""
+    lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
     if isinstance(lattice, Local):
         lattice.check_local_action()
-    model, recipe = build_model(recipe, lattice, device)
-    train, gradient = recipe.train, None
-    if train.gradient is not None:
-        gradient, train.gradient = build("gradient", train.gradient, lattice=lattice, sampler=model.sampler)
-    elif train.steps or train.seconds:
-        fitting = alternatives("gradient", {"lattice": lattice, "sampler": model.sampler})
-        raise InputError(f"Training needs train.gradient. {fitting}")
-    if recipe.estimate.estimator is None:
-        raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', {})}")
-    recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)[1]
+    model = build_model(recipe, lattice, device)
+    model.final_target(lattice.couplings)
+    _fill_defaults(recipe, model)
+    train, gradient, wired = recipe.train, None, {"lattice": lattice, "sampler": model.sampler}
     weights = sum(parameter.nbytes for parameter in model.sampler.parameters())
+    if train.gradient is not None:
+        gradient, train.gradient = build("gradient", train.gradient, inputs, **wired)
+    elif weights:
+        raise InputError(f"Training needs train.gradient. {alternatives('gradient', wired)}")
+    elif not model.strategies:
+        train.steps, train.seconds = 0, None
+    if recipe.estimate.estimator is None:
+        raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', wired)}")
+    estimator, recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)
+    estimator.check(isinstance(model.sampler, MarkovChain))
     require_memory(
         model.sampler.training_bytes(train.batch or 0) + COPIES_OF_PARAMETERS * weights,
         f"Training on {lattice.space.size:,} sites in batches of {train.batch}",
         "Lower train.batch, or choose a smaller lattice.",
         device,
     )
-    return model, gradient, recipe
+    return model, gradient
 
 
-def _with_defaults(recipe: Recipe, fragment: Mapping[str, Any], lattice: Lattice) -> Recipe:
-    train = {"steps": 0, "batch": DEFAULT_BATCH, "learning_rate": DEFAULT_LEARNING_RATE}
-    train |= fragment.get("train", {})
+def _fill_defaults(recipe: Recipe, model: Model) -> None:
+    fragment, size = model.sampler.defaults(), model.lattice.space.size
+    train: dict[str, Any] = DEFAULT_TRAINING | fragment.get("train", {})
+    for strategy in model.strategies:
+        train = strategy.adjust_defaults(train)
     if recipe.train.seconds is not None:
         del train["steps"]
-    size = lattice.space.size
     sample = {"n": 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4} | fragment.get("sample", {})
-    tables = {
-        "train": Train.read(train | recipe.train.model_dump(exclude_none=True), "[train]"),
-        "sample": Sample.read(sample | recipe.sample.model_dump(exclude_none=True), "[sample]"),
-        "estimate": Estimate.read(
-            fragment.get("estimate", {}) | recipe.estimate.model_dump(exclude_none=True), "[estimate]"
-        ),
-    }
-    return recipe.model_copy(update=tables)
+    given = recipe.model_dump(exclude_none=True)
+    recipe.train = Train.read(train | given["train"], "[train]")
+    recipe.sample = Sample.read(sample | given["sample"], "[sample]")
+    recipe.estimate = Estimate.read(fragment.get("estimate", {}) | given["estimate"], "[estimate]")

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from nelsa.errors import InputError, suggest
+from nelsa.inputs import read_text
 from nelsa.registry import components
 from nelsa.tables import Table, spelling
 
 MAX_SAMPLES = 10**11
-MAX_TEXT_BYTES = 64 * 2**20
 
 RecipeSource = str | PathLike[str] | Mapping[str, Any]
 
@@ -28,6 +28,8 @@ class Choice(Table):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
+        if isinstance(given, Choice):
+            return given.model_dump()
         return {"name": given} if isinstance(given, str) else given
 
     @property
@@ -65,21 +67,9 @@ class Recipe(Table):
     seed: Annotated[int, Field(ge=0, lt=2**64)] | None = None
     lattice: Choice
     sampler: Choice | None = None
-    train: Train = Train()
-    sample: Sample = Sample()
-    estimate: Estimate = Estimate()
-
-
-def read_text(path: Path) -> str:
-    """A text file that a user wrote."""
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text input.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Check the name, or save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    train: Train = Field(default_factory=Train)
+    sample: Sample = Field(default_factory=Sample)
+    estimate: Estimate = Field(default_factory=Estimate)
 
 
 def load_recipe(source: RecipeSource, overrides: Iterable[str] = ()) -> Recipe:

@@ -3,9 +3,7 @@
 import copy
 import itertools
 import json
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,14 +13,15 @@ import torch
 
 from nelsa.assembly import Model, build_model
 from nelsa.errors import InputError, suggest
+from nelsa.histograms import Histogram, density_of_states, histogram
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.progress import Observer, silent
 from nelsa.recipe import Choice, Sample
-from nelsa.resources import choose_device, stream_seed
+from nelsa.resources import choose_device, generator, stream_seed
 from nelsa.results import Result, make_result
-from nelsa.sampling import draw_batches, stored_bytes
+from nelsa.sampling import Sampling, stored_bytes
 from nelsa.settings import build, check_settings
-from nelsa.storage.reading import StoredEnsemble, load_state, read_recipe, reading
+from nelsa.storage.reading import StoredEnsemble, load_state, read_inputs, read_recipe, reading
 from nelsa.storage.staging import Destination
 from nelsa.storage.writing import append_samples, copy_model
 from nelsa.tables import spelling
@@ -38,7 +37,7 @@ class Run:
         self.path, self.device = Path(path), choose_device(device)
         with reading(self.path) as file:
             self.recipe = read_recipe(file)
-            self.lattice: Lattice = build("lattice", self.recipe.lattice)[0]
+            self.lattice: Lattice = build("lattice", self.recipe.lattice, read_inputs(file))[0]
             load_state(file, self.lattice, "lattice.")
 
     def __repr__(self) -> str:
@@ -47,7 +46,7 @@ class Run:
     @cached_property
     def model(self) -> Model:
         """The lattice, the trained sampler and the strategies, on this run's device."""
-        model, _ = build_model(self.recipe, copy.deepcopy(self.lattice), self.device)
+        model = build_model(self.recipe, copy.deepcopy(self.lattice), self.device)
         with reading(self.path) as file:
             load_state(file, model.modules())
         return model
@@ -77,13 +76,24 @@ class Run:
         """The estimate that the recipe asks for."""
         return self.estimate()
 
+    def same_model(self, lattice: Lattice) -> bool:
+        """Whether `lattice` is this run's, up to the couplings that can be reweighted."""
+        ours = self.lattice
+        if type(ours) is not type(lattice) or ours.space.shape != lattice.space.shape:
+            return False
+        if getattr(ours.space, "values", None) != getattr(lattice.space, "values", None):
+            return False
+        fixed = ours.couplings.keys() - ours.reweightable
+        x = ours.space.random(16, generator(0))
+        theirs = copy.deepcopy(lattice).cpu().terms(x)
+        same_terms = all(torch.allclose(term, theirs[name]) for name, term in ours.terms(x).items())
+        return same_terms and all(ours.couplings[name] == lattice.couplings[name] for name in fixed)
+
+    def ensemble(self) -> StoredEnsemble:
+        return StoredEnsemble(self.path, self.lattice)
+
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
-        with reading(self.path) as file:
-            if "samples/configurations" not in file:
-                raise InputError(
-                    f"{self.path} holds no configurations. Sample with sample.configurations on."
-                )
-            return self.lattice.space.unpack(file["samples/configurations"][start:stop])
+        return self.lattice.space.unpack(self.ensemble().packed_configurations(slice(start, stop)))
 
     def couplings(self, changes: Mapping[str, float]) -> dict[str, float]:
         """This run's couplings with `changes`, which must be ones that the lattice can reweight."""
@@ -121,25 +131,33 @@ class Run:
         destination.require_space(size + self.path.stat().st_size)
 
         lineage = self._samples_attribute("streams", [0])[-1]
-        purpose = self.recipe.lattice.model_dump(), couplings, int(lineage), out and Path(out).name
+        purpose = (
+            self.recipe.model_dump(include={"lattice", "sampler"}),
+            couplings,
+            int(lineage),
+            out and Path(out).name,
+        )
         stream = stream_seed(self.recipe.seed or 0, "sample", *purpose)
-        start = time.perf_counter()
+        sampling = Sampling(self.model.sampler, target, n, stream, self.device, settings.configurations)
         with destination.writing(self.path if out is None else None) as file:
             if out is not None:
                 with reading(self.path) as source:
                     copy_model(source, file)
-            batches = draw_batches(self.model, couplings, n, stream, self.device, settings.configurations)
-            with closing(batches):
-                group = append_samples(file, batches, n, couplings, stream, observer)
-            group.attrs["broadened"] = target.scale < 1
-            group.attrs["encoding"] = self.lattice.space.encoding
-            group.attrs["seconds"] = group.attrs.get("seconds", 0) + time.perf_counter() - start
+            append_samples(file, sampling, observer)
         vars(self).pop("result", None)
         return self if out is None else Run(out, str(self.device))
 
     def estimate(self, estimator: EstimatorChoice = None, *, unchecked: bool = False, **at: float) -> Result:
         """Observables at this run's couplings, or reweighted to others, as in `estimate(beta=0.45)`."""
         return estimate([self], [at], estimator, unchecked=unchecked)[0]
+
+    def histogram(self, observable: str = "energy", **at: float) -> Histogram:
+        """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`."""
+        return histogram(self.ensemble(), observable, Target(self.lattice, self.couplings(at)))
+
+    def density_of_states(self, observable: str = "energy") -> Histogram:
+        """ln g: the log of the number of configurations with each value of a stored observable or term."""
+        return density_of_states(self.ensemble(), observable)
 
 
 def estimate(
@@ -156,7 +174,9 @@ def estimate(
     assert choice is not None
     method, choice = build("estimator", choice)
     points = [first.couplings(changes) for changes in at]
-    ensembles = [StoredEnsemble(each.path) for each in opened]
+    ensembles = [each.ensemble() for each in opened]
+    for ensemble in ensembles:
+        method.check(ensemble.correlated)
     _check_poolable(opened, ensembles)
     targets = (Target(first.lattice, point) for point in points)
     return [
@@ -165,11 +185,8 @@ def estimate(
 
 
 def _check_poolable(runs: Sequence[Run], ensembles: Sequence[StoredEnsemble]) -> None:
-    def fixed_part(run: Run) -> dict[str, Any]:
-        return run.recipe.lattice.model_dump(exclude=set(run.lattice.reweightable))
-
     for other in runs[1:]:
-        if fixed_part(other) != fixed_part(runs[0]):
+        if not runs[0].same_model(other.lattice):
             raise InputError(
                 f"{runs[0].path} and {other.path} are different models. Estimate them one by one."
             )

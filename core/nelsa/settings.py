@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
 
 from nelsa.errors import InputError
+from nelsa.inputs import Inputs
 from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice
 from nelsa.interfaces.sampler import Sampler
@@ -34,7 +35,7 @@ class Setting(NamedTuple):
     description: str
 
 
-def _class_of(component: Component) -> type:
+def class_of(component: Component) -> Any:
     cls, interface = component.load(), INTERFACES[component.kind]
     if not (isinstance(cls, type) and issubclass(cls, interface)):
         raise InputError(f"{component.path} must be a subclass of nelsa.{interface.__name__}.")
@@ -60,13 +61,17 @@ def _parameters(cls: Any, kind: Any) -> dict[str, tuple[Any, Any]]:
 @cache
 def _schema(cls: type) -> type[Table]:
     fields: dict[str, Any] = _parameters(cls, inspect.Parameter.KEYWORD_ONLY)
+    for hint, _ in _parameters(cls, inspect.Parameter.VAR_KEYWORD).values():
+        extras = {"__annotations__": {"__pydantic_extra__": dict[str, hint]}}  # type: ignore[valid-type]
+        base = type("Open", (Table,), extras | {"model_config": {"extra": "allow"}, "__module__": __name__})
+        return create_model(cls.__name__, __base__=base, **fields)
     return create_model(cls.__name__, __base__=Table, **fields)
 
 
 def needs(component: Component) -> dict[str, type]:
     """What the host wires in, such as {"lattice": Local}."""
-    wired = _parameters(_class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return {name: object if hint is Any else hint for name, (hint, _) in wired.items()}
+    wired = _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return {name: object if hint is Any else get_origin(hint) or hint for name, (hint, _) in wired.items()}
 
 
 def settings_of(component: Component) -> list[Setting]:
@@ -78,7 +83,7 @@ def settings_of(component: Component) -> list[Setting]:
             None if field.is_required() else to_jsonable_python(field.default),
             field.description or "",
         )
-        for name, field in _schema(_class_of(component)).model_fields.items()
+        for name, field in _schema(class_of(component)).model_fields.items()
     ]
 
 
@@ -104,25 +109,28 @@ def alternatives(kind: str, wired: Mapping[str, Any]) -> str:
     return f"These would fit: {', '.join(names)}." if names else f"No installed {kind} fits."
 
 
-def build(kind: str, choice: Choice, context: Any = None, **wired: Any) -> tuple[Any, Choice]:
+def build(kind: str, choice: Choice, inputs: Inputs | None = None, **wired: Any) -> tuple[Any, Choice]:
     """The component, and its choice with every default filled in."""
     component = find(kind, choice.name)
     if reason := _misfit(component, wired):
         raise InputError(f"The {kind} '{component.name}' does not fit: {reason}. {alternatives(kind, wired)}")
-    cls = _class_of(component)
-    settings = _schema(cls).read(choice.settings, f"the {kind} '{component.name}'", context)
+    cls = class_of(component)
+    settings = _schema(cls).read(choice.settings, f"the {kind} '{component.name}'", inputs)
     instance = cls(*(wired[name] for name in needs(component)), **dict(settings))
     filled = settings.model_dump(mode="json")
     for name, value in filled.items():
         # A setting left as None is chosen by the component, which keeps it under the same name.
-        if value is None and isinstance(chosen := getattr(instance, name, None), int | float | str | list):
+        chosen = getattr(instance, name, None)
+        if isinstance(chosen, Choice):
+            filled[name] = chosen.model_dump(exclude_none=True)
+        elif value is None and isinstance(chosen, int | float | str | list):
             filled[name] = chosen
     return instance, Choice(name=component.name, **filled)
 
 
 def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], where: str) -> None:
     """Refuse values that the component would not have taken as settings."""
-    fields = _schema(_class_of(find(kind, choice.name))).model_fields
+    fields = _schema(class_of(find(kind, choice.name))).model_fields
     changed: dict[str, Any] = {
         name: (fields[name].rebuild_annotation() if name in fields else float, ...) for name in changes
     }
@@ -132,7 +140,7 @@ def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], wher
 def create(kind: str, name: str, /, **arguments: Any) -> Any:
     """Build one component by name, with its settings validated.
 
-    `lattice=` and `sampler=` are wired in; the other keywords are settings.
+    `lattice=`, `sampler=` and `new_sampler=` are wired in; the other keywords are settings.
     """
-    wired = {key: arguments.pop(key) for key in ("lattice", "sampler") if key in arguments}
+    wired = {key: arguments.pop(key) for key in ("lattice", "sampler", "new_sampler") if key in arguments}
     return build(kind, Choice(name=name, **arguments), **wired)[0]

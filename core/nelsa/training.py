@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nelsa.errors import InputError, RunError
+from nelsa.interfaces.chain import MarkovChain, Walker
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
@@ -27,7 +28,7 @@ HISTORY = ("step", "seconds", "ess", "mean_log_w")
 def fit(
     sampler: Sampler,
     base: Target,
-    gradient: GradientEstimator,
+    gradient: GradientEstimator | None,
     rng: torch.Generator,
     *,
     strategies: Sequence[Strategy] = (),
@@ -37,9 +38,13 @@ def fit(
     learning_rate: float = 0.01,
     observer: Observer = silent,
 ) -> dict[str, np.ndarray]:
-    """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history."""
+    """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history.
+
+    A Markov chain has no gradient; its strategies alone learn.
+    """
     if (steps is None) == (seconds is None):
         raise InputError("Give exactly one of steps and seconds.")
+    gradient = gradient or _DrawOnly()
     parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
     optimizer, context = Soap(parameters), Context(sampler, rng)
     rows: list[tuple[float, ...]] = []
@@ -67,13 +72,26 @@ def fit(
             optimizer.step(learning_rate * warm_up * (1 - context.progress) ** 1.5)
             for strategy in strategies:
                 strategy.update(drawn, target, context)
-            ess = 1 / (len(drawn.log_w) * float(drawn.log_w.softmax(0).square().sum()))
+            ess = drawn.ess()
             rows.append((context.step, elapsed, ess, float(drawn.log_w.mean())))
             recent_ess += (ess - recent_ess) / min(len(rows), 20)
             observer(Progress("train", context.progress, recent_ess))
+        for strategy in strategies:
+            strategy.finish(base, context)
     if rows:
         observer(Progress("train", 1.0, recent_ess))
     return dict(zip(HISTORY, np.array(rows).reshape(-1, len(HISTORY)).T, strict=True))
+
+
+class _DrawOnly(GradientEstimator):
+    walker: Walker | None = None
+
+    def backward(self, target: Target, n: int, context: Context) -> Batch:
+        if not isinstance(context.sampler, MarkovChain):
+            raise InputError("Only a Markov chain can be trained without a gradient. Name one.")
+        self.walker = self.walker or context.sampler.thermalized(target, context.rng, most=n)
+        x = self.walker.advance(n, target, context.rng)
+        return Batch(target.lattice.terms(x), torch.zeros(n, dtype=torch.float64))
 
 
 def _clock(steps: int | None, seconds: float | None) -> Iterator[tuple[int, float, float]]:
@@ -93,7 +111,7 @@ def _backward(
 ) -> Batch:
     parts = list(workers.map(lambda each: gradient.backward(target, n // len(contexts), each), contexts))
     terms = {name: torch.cat([part.terms[name] for part in parts]) for name in parts[0].terms}
-    return Batch(terms, torch.cat([part.log_w for part in parts]))
+    return Batch(terms, torch.cat([part.log_w for part in parts]), parts[0].from_target)
 
 
 def _normalise_gradient(parameters: Sequence[Tensor]) -> bool:

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 
-import numpy as np
+import torch
 
-from nelsa import Assessment, BlockSums, Ensemble, Estimator, Replicas, Target, WeightSummary
+from nelsa import Assessment, Ensemble, Estimator, InputError, Replicas, Tally, Target, WeightSummary
 
 
 class Raw(Estimator):
     """Means over the samples as drawn. For a network these are means under q, not under the model."""
 
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
+        if any(ensemble.target.at != target.at for ensemble in ensembles):
+            raise InputError("The estimator 'raw' cannot change the couplings. Use 'importance'.")
         n = sum(ensemble.n for ensemble in ensembles)
-        sums, weights = BlockSums(n), WeightSummary(n)
+        tally, weights = Tally(n, target, any(each.correlated for each in ensembles)), WeightSummary(n)
         for ensemble in ensembles:
             for chunk in ensemble.chunks():
-                sums.add(np.zeros(len(chunk.log_density)), chunk.averaged(target))
+                tally.add(chunk, torch.zeros_like(chunk.log_density))
                 weights.add(chunk.log_weight(target))
-        label = "Means under the sampler's q, not under the model: they are biased."
-        return Replicas(sums.means(), n, Assessment(weights.assess().diagnostics), sums.constant, label=label)
+        replicas = tally.replicas(Assessment(weights.assess().diagnostics))
+        if tally.chain is not None:
+            tally.chain.assess(replicas.assessment)
+        if not all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
+            replicas.label = "Means under the sampler's q, not under the model: they are biased."
+        return replicas

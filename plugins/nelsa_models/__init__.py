@@ -8,12 +8,17 @@ RECIPES = {
 }
 
 
+LATTICES = [
+    ("ising", "ising:Ising", "Ising spins on chains and on square, triangular and cubic lattices"),
+    ("potts", "potts:Potts", "The q-state Potts model"),
+    ("spin-glass", "spin_glass:SpinGlass", "Edwards-Anderson, Sherrington-Kirkpatrick, or bonds from a file"),
+]
+
+
 @hookimpl
 def nelsa_components() -> list[Component]:
-    return [
-        Component("lattice", "ising", "nelsa_models.ising:Ising", "Ising spins in one to three dimensions"),
-        *(
-            Component("recipe", name, f"nelsa_models:recipes/{name}.toml", text)
-            for name, text in RECIPES.items()
-        ),
+    lattices = [Component("lattice", name, f"{__name__}.{path}", text) for name, path, text in LATTICES]
+    recipes = [
+        Component("recipe", name, f"{__name__}:recipes/{name}.toml", text) for name, text in RECIPES.items()
     ]
+    return lattices + recipes

@@ -1,22 +1,53 @@
 """The Ising model."""
 
+from abc import abstractmethod
+
 import numpy as np
 from torch import Tensor
 
-from nelsa import Couplings, LocalAction, Named
+from nelsa import Couplings, Geometry, LocalAction, Named
 from nelsa_models.ising_exact import solve
-from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, SpinModel, count, grid
+from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, SpinModel, Tiling, count, grid
 
 SPINS = np.array([-1.0, 1.0])
 
 
-class Ising(SpinModel):
-    """H = -J sum s_i s_j - h sum s_i, with s = +-1 and S = beta H.
-
-    Exact values are known on chains, and in two dimensions with periodic boundaries and no field.
-    """
+class IsingSpins(SpinModel):
+    """Spins of +-1 in a field, with any bonds."""
 
     reweightable = ("beta", "J", "h")
+
+    def __init__(self, geometry: Geometry, beta: float, J: float, h: float) -> None:
+        super().__init__(geometry, (-1, 1), {"beta": beta, "J": J, "h": h})
+
+    @abstractmethod
+    def bond_strengths(self) -> np.ndarray | float: ...
+
+    @abstractmethod
+    def bond_sum(self, x: Tensor) -> Tensor: ...
+
+    def terms(self, x: Tensor) -> Named:
+        return {"bond_sum": self.bond_sum(x), "spin_sum": count(x.flatten(1), 1)}
+
+    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
+        return -at["J"] * terms["bond_sum"] - at["h"] * terms["spin_sum"]
+
+    def magnetization(self, x: Tensor, terms: Named) -> Tensor:
+        return terms["spin_sum"] / self.geometry.volume
+
+    def local_action(self, at: Couplings) -> LocalAction:
+        strength = at["beta"] * at["J"] * self.bond_strengths()
+        return LocalAction(-at["beta"] * at["h"] * SPINS, -np.outer(SPINS, SPINS), strength)
+
+    def exact(self, at: Couplings) -> dict[str, float]:
+        return {"magnetization": 0.0} if at["h"] == 0 else {}
+
+
+class Ising(IsingSpins):
+    """H = -J sum s_i s_j - h sum s_i, with s = +-1 and S = beta H.
+
+    Exact values are known on chains, and on square lattices with periodic boundaries and no field.
+    """
 
     def __init__(
         self,
@@ -26,24 +57,19 @@ class Ising(SpinModel):
         J: Exchange = 1.0,
         h: MagneticField = 0.0,
         boundary: Boundary = "periodic",
+        geometry: Tiling = "square",
     ) -> None:
-        super().__init__(grid(shape, boundary), (-1, 1), {"beta": beta, "J": J, "h": h})
+        super().__init__(grid(shape, boundary, geometry), beta, J, h)
 
-    def terms(self, x: Tensor) -> Named:
+    def bond_strengths(self) -> float:
+        return 1.0
+
+    def bond_sum(self, x: Tensor) -> Tensor:
         first, second = self.geometry.bond_ends(x)
-        return {"bond_sum": count(first.mul_(second), 0), "spin_sum": count(x.flatten(1), 1)}
-
-    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
-        return -at["J"] * terms["bond_sum"] - at["h"] * terms["spin_sum"]
-
-    def magnetization(self, x: Tensor, terms: Named) -> Tensor:
-        return terms["spin_sum"] / self.geometry.volume
-
-    def local_action(self, at: Couplings) -> LocalAction:
-        return LocalAction(-at["beta"] * at["h"] * SPINS, -np.outer(SPINS, SPINS), at["beta"] * at["J"])
+        return count(first.mul_(second), 0)
 
     def exact(self, at: Couplings) -> dict[str, float]:
         known = solve(self.geometry, at["beta"], at["J"], at["h"])
         if known:
             known |= self.potentials(known["log_z"], known["energy"], at["beta"])
-        return known | ({"magnetization": 0.0} if at["h"] == 0 else {})
+        return known | super().exact(at)

@@ -72,3 +72,23 @@ def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, floa
             "energy": float((below - above) / (2 * step * geometry.volume)),
             "specific_heat": float(centre**2 * (above - 2 * here + below) / (step**2 * geometry.volume)),
         }
+
+
+def torus_density_of_states(rows: int, columns: int) -> dict[int, int]:
+    """The number of configurations at each energy H, for J = 1 and h = 0 (Beale, Phys. Rev. Lett. 76, 78).
+
+    Z exp(-2 V beta) is a polynomial of degree V in exp(-4 beta), whose coefficients these are.
+    """
+    volume = rows * columns
+    with mp.workdps(50 + 2 * volume):
+        points = [mp.mpf(k + 1) / (volume + 2) for k in range(volume + 1)]
+        betas = [-mp.log(point) / 4 for point in points]
+        newton = [mp.exp(torus_log_z(rows, columns, beta) - 2 * volume * beta) for beta in betas]
+        for order in range(1, volume + 1):
+            for k in range(volume, order - 1, -1):
+                newton[k] = (newton[k] - newton[k - 1]) / (points[k] - points[k - order])
+        for order in range(volume - 1, -1, -1):
+            for k in range(order, volume):
+                newton[k] -= points[order] * newton[k + 1]
+        counts = {4 * k - 2 * volume: int(mp.nint(coefficient)) for k, coefficient in enumerate(newton)}
+    return {energy: count for energy, count in counts.items() if count}

@@ -21,11 +21,12 @@ Boundary = Annotated[
     Literal["periodic", "open"] | list[Literal["periodic", "open"]],
     Field(description="For all axes, or a list with one for each"),
 ]
+Tiling = Annotated[Literal["square", "triangular"], Field(description="square also means chain or cubic")]
 
 
-def grid(shape: Sequence[int], boundary: str | Sequence[str]) -> Geometry:
+def grid(shape: Sequence[int], boundary: str | Sequence[str], tiling: str = "square") -> Geometry:
     periodic = boundary == "periodic" if isinstance(boundary, str) else [b == "periodic" for b in boundary]
-    return Geometry.grid(shape, periodic)
+    return Geometry.grid(shape, periodic, tiling == "triangular")
 
 
 def count(values: Tensor, axis: int) -> Tensor:
@@ -72,4 +73,5 @@ class SpinModel(Local):
         return {**free_energy, "entropy": per_site + beta * energy, "log_z": log_z}
 
     def defaults(self) -> dict[str, Any]:
-        return {"sampler": "multiscale"}
+        ferromagnet = self.couplings["J"] > 0 and not self.couplings.get("h")
+        return {"sampler": "multiscale", "chain": "wolff" if ferromagnet else "tempering"}

@@ -1,15 +1,21 @@
-"""Samplers."""
+"""Samplers: autoregressive networks and Markov chains."""
 
 from nelsa import Component, hookimpl
+
+SAMPLERS = [
+    (
+        "multiscale",
+        "multiscale.sampler:Multiscale",
+        "Draws coarse to fine with small networks; the fast default",
+    ),
+    ("van", "raster.van:Van", "Causal convolutions in raster order"),
+    ("made", "raster.made:Made", "Masked dense layers, for small systems and any graph"),
+    ("metropolis", "chains.samplers:Metropolis", "Single-site Markov chain"),
+    ("wolff", "chains.samplers:Wolff", "Single-cluster Markov chain"),
+    ("tempering", "chains.samplers:Tempering", "Parallel tempering, for rough landscapes"),
+]
 
 
 @hookimpl
 def nelsa_components() -> list[Component]:
-    return [
-        Component(
-            "sampler",
-            "multiscale",
-            "nelsa_samplers.multiscale.sampler:Multiscale",
-            "Draws coarse to fine with small local networks; the fast default",
-        ),
-    ]
+    return [Component("sampler", name, f"{__name__}.{path}", summary) for name, path, summary in SAMPLERS]

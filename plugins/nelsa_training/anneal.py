@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Batch, Context, Lattice, Local, Strategy, Target
+from nelsa import Batch, Context, Density, Lattice, Local, Strategy, Target
 
 # In terms of the largest cost of changing one site: 3.5 at the square lattice's critical point, 2.7 at
 # the cubic one's.
@@ -34,7 +34,9 @@ class Anneal(Strategy):
 
     coldest: Tensor
 
-    def __init__(self, lattice: Lattice, *, start: Start = None, share: Share = 0.4) -> None:
+    def __init__(
+        self, lattice: Lattice, sampler: Density, *, start: Start = None, share: Share = 0.4
+    ) -> None:
         super().__init__()
         self.start = _melting_factor(lattice) if start is None else start
         self.share = share

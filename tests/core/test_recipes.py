@@ -20,7 +20,9 @@ n = 1000
 
 
 def filled(source, *overrides):
-    return assemble(load_recipe(source, overrides), torch.device("cpu"))[2].model_dump(exclude_none=True)
+    recipe = load_recipe(source, overrides)
+    assemble(recipe, torch.device("cpu"))
+    return recipe.model_dump(exclude_none=True)
 
 
 @pytest.mark.parametrize(

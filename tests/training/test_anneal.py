@@ -7,14 +7,25 @@ from toys import ising
 
 def test_the_temperature_falls_linearly_to_the_target(rng):
     lattice = ising()
-    anneal = nelsa.create("strategy", "anneal", lattice=lattice, start=0.25, share=0.5)
+    anneal = nelsa.create(
+        "strategy",
+        "anneal",
+        lattice=lattice,
+        sampler=nelsa.create("sampler", "made", lattice=lattice),
+        start=0.25,
+        share=0.5,
+    )
     contexts = [nelsa.Context(None, rng, progress=progress) for progress in (0, 0.25, 0.5, 0.9)]
     temperatures = [1 / anneal.target(nelsa.Target.of(lattice), context).scale for context in contexts]
     assert temperatures == pytest.approx([4, 2.5, 1, 1])
 
 
 def test_only_cold_models_are_annealed_by_default():
-    starts = [nelsa.create("strategy", "anneal", lattice=ising(beta=beta)).start for beta in (0.1, 0.44, 2)]
+    sampler = nelsa.create("sampler", "made", lattice=ising())
+    starts = [
+        nelsa.create("strategy", "anneal", lattice=ising(beta=b), sampler=sampler).start
+        for b in (0.1, 0.44, 2)
+    ]
     assert starts == pytest.approx([1, 1, 0.35 / 2])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Means, Named, Target
@@ -24,6 +25,17 @@ class Chunk(NamedTuple):
     def log_weight(self, target: Target) -> Tensor:
         return target.log_weight(self.terms, self.log_density)
 
+    def take(self, rows: Tensor) -> "Chunk":
+        terms, measured = ({name: value[rows] for name, value in each.items()} for each in self[1:])
+        return Chunk(self.log_density[rows], terms, measured)
+
+    def joined(self, other: "Chunk") -> "Chunk":
+        terms, measured = (
+            {name: torch.cat([value, theirs[name]]) for name, value in ours.items()}
+            for ours, theirs in zip(self[1:], other[1:], strict=True)
+        )
+        return Chunk(torch.cat([self.log_density, other.log_density]), terms, measured)
+
 
 class Probe(NamedTuple):
     """The images of some samples under a symmetry, with log q of each image and of its source."""
@@ -39,9 +51,10 @@ class Ensemble(ABC):
 
     name: str
     n: int
-    at: dict[str, float]
-    #: Whether the sampler aimed at more excitations than the model has at `at`.
-    broadened: bool = False
+    #: What the sampler aimed at.
+    target: Target
+    #: Whether it is a Markov chain. Its log density is then not normalised.
+    correlated: bool = False
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
@@ -63,9 +76,14 @@ class Replicas:
     shifts: list[Means] = field(default_factory=list)
     #: Says what the means are, when they are not expectations under the target.
     label: str | None = None
+    #: The rows after the first, as (count, correlated) for each independent set of samples.
+    groups: list[tuple[int, bool]] = field(default_factory=list)
 
 
 class Estimator(ABC):
+    def check(self, correlated: bool) -> None:  # noqa: B027
+        """Raise InputError if this estimator cannot use a Markov chain, or independent draws."""
+
     @abstractmethod
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         """The means of `target.lattice.averaged`, and "log_z" if this estimator knows it."""

@@ -29,8 +29,10 @@ class Geometry:
     bonds: np.ndarray
 
     @classmethod
-    def grid(cls, shape: Sequence[int], periodic: bool | Sequence[bool] = True) -> Self:
-        """A chain, or a square or cubic lattice."""
+    def grid(
+        cls, shape: Sequence[int], periodic: bool | Sequence[bool] = True, triangular: bool = False
+    ) -> Self:
+        """A chain, or a square or cubic lattice. A triangular one is a square one with (1, 1) bonds too."""
         shape = tuple(shape)
         if not shape or min(shape) < 1:
             raise InputError(f"Every extent must be at least 1, but the shape is {list(shape)}.")
@@ -42,7 +44,9 @@ class Geometry:
         wraps = (periodic,) * len(shape) if isinstance(periodic, bool) else tuple(periodic)
         if len(wraps) != len(shape):
             raise InputError(f"Give one boundary for all axes, or one for each of the {len(shape)} axes.")
-        directions = np.eye(len(shape), dtype=int).tolist()
+        if triangular and len(shape) != 2:
+            raise InputError(f"A triangular lattice has two extents, but the shape is {list(shape)}.")
+        directions = np.eye(len(shape), dtype=int).tolist() + [[1, 1]] * triangular
         positions = np.indices(shape).reshape(len(shape), -1).T
         bonds = []
         for direction in directions:
@@ -51,6 +55,10 @@ class Geometry:
             end_sites = np.ravel_multi_index(tuple(ends[inside].T), shape, mode="wrap")
             bonds.append(np.stack([np.flatnonzero(inside), end_sites], 1))
         return cls(shape, wraps, tuple(map(tuple, directions)), np.concatenate(bonds))
+
+    @classmethod
+    def graph(cls, volume: int, bonds: np.ndarray) -> Self:
+        return cls((volume,), (False,), (), np.asarray(bonds, int))
 
     @property
     def volume(self) -> int:

@@ -66,17 +66,32 @@ class Lattice(nn.Module, ABC):
         return {}
 
     def defaults(self) -> dict[str, Any]:
-        """A fragment of a recipe that names this model's sampler."""
+        """The "sampler" for this model, and the "chain" that serves as its baseline."""
         return {}
+
+
+class Bias(NamedTuple):
+    """A function of the action: `table[k]` at `low + k * step`, linear between, and constant beyond."""
+
+    low: float
+    step: float
+    table: Tensor
+
+    def __call__(self, action: Tensor) -> Tensor:
+        table = self.table.to(action.device)
+        place = ((action - self.low) / self.step).clamp(0, len(table) - 1)
+        knot = place.long().clamp(max=len(table) - 2)
+        return table[knot].lerp(table[knot + 1], place - knot)
 
 
 @dataclass(frozen=True)
 class Target:
-    """The distribution proportional to exp(-scale * S(x; at))."""
+    """The distribution proportional to exp(-scale * S - bias(S)), where S is the action at `at`."""
 
     lattice: Lattice
     at: Couplings
     scale: float = 1.0
+    bias: Bias | None = None
 
     @classmethod
     def of(cls, lattice: Lattice) -> "Target":
@@ -84,7 +99,8 @@ class Target:
         return cls(lattice, lattice.couplings)
 
     def action(self, terms: Named) -> Tensor:
-        return self.scale * self.lattice.action(terms, self.at)
+        action = self.lattice.action(terms, self.at)
+        return self.scale * action if self.bias is None else self.scale * action + self.bias(action)
 
     def log_weight(self, terms: Named, log_density: Tensor) -> Tensor:
         return -self.action(terms) - log_density

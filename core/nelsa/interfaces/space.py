@@ -15,6 +15,8 @@ class Space(ABC):
     """A batch of configurations is a tensor of shape (n, *shape), with any strides."""
 
     encoding: str
+    #: The log of the number of configurations.
+    log_volume: float
 
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = tuple(shape)
@@ -46,7 +48,7 @@ class Discrete(Space):
         steps = set(np.diff(self.values).tolist())
         if len(steps) != 1 or min(steps) < 1 or max(map(abs, self.values)) > 63:
             raise InputError(f"Site values must be evenly spaced, rising integers within +-63, not {values}.")
-        self._step = steps.pop()
+        self._step, self.log_volume = steps.pop(), self.size * math.log(self.q)
         self.encoding = "bits" if self.q == 2 else "values"
 
     def states(self, x: Tensor) -> Tensor:

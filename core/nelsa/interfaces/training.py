@@ -1,8 +1,9 @@
 """What shapes training: the gradient, and strategies around it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,11 +27,21 @@ class Batch(NamedTuple):
 
     terms: Named
     log_w: Tensor
+    #: Whether the configurations follow the target, rather than the sampler.
+    from_target: bool = False
+
+    def ess(self) -> float:
+        n, log_w = len(self.log_w), self.log_w
+        if self.from_target:
+            return n**2 * math.exp(-float(log_w.logsumexp(0) + (-log_w).logsumexp(0)))
+        return 1 / (n * float(log_w.softmax(0).square().sum()))
 
 
 class GradientEstimator(ABC):
     #: Whether two threads may each take half of a batch, and add their gradients.
     concurrent = False
+    #: Whether it learns from samples of the target, and so needs none of the sampler's default strategies.
+    supervised = False
 
     @abstractmethod
     def backward(self, target: Target, n: int, context: Context) -> Batch:
@@ -43,6 +54,10 @@ class Strategy(nn.Module):
     def __init__(self) -> None:
         super().__init__()
 
+    def adjust_defaults(self, train: dict[str, Any]) -> dict[str, Any]:
+        """The default [train] table, given the one that would hold without this strategy."""
+        return train
+
     def wrap(self, sampler: Sampler) -> Sampler:
         """The sampler that is trained and drawn from in place of `sampler`."""
         return sampler
@@ -53,6 +68,9 @@ class Strategy(nn.Module):
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
         """Called after each step."""
+
+    def finish(self, base: Target, context: Context) -> None:
+        """Called once, after the last step."""
 
     def final_target(self, base: Target) -> Target:
         """The target that is drawn from after training, when `base` is asked for."""

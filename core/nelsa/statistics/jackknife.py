@@ -7,6 +7,7 @@ import numpy as np
 
 from nelsa.interfaces.estimator import Replicas
 from nelsa.interfaces.lattice import Means
+from nelsa.statistics.autocorrelation import integrated_time
 
 # The relative uncertainty that rounding leaves in a mean.
 ROUNDING = 64 * np.finfo(float).eps
@@ -19,13 +20,22 @@ class Derived(NamedTuple):
     frozen: bool
 
 
-def jackknife_error(replicas: np.ndarray) -> np.ndarray:
+def jackknife_error(replicas: np.ndarray, correlated: bool = False) -> np.ndarray:
     """The standard error from delete-one-block replicas, widened when it rests on few blocks."""
     squares = np.square(replicas - replicas.mean(0))
     total = squares.sum(0)
     # An error that comes from k rare events is itself uncertain, and too small just when k is.
     one_over_events = np.square(squares / np.where(total > 0, total, 1)).sum(0)
-    return np.sqrt(total * (1 - 1 / len(replicas)) * (1 + 4 * one_over_events))
+    inflation = 2 * integrated_time(replicas) if correlated else 1
+    return np.sqrt(total * (1 - 1 / len(replicas)) * (1 + 4 * one_over_events) * inflation)
+
+
+def _variance(replicas: np.ndarray, groups: list[tuple[int, bool]]) -> np.ndarray:
+    groups = groups or [(len(replicas), False)]
+    parts = np.split(replicas, np.cumsum([count for count, _ in groups])[:-1])
+    return np.sum(
+        [jackknife_error(part, group[1]) ** 2 for part, group in zip(parts, groups, strict=True)], 0
+    )
 
 
 def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str, Derived]:
@@ -43,6 +53,8 @@ def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str,
         for name, rows in derive(dict(means)).items():
             response = responses[name]
             floor_squared = np.square(response[2:] - response[0]).sum(0)
-            error = np.sqrt((replicas.assessment.widening * jackknife_error(rows[1:])) ** 2 + floor_squared)
+            error = np.sqrt(
+                replicas.assessment.widening**2 * _variance(rows[1:], replicas.groups) + floor_squared
+            )
             found[name] = Derived(rows[0], error, bool((np.isnan(response[1]) & ~np.isnan(rows[0])).any()))
     return found

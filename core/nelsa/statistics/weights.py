@@ -12,7 +12,7 @@ FEWEST_EFFECTIVE_SAMPLES = 200
 # A fitted k is believed only when the largest weight matters: nearly constant weights often fit a large k.
 NOTABLE_SHARE_OF_SUM = 0.01
 NOTABLE_SHARE_OF_SQUARES = 0.05
-IMPROVE = "Train for longer, or estimate nearer to the couplings that were sampled."
+IMPROVE = "Train a network for longer, or estimate nearer to the couplings that were sampled."
 
 
 class WeightSummary:
@@ -43,15 +43,17 @@ class WeightSummary:
     def largest_share(self) -> float:
         return math.exp(self._largest.max() - self._log_sum)
 
-    def assess(self) -> Assessment:
+    def assess(self, tau: float = 0.5, assessment: Assessment | None = None) -> Assessment:
+        """The findings, added to `assessment` if one is given. `tau` is the samples' autocorrelation time."""
         effective, share, k = self.effective_samples(), self.largest_share(), pareto_k(self._largest)
         b = 1 / k if k is not None and k > 0 else None
         ess = min(1.0, effective / self.n)
-        assessment = Assessment({"ess": ess, "pareto_k": k, "pareto_b": b, "largest_weight": share})
-        if effective < FEWEST_EFFECTIVE_SAMPLES:
+        assessment = assessment or Assessment()
+        assessment.diagnostics |= {"ess": ess, "pareto_k": k, "pareto_b": b, "largest_weight": share}
+        if effective / (2 * tau) < FEWEST_EFFECTIVE_SAMPLES:
             assessment.reject(
-                f"Only {effective:.0f} of the {self.n:,} samples count, and {FEWEST_EFFECTIVE_SAMPLES} are "
-                f"needed. Draw more. {IMPROVE}"
+                f"Only {effective / (2 * tau):.0f} of the {self.n:,} samples count, and "
+                f"{FEWEST_EFFECTIVE_SAMPLES} are needed. Draw more. {IMPROVE}"
             )
         elif k is not None and k > 0.7 and share > NOTABLE_SHARE_OF_SUM:
             assessment.reject(

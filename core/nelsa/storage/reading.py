@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from nelsa.errors import InputError
+from nelsa.inputs import Inputs
 from nelsa.interfaces.estimator import Chunk, Ensemble, Probe
-from nelsa.interfaces.lattice import Named
+from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipe import Recipe
 from nelsa.storage.writing import FORMAT, FORMAT_VERSION
 
@@ -45,6 +46,10 @@ def read_recipe(file: h5py.File) -> Recipe:
     return Recipe.read(json.loads(file.attrs["recipe"]), f"the recipe of {file.filename}")
 
 
+def read_inputs(file: h5py.File) -> Inputs:
+    return Inputs(texts={name: data[:].tobytes().decode() for name, data in file.get("inputs", {}).items()})
+
+
 def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
     stored = {
         name.removeprefix(prefix): data for name, data in file["state"].items() if name.startswith(prefix)
@@ -63,14 +68,19 @@ def _named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Name
 
 
 class StoredEnsemble(Ensemble):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lattice: Lattice) -> None:
         self.path, self.name = path, str(path)
         with reading(path) as file:
             if "samples" not in file:
                 raise InputError(f"{path} holds no samples yet. Draw some with `nelsa sample`.")
             samples = file["samples"]
-            self.n, self.at = len(samples["log_q"]), json.loads(samples.attrs["at"])
-            self.broadened = bool(samples.attrs["broadened"])
+            self.n, self.correlated = len(samples["log_q"]), bool(samples.attrs["correlated"])
+            bias = None
+            if table := file.get("bias"):
+                bias = Bias(float(table.attrs["low"]), float(table.attrs["step"]), torch.from_numpy(table[:]))
+            self.target = Target(
+                lattice, json.loads(samples.attrs["at"]), float(samples.attrs["scale"]), bias
+            )
             self.streams = set(samples.attrs["streams"].tolist())
 
     def chunks(self) -> Iterator[Chunk]:
@@ -84,6 +94,12 @@ class StoredEnsemble(Ensemble):
                 yield Chunk(
                     torch.from_numpy(samples["log_q"][rows]), _named(terms, rows), _named(measured, rows)
                 )
+
+    def packed_configurations(self, rows: slice) -> np.ndarray:
+        with reading(self.path) as file:
+            if "samples/configurations" not in file:
+                raise InputError(f"{self.path} holds no configurations. Run with sample.configurations on.")
+            return file["samples/configurations"][rows]
 
     def probes(self) -> list[Probe]:
         with reading(self.path) as file:

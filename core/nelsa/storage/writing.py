@@ -1,17 +1,21 @@
 """Fills run files. docs/run-files.md describes the layout."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from importlib import metadata
 
 import h5py
 import numpy as np
 from torch import nn
 
-from nelsa.interfaces.lattice import Couplings
+from nelsa.inputs import Inputs
+from nelsa.interfaces.chain import MarkovChain
 from nelsa.progress import Observer, Progress
 from nelsa.recipe import Recipe
-from nelsa.sampling import Measured
+from nelsa.sampling import Measured, Sampling
+from nelsa.statistics.weights import WeightSummary
 
 FORMAT = "nelsa-run"
 FORMAT_VERSION = 1
@@ -35,38 +39,51 @@ def write_model(
         training[name] = column
 
 
+def write_inputs(file: h5py.File, inputs: Inputs) -> None:
+    for setting, text in inputs.texts.items():
+        file[f"inputs/{setting}"] = np.frombuffer(text.encode(), np.uint8)
+
+
 def copy_model(source: h5py.File, file: h5py.File) -> None:
     """Everything but the samples."""
     file.attrs.update(source.attrs)
-    for name in source.keys() - {"samples", "probes"}:
+    for name in source.keys() - {"samples", "probes", "bias"}:
         source.copy(name, file)
 
 
-def append_samples(
-    file: h5py.File, batches: Iterable[Measured], n: int, at: Couplings, stream: int, observer: Observer
-) -> h5py.Group:
-    group = file.require_group("samples")
-    first = len(group["log_w"]) if "log_w" in group else 0
-    group.attrs["at"] = json.dumps(at)
-    group.attrs["streams"] = np.append(group.attrs.get("streams", np.empty(0, np.int64)), stream)
+def append_samples(file: h5py.File, sampling: Sampling, observer: Observer) -> None:
+    start, group, target = time.perf_counter(), file.require_group("samples"), sampling.target
+    group.attrs.update(
+        at=json.dumps(target.at),
+        scale=target.scale,
+        correlated=isinstance(sampling.sampler, MarkovChain),
+        encoding=target.lattice.space.encoding,
+        streams=np.append(group.attrs.get("streams", np.empty(0, np.int64)), sampling.seed),
+    )
+    if target.bias is not None and "bias" not in file:
+        file["bias"] = target.bias.table.cpu().numpy()
+        file["bias"].attrs.update(low=target.bias.low, step=target.bias.step)
+    with closing(sampling.batches()) as batches:
+        _write_batches(file, batches, sampling.n, observer)
+    group.attrs["seconds"] = group.attrs.get("seconds", 0) + time.perf_counter() - start
+
+
+def _write_batches(file: h5py.File, batches: Iterable[Measured], n: int, observer: Observer) -> None:
+    group = file["samples"]
+    first = len(group.get("log_w", ()))
     datasets: dict[str, h5py.Dataset] = {}
-    done, log_sums = 0, np.full(2, -np.inf)
-    for samples, probes in batches:
-        log_w = samples["log_w"]
+    weights, done = WeightSummary(n), 0
+    for start, samples, probes in batches:
         for name, column in samples.items():
             if name not in datasets:
                 datasets[name] = _grown(group, name, column, first + n)
-            datasets[name][first + done : first + done + len(column)] = column
+            datasets[name][first + start : first + start + len(column)] = column
         if not first:
             for name, column in probes.items():
                 file[f"probes/{name}"] = column
-        done += len(log_w)
-        w = np.exp(log_w - log_w.max())
-        log_sums = np.logaddexp(
-            log_sums, np.log([w.sum(), np.square(w).sum()]) + log_w.max() * np.array([1, 2])
-        )
-        observer(Progress("sample", done / n, float(np.exp(2 * log_sums[0] - log_sums[1]) / done)))
-    return group
+        weights.add(samples["log_w"])
+        done += len(samples["log_w"])
+        observer(Progress("sample", done / n, weights.effective_samples() / done))
 
 
 def _grown(group: h5py.Group, name: str, column: np.ndarray, length: int) -> h5py.Dataset:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nelsa import Local, Target
-from nelsa_samplers.multiscale.conditionals import Conditional
+from nelsa_samplers.conditionals import Conditional
 from nelsa_samplers.multiscale.network import floats_at_once, gather
 
 

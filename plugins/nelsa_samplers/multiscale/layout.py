@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from nelsa import Local, Target
-from nelsa_samplers.multiscale import grid_order
+from nelsa_samplers.multiscale import graph_order, grid_order
 
 
 @dataclass
@@ -19,6 +19,8 @@ class Band:
     #: Sites with the same number have the same surroundings, and share their weights.
     classes: np.ndarray
     stage_sizes: list[int]
+    #: Whether its classes resemble each other, as they do without disorder.
+    alike: bool
 
 
 def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarray:
@@ -39,13 +41,14 @@ def plan(
     `contexts[level]` sites are seen at each level; the last entry serves all the coarser levels.
     """
     geometry, shared = lattice.geometry, lattice.homogeneous
+    links = lattice.interactions(Target.of(lattice)).links
+    if not geometry.directions:
+        return _plan_graph(links, contexts[0], heat_bath)
     stage, level = grid_order.stages(geometry, colours)
     search = grid_order.Neighbourhoods(geometry)
     last = np.zeros(geometry.volume, bool)
     if heat_bath:
-        last = independent_set(
-            lattice.interactions(Target.of(lattice)).links, np.argsort(-stage, kind="stable")
-        )
+        last = independent_set(links, np.argsort(-stage, kind="stable"))
     learned = np.flatnonzero(~last)
     learned = learned[np.argsort(stage[learned], kind="stable")]
     band_of = np.minimum(level, len(contexts) - 1)
@@ -63,8 +66,22 @@ def plan(
             classes.append(class_count + kinds)
             class_count += kinds.max() + 1
             known[together] = True
-        bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist())
+        bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist(), shared)
     return bands, np.flatnonzero(last)
+
+
+def _plan_graph(links: sparse.csr_array, count: int, heat_bath: bool) -> tuple[dict[int, Band], np.ndarray]:
+    last = independent_set(links, np.argsort(np.diff(links.indptr), kind="stable")) & heat_bath
+    learned = np.flatnonzero(~last)
+    if not len(learned):
+        return {}, np.flatnonzero(last)
+    order, context = graph_order.farthest_first(links, learned, max(1, min(count, len(learned) - 1)))
+    stage = graph_order.stages(context)
+    rows = np.argsort(stage, kind="stable")
+    seen = np.append(order, -1)[context[rows]]
+    return {
+        0: Band(order[rows], seen, np.arange(len(order)), np.bincount(stage).tolist(), False)
+    }, np.flatnonzero(last)
 
 
 def _number_rows(rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.multiscale.conditionals import Conditional
+from nelsa_samplers.conditionals import Conditional
 from nelsa_samplers.multiscale.layout import Band
 
 # The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
@@ -44,6 +44,7 @@ class BandNetworks(nn.Module):
         self.family, self.stage_sizes = family, band.stage_sizes
         self.rows = slice(start, start + len(context))
         classes, outputs = int(band.classes.max()) + 1, family.outputs
+        self.class_count, self.own_scale = classes, OWN_SCALE if band.alike else 1.0
         nearness = torch.arange(1.0, context.shape[1] + 1).repeat_interleave(family.features) ** -0.75
         first = 0.4 * nearness * torch.randn(outputs + hidden, len(nearness))
         first[:outputs] = 0
@@ -59,8 +60,8 @@ class BandNetworks(nn.Module):
         self.register_buffer("linear_outputs", linear, persistent=False)
 
     def site_weights(self) -> list[Tensor]:
-        first = self.shared_first.add(self.own_first, alpha=OWN_SCALE) * self.unit_scales
-        second = self.shared_second.add(self.own_second, alpha=OWN_SCALE) * OUTPUT_SCALE
+        first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
+        second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
         second = torch.cat([self.linear_outputs, second], 2)
         return [each.index_select(0, self.classes) for each in (first, second, second.sum(2, True) / -2)]
 

@@ -14,6 +14,10 @@ class Sizes(NamedTuple):
 def default_sizes(lattice: Local) -> Sizes:
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
+    if len(lattice.geometry.bonds) > 8 * volume:
+        return Sizes([min(volume, 256)], [7], [1])
+    if not lattice.homogeneous and (dimensions > 1 or not lattice.geometry.directions):
+        return Sizes([32], [15], [16])
     if dimensions < 2:
         return Sizes([4], [3], [1])
     if dimensions > 2:
@@ -26,9 +30,10 @@ def default_sizes(lattice: Local) -> Sizes:
     return Sizes([28, 36, 36], [11, 15, 15], [16, 16, 8])
 
 
-def default_training(volume: int, classes: int) -> dict[str, Any]:
+def default_training(volume: int, classes: int, disordered: bool) -> dict[str, Any]:
     """Longer for more sites, and for more classes of site to learn."""
     steps = 100 * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
+    steps *= 4 if disordered else 1
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
     return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}

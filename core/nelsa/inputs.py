@@ -1,0 +1,63 @@
+"""Settings that name files. Their paths start from the recipe's folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, GetCoreSchemaHandler, ValidationInfo
+from pydantic_core import core_schema
+
+from nelsa.errors import InputError
+
+MAX_TEXT_BYTES = 64 * 2**20
+
+
+def read_text(path: Path) -> str:
+    """A text file that a user wrote."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text input.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Check the name, or save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+@dataclass
+class Inputs:
+    """Where a recipe's files are, and the text of those that were read, by the name of their setting."""
+
+    folder: Path = Path()
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+def _located(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or Inputs()).folder / path.expanduser()
+
+
+InputPath = Annotated[Path, AfterValidator(_located)]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """As a setting's type: the user gives a path, and the text is kept in the run file."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: Any, handler: GetCoreSchemaHandler
+    ) -> core_schema.CoreSchema:
+        def read(name: str, info: ValidationInfo) -> TextFile:
+            texts, setting = (info.context or Inputs()).texts, str(info.field_name)
+            if setting not in texts:
+                texts[setting] = read_text(_located(Path(name), info))
+            return cls(name, texts[setting])
+
+        given = core_schema.no_info_before_validator_function(
+            lambda name: str(name) if isinstance(name, Path) else name, core_schema.str_schema()
+        )
+        as_name = core_schema.plain_serializer_function_ser_schema(lambda file: file.name)
+        return core_schema.with_info_after_validator_function(read, given, serialization=as_name)

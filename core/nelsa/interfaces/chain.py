@@ -1,0 +1,71 @@
+"""Markov chains."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.sampler import Draw, Sampler
+from nelsa.statistics.autocorrelation import integrated_time
+
+FIRST_STRETCH = 512
+LONGEST_STRETCH = 2**20
+TIMES_PER_STRETCH = 100
+SITES_AT_ONCE = 2**20
+
+
+class Walker(ABC):
+    """One chain, which remembers where it is."""
+
+    @abstractmethod
+    def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
+        """The next `n` configurations."""
+
+    def tune(self, target: Target, rng: torch.Generator) -> None:  # noqa: B027
+        """Adapt the updates. It is called during thermalisation only."""
+
+
+class MarkovChain(Sampler):
+    """A sampler of correlated draws, whose log density is minus the target's action."""
+
+    #: Samples discarded at the start; with None, enough for 100 autocorrelation times of the action.
+    thermalization: int | None = None
+
+    @abstractmethod
+    def walker(self, start: Tensor) -> Walker:
+        """A new chain at the configuration `start`. Several may run at once."""
+
+    def check(self, target: Target) -> None:
+        """Raise InputError for a target that these updates would not sample."""
+
+    def thermalized(
+        self, target: Target, rng: torch.Generator, hot: bool = True, most: int = 2**16
+    ) -> Walker:
+        """A chain from a random or a uniform start, run in doubling stretches of up to `most` samples."""
+        self.check(target)
+        start = target.lattice.space.random(1, rng)[0]
+        walker = self.walker(start if hot else torch.full_like(start, start.flatten()[0].item()))
+        if self.thermalization is not None:
+            for stretch in (self.thermalization // 2, (self.thermalization + 1) // 2):
+                _actions(walker, stretch, target, rng)
+                walker.tune(target, rng)
+            return walker
+        stretch = FIRST_STRETCH
+        _actions(walker, stretch // 4, target, rng)
+        while True:
+            walker.tune(target, rng)
+            tau = integrated_time(_actions(walker, stretch, target, rng).cpu().numpy())
+            if stretch >= min(TIMES_PER_STRETCH * tau, most, LONGEST_STRETCH):
+                return walker
+            stretch *= 2
+
+    def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        x = self.thermalized(target, rng).advance(n, target, rng)
+        return Draw(x, -target.action(target.lattice.terms(x)))
+
+
+def _actions(walker: Walker, n: int, target: Target, rng: torch.Generator) -> Tensor:
+    lattice, size = target.lattice, max(1, SITES_AT_ONCE // target.lattice.space.size)
+    batches = (walker.advance(min(size, n - done), target, rng) for done in range(0, n, size))
+    return torch.cat([lattice.action(lattice.terms(x), target.at) for x in batches] or [torch.empty(0)])

@@ -1,0 +1,106 @@
+"""Weighted means with all their checks. Every estimator is built on this."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from nelsa.errors import InputError
+from nelsa.interfaces.estimator import Chunk, Ensemble, Replicas
+from nelsa.interfaces.lattice import Means, Target
+from nelsa.statistics.blocks import BlockSums
+from nelsa.statistics.chains import ChainSummary
+from nelsa.statistics.coverage import check_coverage
+from nelsa.statistics.jackknife import jackknife_error
+from nelsa.statistics.verdict import Assessment
+from nelsa.statistics.weights import WeightSummary
+
+
+class Tally:
+    """The weighted means of what `target.lattice.averaged` gives, over a stream of `n` samples."""
+
+    def __init__(self, n: int, target: Target, correlated: bool) -> None:
+        self.target, self.sums = target, BlockSums(n)
+        self.chain = ChainSummary(n) if correlated else None
+        self._highest_action = -math.inf
+        self._most_excited: Means = {}
+
+    def add(self, chunk: Chunk, log_w: Tensor) -> None:
+        values = chunk.averaged(self.target)
+        action = self.target.lattice.action(chunk.terms, self.target.at)
+        self.sums.add(log_w, values)
+        if self.chain is not None:
+            self.chain.add(action, values)
+        highest, place = action.max(0)
+        if highest > self._highest_action:
+            self._highest_action = float(highest)
+            self._most_excited = {name: value[place].numpy().copy() for name, value in values.items()}
+
+    def unseen_excitation(self, means: Means, n: float) -> Means:
+        """How one more sample among `n`, like the most excited one, would move the means."""
+        return {name: (value - means[name][0]) / n for name, value in self._most_excited.items()}
+
+    def replicas(self, assessment: Assessment, unseen: bool = True) -> Replicas:
+        means, n = self.sums.means(), self.sums.n
+        shifts = [self.unseen_excitation(means, n)] if unseen else []
+        groups = [(self.sums.blocks, self.chain is not None)]
+        return Replicas(means, n, assessment, self.sums.constant, shifts, groups=groups)
+
+
+def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
+    """Means with the weights exp(-S) / density, and "log_z" if the density is normalised."""
+    correlated, n = require_one_density(ensembles), sum(ensemble.n for ensemble in ensembles)
+    tally, weights = Tally(n, target, correlated), WeightSummary(n)
+    for ensemble in ensembles:
+        for chunk in ensemble.chunks():
+            log_w = chunk.log_weight(target)
+            tally.add(chunk, log_w)
+            weights.add(log_w)
+    assessment = assess(weights, [tally])
+    if tally.sums.constant and any(ensemble.target.at != target.at for ensemble in ensembles):
+        assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
+    # A sampler that aimed at a hotter target has drawn more excitations than the model has.
+    replicas = tally.replicas(assessment, unseen=any(each.target.scale >= 1 for each in ensembles))
+    if not correlated:
+        add_log_z(replicas, tally.sums.log_mean_weight(), weights, ensembles, target)
+    return replicas
+
+
+def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:
+    """The verdict on the weights, and on whichever of the samples are chains."""
+    assessment = Assessment()
+    times = [tally.chain.assess(assessment) for tally in tallies if tally.chain is not None]
+    return weights.assess(max(times, default=0.5), assessment)
+
+
+def add_log_z(
+    replicas: Replicas,
+    log_z: np.ndarray,
+    weights: WeightSummary,
+    ensembles: Sequence[Ensemble],
+    target: Target,
+) -> None:
+    """Add ln Z to the means, and use it to look for dropped modes."""
+    # A state of probability 1/n may well have been missed, however constant the weights are.
+    floor = weights.largest_share()
+    replicas.means["log_z"] = log_z
+    replicas.shifts.append({"log_z": np.array(floor)})
+    if replicas.assessment.verdict != "unreliable":
+        check_coverage(
+            replicas.assessment, ensembles, target, log_z[0], 2 * (jackknife_error(log_z[1:]) + floor)
+        )
+
+
+def require_one_density(ensembles: Sequence[Ensemble]) -> bool:
+    """Whether the samples are chains. Unnormalised weights compare only if all had the same target."""
+    first = ensembles[0]
+    for other in ensembles[1:]:
+        plain = first.target.bias is None and other.target.bias is None
+        same = plain and (first.target.at, first.target.scale) == (other.target.at, other.target.scale)
+        if first.correlated != other.correlated or (first.correlated and not same):
+            raise InputError(
+                f"{first.name} and {other.name} sampled different distributions, so this estimator cannot "
+                "pool them. Use one that joins runs, such as --estimator multi-histogram."
+            )
+    return first.correlated

@@ -1,0 +1,1 @@
+"""Markov chains for discrete local models, compiled with numba."""

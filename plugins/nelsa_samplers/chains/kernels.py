@@ -1,0 +1,163 @@
+"""The compiled updates. A move that costs `d` is accepted when d is less than an exponential variate."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+LN_2 = np.log(2)
+NO_CHANGE = 1e-12
+
+
+class Action(NamedTuple):
+    """S as `nelsa.Interactions` states it, with the links in CSR form, and the target's bias."""
+
+    site: np.ndarray
+    pair: np.ndarray
+    row_starts: np.ndarray
+    neighbours: np.ndarray
+    strengths: np.ndarray
+    #: Permutations of the states that keep `pair`; the inverse of each is there as often.
+    relabellings: np.ndarray
+    bias_low: float
+    bias_step: float
+    #: Empty when there is no bias.
+    bias_table: np.ndarray
+
+
+@compiled
+def total(action: Action, states: np.ndarray) -> float:
+    site, pair, starts, neighbours, strengths = action[:5]
+    summed = 0.0
+    for i in range(len(states)):
+        summed += site[i, states[i]]
+        for link in range(starts[i], starts[i + 1]):
+            summed += 0.5 * strengths[link] * pair[states[i], states[neighbours[link]]]
+    return summed
+
+
+@numba.njit(inline="always")
+def _bias(table: np.ndarray, low: float, step: float, value: float) -> float:
+    if not len(table):
+        return 0.0
+    place = min(max((value - low) / step, 0.0), len(table) - 1.0)
+    knot = min(int(place), len(table) - 2)
+    return table[knot] + (place - knot) * (table[knot + 1] - table[knot])
+
+
+@numba.njit(inline="always")
+def _other_state(state: np.int64, q: int, rng: np.random.Generator) -> np.int64:
+    other = state + 1 + (int(rng.random() * (q - 1)) if q > 2 else 0)
+    return other - q if other >= q else other
+
+
+@compiled
+def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: np.random.Generator) -> float:
+    """A Metropolis update of each site in turn. Returns the new action."""
+    site, pair, starts, neighbours, strengths, _, low, step, table = action
+    bias = _bias(table, low, step, value)
+    for i in range(len(states)):
+        old = states[i]
+        new = np.uint8(_other_state(np.int64(old), len(pair), rng))
+        change = site[i, new] - site[i, old]
+        for link in range(starts[i], starts[i + 1]):
+            other = states[neighbours[link]]
+            change += strengths[link] * (pair[new, other] - pair[old, other])
+        new_bias = _bias(table, low, step, value + change)
+        cost = scale * change + new_bias - bias
+        # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
+        accepted = (LN_2 if abs(cost) < NO_CHANGE else cost) < rng.standard_exponential()
+        states[i] = new if accepted else old
+        value += change if accepted else 0.0
+        bias = new_bias if accepted else bias
+    return value
+
+
+@compiled
+def relabel(
+    action: Action, states: np.ndarray, scale: float, value: float, rng: np.random.Generator
+) -> float:
+    """Proposes to permute the states everywhere, which crosses between ordered phases."""
+    site, _, _, _, _, relabellings, low, step, table = action
+    order, change = relabellings[int(rng.random() * len(relabellings))], 0.0
+    for i in range(len(states)):
+        change += site[i, order[states[i]]] - site[i, states[i]]
+    cost = scale * change + _bias(table, low, step, value + change) - _bias(table, low, step, value)
+    if cost >= rng.standard_exponential():
+        return value
+    for i in range(len(states)):
+        states[i] = order[states[i]]
+    return value + change
+
+
+@compiled
+def flip_clusters(
+    action: Action, states: np.ndarray, scale: float, count: int, rng: np.random.Generator
+) -> int:
+    """Wolff updates, each of which swaps two states on a cluster. Returns the clusters' total size."""
+    site, pair, starts, neighbours, strengths = action[:5]
+    members, inside = np.empty(len(states), np.uint32), np.zeros(len(states), np.bool_)
+    stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
+    for _ in range(count):
+        seed = int(rng.random() * len(states))
+        first = np.int64(states[seed])
+        second = _other_state(first, len(pair), rng)
+        members[0], inside[seed] = seed, True
+        size, done, cost = 1, 0, 0.0
+        while done < size:
+            i = members[done]
+            done += 1
+            here = states[i]
+            cost += site[i, first + second - here] - site[i, here]
+            for link in range(starts[i], starts[i + 1]):
+                j = neighbours[link]
+                # A bond holds when swapping only its first end would cost action.
+                broken = stiffness * strengths[link]
+                held = here if broken > 0 else first + second - here
+                if (states[j] == held) & (not inside[j]) and abs(broken) > rng.standard_exponential():
+                    members[size], inside[j] = j, True
+                    size += 1
+        accepted = scale * cost < rng.standard_exponential()
+        for i in members[:size]:
+            inside[i] = False
+            if accepted:
+                states[i] = first + second - states[i]
+        grown += size
+    return grown
+
+
+@compiled
+def advance(
+    action: Action,
+    replicas: np.ndarray,
+    values: np.ndarray,
+    scales: np.ndarray,
+    sweeps: int,
+    clusters: np.ndarray,
+    record: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Fill `record` with the states of replica 0, exchanging replicas between neighbouring `scales`.
+
+    `values` holds each replica's action. Each sample takes `sweeps` sweeps, or `clusters[replica]`
+    cluster flips. Returns the total size of each replica's clusters.
+    """
+    grown = np.zeros(len(scales))
+    for sample in range(len(record)):
+        for r in range(len(scales)):
+            for _ in range(sweeps):
+                values[r] = sweep(action, replicas[r], scales[r], values[r], rng)
+            if clusters[r]:
+                grown[r] += flip_clusters(action, replicas[r], scales[r], clusters[r], rng)
+                values[r] = total(action, replicas[r]) if len(scales) > 1 else 0.0
+            if r == 0:
+                values[r] = relabel(action, replicas[r], scales[r], values[r], rng)
+        for r in range(sample % 2, len(scales) - 1, 2):
+            if (scales[r] - scales[r + 1]) * (values[r + 1] - values[r]) < rng.standard_exponential():
+                values[r], values[r + 1] = values[r + 1], values[r]
+                for i in range(replicas.shape[1]):
+                    replicas[r, i], replicas[r + 1, i] = replicas[r + 1, i], replicas[r, i]
+        for i in range(replicas.shape[1]):
+            record[sample, i] = replicas[0, i]
+    return grown

@@ -1,0 +1,1 @@
+"""Autoregressive networks that draw the sites row by row."""

@@ -1,0 +1,53 @@
+"""Layered networks that draw from caches."""
+
+from abc import abstractmethod
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from nelsa import Draw, Target
+from nelsa_samplers.autoregressive import Autoregressive
+
+Depth = Annotated[int, Field(ge=1, le=32, description="Layers, the output layer included")]
+Width = Annotated[int, Field(ge=1, le=1024, description="Hidden channels for each site")]
+
+# The activation is GAIN * (sigmoid - 1/2): odd, of slope 1, and many times cheaper than tanh on some CPUs.
+GAIN = 4.0
+FEWEST_AT_ONCE = 256
+
+
+class Raster(Autoregressive):
+    """Has two forms of one network: all sites in parallel to score, and one site at a time to draw."""
+
+    #: The hidden activations that one site of one lane needs.
+    channels: int
+
+    @abstractmethod
+    def outputs(self, field: Tensor) -> Tensor:
+        """The network's outputs for all sites, as (site, output, lane)."""
+
+    @abstractmethod
+    def fill(self, field: Tensor, noise: Tensor) -> Tensor:
+        """Draw every site into `field`, computing each activation once. Returns the logits."""
+
+    def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
+        size, family = self.space.size, self.family
+        floats = 2**23 if rng.device.type == "cpu" else 2**30
+        most = max(FEWEST_AT_ONCE, floats // (size * family.copies * (self.channels + family.features)))
+        states, log_q = [], []
+        for count in (min(most, n - done) for done in range(0, n, most)):
+            field = self.empty_field(count, rng.device)
+            with torch.no_grad():
+                logits = self.fill(field, self.noise(size, count, rng, explore))
+            states.append(family.decode(field[:-2]))
+            log_q.append(self._score(field, None if torch.is_grad_enabled() else logits))
+        return Draw(self.configurations(torch.cat(states, 1)), torch.cat(log_q))
+
+    def log_prob(self, x: Tensor, target: Target) -> Tensor:
+        return self._score(self.field_of(self.space.states(x).flatten(1).T.contiguous()))
+
+    def _score(self, field: Tensor, logits: Tensor | None = None) -> Tensor:
+        logits = self.family.logits(self.outputs(field)) if logits is None else logits
+        return self.family.log_prob(logits, field[:-2]).double()
