@@ -20,7 +20,7 @@ def test_results_agree_and_errors_cover_down_to_a_thousand_samples(beta):
     result = run.sample(out="large.h5").result
     assert_agrees(result, {name: result[name].exact for name in CHECKED})
     assert result["specific_heat"].error < 0.05 * result["specific_heat"].exact
-    for n, repeats in [(1000, 200), (20_000, 100)]:
+    for n, repeats in [(1000, 200), (20_000, 300)]:
         results = [run.sample(n, out=f"{n}-{repeat}.h5").result for repeat in range(repeats)]
         assert all(each.verdict != "unreliable" for each in results)
         for name in CHECKED:

@@ -1,9 +1,11 @@
-"""The compiled updates. A move that costs `d` is accepted when d is less than an exponential variate."""
+"""The compiled updates."""
 
 from typing import NamedTuple
 
 import numba
 import numpy as np
+
+from nelsa_samplers.chains.random import accepts, below, inlined
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 LN_2 = np.log(2)
@@ -37,7 +39,7 @@ def total(action: Action, states: np.ndarray) -> float:
     return summed
 
 
-@numba.njit(inline="always")
+@inlined
 def _bias(table: np.ndarray, low: float, step: float, value: float) -> float:
     if not len(table):
         return 0.0
@@ -46,45 +48,47 @@ def _bias(table: np.ndarray, low: float, step: float, value: float) -> float:
     return table[knot] + (place - knot) * (table[knot + 1] - table[knot])
 
 
-@numba.njit(inline="always")
-def _other_state(state: np.int64, q: int, rng: np.random.Generator) -> np.int64:
-    other = state + 1 + (int(rng.random() * (q - 1)) if q > 2 else 0)
+@inlined
+def _other_state(state: np.int64, q: int, rng: np.ndarray) -> np.int64:
+    other = state + 1 + (below(q - 1, rng) if q > 2 else 0)
     return other - q if other >= q else other
 
 
 @compiled
-def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: np.random.Generator) -> float:
+def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray) -> float:
     """A Metropolis update of each site in turn. Returns the new action."""
     site, pair, starts, neighbours, strengths, _, low, step, table = action
-    bias = _bias(table, low, step, value)
-    for i in range(len(states)):
+    half = np.uint64((len(states) + 1) // 2)
+    for turn in range(np.uint64(len(states))):
+        # Even sites, then odd ones: the processor overlaps updates that do not wait for a neighbour's.
+        i = turn + turn if turn < half else (turn - half) * np.uint64(2) + np.uint64(1)
         old = states[i]
         new = np.uint8(_other_state(np.int64(old), len(pair), rng))
         change = site[i, new] - site[i, old]
-        for link in range(starts[i], starts[i + 1]):
+        for link in range(starts[i], starts[i + np.uint64(1)]):
             other = states[neighbours[link]]
             change += strengths[link] * (pair[new, other] - pair[old, other])
-        new_bias = _bias(table, low, step, value + change)
-        cost = scale * change + new_bias - bias
+        cost = scale * change
+        if len(table):
+            cost += _bias(table, low, step, value + change) - _bias(table, low, step, value)
         # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
-        accepted = (LN_2 if abs(cost) < NO_CHANGE else cost) < rng.standard_exponential()
-        states[i] = new if accepted else old
-        value += change if accepted else 0.0
-        bias = new_bias if accepted else bias
+        accepted = accepts(LN_2 if abs(cost) < NO_CHANGE else cost, rng)
+        states[i] = old + accepted * (np.int64(new) - old)
+        value += accepted * change
     return value
 
 
 @compiled
 def relabel(
-    action: Action, states: np.ndarray, scale: float, value: float, rng: np.random.Generator
+    action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray
 ) -> float:
     """Proposes to permute the states everywhere, which crosses between ordered phases."""
     site, _, _, _, _, relabellings, low, step, table = action
-    order, change = relabellings[int(rng.random() * len(relabellings))], 0.0
+    order, change = relabellings[below(len(relabellings), rng)], 0.0
     for i in range(len(states)):
         change += site[i, order[states[i]]] - site[i, states[i]]
     cost = scale * change + _bias(table, low, step, value + change) - _bias(table, low, step, value)
-    if cost >= rng.standard_exponential():
+    if not accepts(cost, rng):
         return value
     for i in range(len(states)):
         states[i] = order[states[i]]
@@ -93,14 +97,14 @@ def relabel(
 
 @compiled
 def flip_clusters(
-    action: Action, states: np.ndarray, scale: float, count: int, rng: np.random.Generator
+    action: Action, states: np.ndarray, scale: float, count: int, rng: np.ndarray
 ) -> int:
     """Wolff updates, each of which swaps two states on a cluster. Returns the clusters' total size."""
     site, pair, starts, neighbours, strengths = action[:5]
-    members, inside = np.empty(len(states), np.uint32), np.zeros(len(states), np.bool_)
+    members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)
     stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
     for _ in range(count):
-        seed = int(rng.random() * len(states))
+        seed = below(len(states), rng)
         first = np.int64(states[seed])
         second = _other_state(first, len(pair), rng)
         members[0], inside[seed] = seed, True
@@ -115,10 +119,12 @@ def flip_clusters(
                 # A bond holds when swapping only its first end would cost action.
                 broken = stiffness * strengths[link]
                 held = here if broken > 0 else first + second - here
-                if (states[j] == held) & (not inside[j]) and abs(broken) > rng.standard_exponential():
-                    members[size], inside[j] = j, True
-                    size += 1
-        accepted = scale * cost < rng.standard_exponential()
+                # Without branches, which would be mispredicted half of the time.
+                joins = (states[j] == held) & (not inside[j]) & (not accepts(abs(broken), rng))
+                members[size] = j
+                inside[j] |= joins
+                size += joins
+        accepted = accepts(scale * cost, rng)
         for i in members[:size]:
             inside[i] = False
             if accepted:
@@ -136,7 +142,7 @@ def advance(
     sweeps: int,
     clusters: np.ndarray,
     record: np.ndarray,
-    rng: np.random.Generator,
+    rng: np.ndarray,
 ) -> np.ndarray:
     """Fill `record` with the states of replica 0, exchanging replicas between neighbouring `scales`.
 
@@ -154,7 +160,7 @@ def advance(
             if r == 0:
                 values[r] = relabel(action, replicas[r], scales[r], values[r], rng)
         for r in range(sample % 2, len(scales) - 1, 2):
-            if (scales[r] - scales[r + 1]) * (values[r + 1] - values[r]) < rng.standard_exponential():
+            if accepts((scales[r] - scales[r + 1]) * (values[r + 1] - values[r]), rng):
                 values[r], values[r + 1] = values[r + 1], values[r]
                 for i in range(replicas.shape[1]):
                     replicas[r, i], replicas[r + 1, i] = replicas[r + 1, i], replicas[r, i]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nelsa import Discrete, Interactions, Local, Target, Walker
 from nelsa_samplers.chains import kernels
+from nelsa_samplers.chains.random import new_stream
 
 
 def pair_symmetries(interactions: Interactions) -> np.ndarray:
@@ -82,9 +83,7 @@ class CompiledWalker(Walker):
             values = (
                 lattice.action(lattice.terms(self._configurations(self.replicas)), target.at).cpu().numpy()
             )
-        stream = np.random.Generator(
-            np.random.SFC64(int(torch.randint(2**62, (), generator=rng, device=rng.device)))
-        )
+        stream = new_stream(int(torch.randint(2**62, (), generator=rng, device=rng.device)))
         record = np.empty((n, self.space.size), np.uint8)
         scales = target.scale * self.ladder
         grown = kernels.advance(

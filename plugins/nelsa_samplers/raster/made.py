@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
+from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
-from nelsa import Local, require_memory
+from nelsa import Local, Target, require_memory
 from nelsa_samplers.autoregressive import Symmetric
 from nelsa_samplers.raster.base import GAIN, Depth, Raster, Width
 
@@ -30,8 +31,10 @@ class Made(Raster):
         require_memory(
             64 * weights, "This network", "Choose a smaller width or lattice, or use 'multiscale'."
         )
+        links = lattice.interactions(Target.of(lattice)).links
+        nearness = torch.from_numpy(1 / shortest_path(abs(links), unweighted=True).clip(1, volume)).float() ** 1.5
         self.layers = nn.ModuleList(
-            _Masked(volume, inputs, outputs, index > 0, self.family.biased)
+            _Masked(nearness, inputs, outputs, index > 0, self.family.biased)
             for index, (inputs, outputs) in enumerate(pairs)
         )
         with torch.no_grad():
@@ -86,14 +89,16 @@ class _Masked(nn.Module):
 
     mask: Tensor
 
-    def __init__(self, volume: int, inputs: int, outputs: int, hidden: bool, biased: bool) -> None:
+    def __init__(self, nearness: Tensor, inputs: int, outputs: int, hidden: bool, biased: bool) -> None:
         super().__init__()
-        allowed = torch.ones(volume, volume).tril(0 if hidden else -1)
+        volume = len(nearness)
+        # Scaling down the weights between distant sites makes them learn more slowly, and with less noise.
+        allowed = nearness.tril(0 if hidden else -1)
         mask = allowed.repeat_interleave(outputs, 0).repeat_interleave(inputs, 1)
         self.register_buffer("mask", GAIN * mask if hidden else mask, persistent=False)
-        spread = 0.3 / mask.sum(1, keepdim=True).clamp(min=1).sqrt()
+        spread = (0.3 if hidden else 1.0) / mask.norm(dim=1, keepdim=True).clamp(min=1)
         own_site = torch.kron(torch.eye(volume), torch.randn(outputs, inputs) / inputs**0.5)
-        self.weight = nn.Parameter(mask * (spread * torch.randn(mask.shape) + own_site))
+        self.weight = nn.Parameter((mask > 0) * (spread * torch.randn(mask.shape) + own_site))
         self.bias = nn.Parameter(torch.zeros(volume * outputs)) if biased else None
 
     def matrices(self) -> tuple[Tensor, Tensor]:

@@ -33,7 +33,7 @@ class Van(Raster):
         self,
         lattice: Local,
         *,
-        depth: Depth = 3,
+        depth: Depth = 2,
         width: Width = 16,
         kernel: Kernel = None,
         dilation: Dilation = 1,
@@ -45,10 +45,8 @@ class Van(Raster):
             raise InputError(
                 "'van' needs a grid, but these bonds form a graph. These would fit: made, multiscale."
             )
-        self.kernel = kernel or [
-            11 if len(geometry.shape) < 3 else 5,
-            *[5 if len(geometry.shape) < 3 else 3] * (depth - 1),
-        ]
+        first, later = (9, 5) if len(geometry.shape) < 3 else (5, 3)
+        self.kernel = kernel or [first, *[later] * (depth - 1)]
         kernels, dilations = _per_layer(self.kernel, depth, "kernel"), _per_layer(dilation, depth, "dilation")
         if any(extent % 2 == 0 for extent in kernels):
             raise InputError(f"Kernel extents must be odd, but they are {kernels}.")
@@ -176,7 +174,7 @@ class _First(_Layer):
     def forward(self, field: Tensor) -> Tensor:
         """To (lane, site, channel)."""
         inputs = field.index_select(0, self.sources.view(-1)).view(len(self.sources), -1, field.shape[2])
-        values = torch.bmm(inputs.mT, self.weight.T.expand(len(inputs), -1, -1)).transpose(0, 1).contiguous()
+        values = torch.bmm(self.weight.expand(len(inputs), -1, -1), inputs).permute(2, 0, 1).contiguous()
         return values if self.bias is None else values + self.bias
 
 
