@@ -118,11 +118,11 @@ def assemble(
 def _fill_defaults(recipe: Recipe, model: Model) -> None:
     fragment, size = model.sampler.defaults(), model.lattice.space.size
     train: dict[str, Any] = DEFAULT_TRAINING | fragment.get("train", {})
+    sample = {"n": 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4} | fragment.get("sample", {})
     for strategy in model.strategies:
-        train = strategy.adjust_defaults(train)
+        strategy.adjust_defaults(train, sample)
     if recipe.train.seconds is not None:
         del train["steps"]
-    sample = {"n": 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4} | fragment.get("sample", {})
     given = recipe.model_dump(exclude_none=True)
     recipe.train = Train.read(train | given["train"], "[train]")
     recipe.sample = Sample.read(sample | given["sample"], "[sample]")

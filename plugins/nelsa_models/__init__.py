@@ -5,6 +5,21 @@ from nelsa import Component, hookimpl
 RECIPES = {
     "ising": "The critical 16 x 16 Ising model, beside its exact solution",
     "ising-3d": "The critical Ising model on 8 x 8 x 8 sites",
+    "triangular": "The frustrated triangular antiferromagnet",
+    "potts": "The critical 3-state Potts model",
+    "spin-glass": "A cold Edwards-Anderson spin glass with Gaussian bonds",
+    "van-reinforce": "A VAN that learns the critical Ising model from its own draws",
+    "van-supervised": "A VAN that learns the critical Ising model from a Wolff chain",
+    "metropolis-reweighting": "Metropolis samples at beta = 0.40, to estimate --at beta=0.44",
+    "collapse-reinforce": "A small VAN without the spin flip loses an ordered phase",
+    "collapse-supervised": "The same VAN keeps both phases when a chain teaches it",
+    "collapse-population": "Four such VANs keep both phases between them",
+    "range": "One multiscale network for every beta from 0 to 1",
+    "range-van": "One VAN for every beta from 0 to 1",
+    "multicanonical": "The Ising density of states, from a network",
+    "multicanonical-metropolis": "The Ising density of states, from a chain",
+    "first-order": "The two phases of the 10-state Potts model, from a network",
+    "first-order-metropolis": "The two phases of the 10-state Potts model, from a chain",
 }
 
 

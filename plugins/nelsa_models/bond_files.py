@@ -58,9 +58,16 @@ def read_bonds(file: TextFile, dialect: str) -> Bonds:
     return Bonds(volume if header else int(pairs.max()) + 1, pairs, np.array(strengths))
 
 
+def _whole(text: str) -> int:
+    """Takes 1.0e+00 too, which is how numpy.savetxt writes site numbers."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
 def _sizes(line: _Line, dialect: str) -> tuple[int, int]:
     try:
-        volume, count = map(int, line.text.split())
+        volume, count = map(_whole, line.text.split())
     except ValueError:
         raise line.fault(
             f"the format '{dialect}' begins with the numbers of sites and bonds. "
@@ -75,7 +82,7 @@ def _bond(line: _Line, volume: int, dialect: str) -> tuple[tuple[int, int], floa
     fields = line.text.split()
     try:
         first, second, value = fields
-        low, high = sorted((int(first), int(second)))
+        low, high = sorted((_whole(first), _whole(second)))
         strength = float(value)
     except ValueError:
         hint = " A file that begins with two numbers is 'sg' or 'gset'." * (

@@ -34,8 +34,8 @@ class Range(Strategy):
         if not self.low < self.high:
             raise InputError(f"The range of {name} must rise, but it is [{self.low}, {self.high}].")
 
-    def adjust_defaults(self, train: dict[str, Any]) -> dict[str, Any]:
-        return train | {"steps": 5 * train["steps"], "learning_rate": train["learning_rate"] / 2}
+    def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
+        train.update(steps=5 * train["steps"], learning_rate=train["learning_rate"] / 2)
 
     def wrap(self, sampler: Sampler) -> Sampler:
         assert isinstance(sampler, Density)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from nelsa import Batch, Context, Density, Draw, InputError, Target
+from nelsa_training.mixture import Mixture
 
 # Higher polynomials get smaller factors, so that they learn more slowly.
 DECAY = 0.7
@@ -42,8 +43,8 @@ class Interpolated(Density):
         self, inner: Density, coordinate: Callable[[Target], float], low: float, high: float, degree: int
     ) -> None:
         super().__init__()
-        if any(parametrize.is_parametrized(module) for module in inner.modules()):
-            raise InputError("A network can take one input: give one 'range', or 'multicanonical', not both.")
+        if isinstance(inner, Interpolated | Mixture):
+            raise InputError("Only one of 'range', 'population' and 'multicanonical' can be used. Keep one.")
         self.inner, self.coordinate, self.low, self.high = inner, coordinate, low, high
         self.concurrent, self._defaults = inner.concurrent, inner.defaults()
         for module in list(inner.modules()):

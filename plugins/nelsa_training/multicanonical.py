@@ -51,10 +51,14 @@ class Multicanonical(Strategy):
         self.coldest = (math.log(self.volume * lattice.space.q) + 2) / self.flip_cost
         self.hottest = -self.coldest if negative else 0.0
 
-    def adjust_defaults(self, train: dict[str, Any]) -> dict[str, Any]:
+    def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
         if self.is_chain:
-            return train | {"steps": 100 * round(10 + self.log_volume / 12), "batch": SWEEPS_PER_STEP}
-        return train | {"steps": 4 * train["steps"], "learning_rate": train["learning_rate"] / 2}
+            train.update(steps=100 * round(10 + self.log_volume / 12), batch=SWEEPS_PER_STEP)
+            sample["n"] *= 4
+        else:
+            train.update(steps=4 * train["steps"], learning_rate=train["learning_rate"] / 2)
+            # Each draw is scored on every rung.
+            sample["n"] //= 1 if self.volume <= 64 else 5
 
     def wrap(self, sampler: Sampler) -> Sampler:
         if isinstance(sampler, Density):

@@ -64,15 +64,13 @@ class Population(Strategy):
         super().__init__()
         members = [sampler, *(new_sampler() for _ in range(size - 1))]
         if type(members[1]) is not type(sampler):
-            raise InputError(
-                "'population' must come before 'range' and 'multicanonical' among the strategies."
-            )
+            raise InputError("'population' cannot be joined with 'range' or 'multicanonical'. Keep one.")
         self.new_sampler, self.rounds, self.rounds_done = new_sampler, rounds, 0
         # In a tuple, so that the members are saved once, as the sampler.
         self._mixture = (Members(members),)  # type: ignore[arg-type]
 
-    def adjust_defaults(self, train: dict[str, Any]) -> dict[str, Any]:
-        return train | {"steps": len(self._mixture[0].listed) * train["steps"]}
+    def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
+        train["steps"] *= len(self._mixture[0].listed)
 
     def wrap(self, sampler: Sampler) -> Sampler:
         return self._mixture[0]
@@ -111,11 +109,9 @@ class Population(Strategy):
 
     def _restart(self, member: Density, context: Context) -> None:
         seed = int(torch.randint(2**62, (), generator=context.rng, device=context.rng.device))
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            for weight, fresh in zip(member.parameters(), self.new_sampler().parameters(), strict=True):
-                # With a range, the weights are the first of a stack of coefficients.
-                weight.zero_().view(-1, *fresh.shape)[0].copy_(fresh)
+            member.load_state_dict(self.new_sampler().state_dict())
 
     def finish(self, base: Target, context: Context) -> None:
         if not context.step:

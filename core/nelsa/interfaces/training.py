@@ -54,9 +54,8 @@ class Strategy(nn.Module):
     def __init__(self) -> None:
         super().__init__()
 
-    def adjust_defaults(self, train: dict[str, Any]) -> dict[str, Any]:
-        """The default [train] table, given the one that would hold without this strategy."""
-        return train
+    def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
+        """Change the default [train] and [sample] tables."""
 
     def wrap(self, sampler: Sampler) -> Sampler:
         """The sampler that is trained and drawn from in place of `sampler`."""

@@ -79,9 +79,7 @@ def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: n
 
 
 @compiled
-def relabel(
-    action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray
-) -> float:
+def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray) -> float:
     """Proposes to permute the states everywhere, which crosses between ordered phases."""
     site, _, _, _, _, relabellings, low, step, table = action
     order, change = relabellings[below(len(relabellings), rng)], 0.0
@@ -96,9 +94,7 @@ def relabel(
 
 
 @compiled
-def flip_clusters(
-    action: Action, states: np.ndarray, scale: float, count: int, rng: np.ndarray
-) -> int:
+def flip_clusters(action: Action, states: np.ndarray, scale: float, count: int, rng: np.ndarray) -> int:
     """Wolff updates, each of which swaps two states on a cluster. Returns the clusters' total size."""
     site, pair, starts, neighbours, strengths = action[:5]
     members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)

@@ -49,7 +49,7 @@ class Multiscale(Autoregressive):
         sizes = default_sizes(lattice)
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
-        require_memory(self.training_bytes(2), "This sampler", "Choose a smaller lattice or network.")
+        require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
 
         bands, last = plan(lattice, self.context, self.colours, heat_bath)
         order = np.concatenate([*(band.sites for band in bands.values()), last])
@@ -57,7 +57,7 @@ class Multiscale(Autoregressive):
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.register_buffer("site_rows", torch.from_numpy(row_of[:-1]), persistent=False)
         self.register_buffer("row_sites", torch.from_numpy(order), persistent=False)
-        self.disordered = not lattice.homogeneous
+        self.effort = sizes.effort
         self.networks, start = [], 0
         for level, band in bands.items():
             ones = np.full((len(band.sites), int(self.family.biased)), len(order))
@@ -68,9 +68,7 @@ class Multiscale(Autoregressive):
         self.exact = HeatBath(lattice, last, row_of, self.family)
 
     def default_training(self) -> dict[str, Any]:
-        return default_training(
-            self.space.size, sum(band.class_count for band in self.networks), self.disordered
-        )
+        return default_training(self.space.size, sum(band.class_count for band in self.networks), self.effort)
 
     def training_bytes(self, batch: int) -> int:
         family = self.family

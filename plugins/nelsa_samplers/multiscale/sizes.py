@@ -2,22 +2,26 @@
 
 from typing import Any, NamedTuple
 
-from nelsa import Local
+from nelsa import Local, Target
 
 
 class Sizes(NamedTuple):
     context: list[int]
     hidden: list[int]
     colours: list[int]
+    #: Disorder and frustration need this many times the usual training.
+    effort: int = 1
 
 
 def default_sizes(lattice: Local) -> Sizes:
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
     if len(lattice.geometry.bonds) > 8 * volume:
-        return Sizes([min(volume, 256)], [7], [1])
+        return Sizes([min(volume, 256)], [7], [1], effort=4)
     if not lattice.homogeneous and (dimensions > 1 or not lattice.geometry.directions):
-        return Sizes([32], [15], [16])
+        return Sizes([32], [15], [16], effort=4)
+    if len(lattice.geometry.directions) > len(lattice.geometry.shape) and _prefers_unequal_states(lattice):
+        return Sizes([28, 28], [31, 31], [4], effort=4)
     if dimensions < 2:
         return Sizes([4], [3], [1])
     if dimensions > 2:
@@ -30,10 +34,14 @@ def default_sizes(lattice: Local) -> Sizes:
     return Sizes([28, 36, 36], [11, 15, 15], [16, 16, 8])
 
 
-def default_training(volume: int, classes: int, disordered: bool) -> dict[str, Any]:
+def _prefers_unequal_states(lattice: Local) -> bool:
+    local = lattice.interactions(Target.of(lattice))
+    return bool(local.links.sum() * (local.pair.diagonal().mean() - local.pair.mean()) > 0)
+
+
+def default_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
     """Longer for more sites, and for more classes of site to learn."""
-    steps = 100 * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
-    steps *= 4 if disordered else 1
+    steps = 100 * effort * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
     return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}

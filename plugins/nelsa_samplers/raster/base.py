@@ -34,7 +34,7 @@ class Raster(Autoregressive):
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         size, family = self.space.size, self.family
-        floats = 2**23 if rng.device.type == "cpu" else 2**30
+        floats = 2**26 if rng.device.type == "cpu" else 2**30
         most = max(FEWEST_AT_ONCE, floats // (size * family.copies * (self.channels + family.features)))
         states, log_q = [], []
         for count in (min(most, n - done) for done in range(0, n, most)):
@@ -46,7 +46,8 @@ class Raster(Autoregressive):
         return Draw(self.configurations(torch.cat(states, 1)), torch.cat(log_q))
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        return self._score(self.field_of(self.space.states(x).flatten(1).T.contiguous()))
+        parts = self.space.states(x).flatten(1).split(FEWEST_AT_ONCE if x.is_cpu else len(x))
+        return torch.cat([self._score(self.field_of(part.T.contiguous())) for part in parts])
 
     def _score(self, field: Tensor, logits: Tensor | None = None) -> Tensor:
         logits = self.family.logits(self.outputs(field)) if logits is None else logits

@@ -32,7 +32,9 @@ class Made(Raster):
             64 * weights, "This network", "Choose a smaller width or lattice, or use 'multiscale'."
         )
         links = lattice.interactions(Target.of(lattice)).links
-        nearness = torch.from_numpy(1 / shortest_path(abs(links), unweighted=True).clip(1, volume)).float() ** 1.5
+        nearness = (
+            torch.from_numpy(1 / shortest_path(abs(links), unweighted=True).clip(1, volume)).float() ** 1.5
+        )
         self.layers = nn.ModuleList(
             _Masked(nearness, inputs, outputs, index > 0, self.family.biased)
             for index, (inputs, outputs) in enumerate(pairs)
