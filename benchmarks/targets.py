@@ -53,8 +53,9 @@ def main(wanted):
         ]
         print(
             f"{title}: ESS {result['diagnostics']['ess']:.4f} (target {target}), {result['verdict']}, "
-            f"{result['n'] / report['seconds']['sample']:,.0f} samples/s, {wall:.0f} s in all, {memory:.2f} GB, "
-            f"energy error {result['observables']['energy']['error']:.1e}, within {max(pulls):.1f} sigma of exact",
+            f"{result['n'] / report['seconds']['sample']:,.0f} samples/s, {wall:.0f} s in all, "
+            f"{memory:.2f} GB, energy error {result['observables']['energy']['error']:.1e}, "
+            f"within {max(pulls):.1f} sigma of exact",
             flush=True,
         )
 

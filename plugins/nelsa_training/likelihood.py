@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -107,5 +106,5 @@ class _FromRun:
             self.target = target
             self.cumulative = self.samples.log_weight(target)[: len(self.packed)].softmax(0).cumsum(0)
         luck = torch.rand(n, generator=rng, device=rng.device, dtype=torch.float64).cpu()
-        rows = np.searchsorted(self.cumulative[:-1], luck)
-        return self.space.unpack(self.packed[np.asarray(rows)]).to(rng.device)
+        rows = torch.searchsorted(self.cumulative[:-1], luck).numpy()
+        return self.space.unpack(self.packed[rows]).to(rng.device)

@@ -84,6 +84,9 @@ def add_log_z(
     """Add ln Z to the means, and use it to look for dropped modes."""
     # A state of probability 1/n may well have been missed, however constant the weights are.
     floor = weights.largest_share()
+    # And beyond the largest weight, a Pareto tail holds k / (1 - k) times its excess.
+    k = min(0.8, max(0.5, replicas.assessment.diagnostics["pareto_k"] or 0))
+    floor += (floor - 1 / weights.n) * (k / (1 - k) - 1)
     replicas.means["log_z"] = log_z
     replicas.shifts.append({"log_z": np.array(floor)})
     if replicas.assessment.verdict != "unreliable":

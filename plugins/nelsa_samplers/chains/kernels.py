@@ -99,7 +99,8 @@ def flip_clusters(action: Action, states: np.ndarray, scale: float, count: int, 
     site, pair, starts, neighbours, strengths = action[:5]
     members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)
     stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
-    for _ in range(count):
+    # When hot, clusters are single sites, and a fixed count would keep the magnetisation's parity.
+    for _ in range(count + below(2, rng)):
         seed = below(len(states), rng)
         first = np.int64(states[seed])
         second = _other_state(first, len(pair), rng)

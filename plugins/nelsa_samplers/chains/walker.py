@@ -89,11 +89,11 @@ class CompiledWalker(Walker):
         grown = kernels.advance(
             action, self.replicas, values, scales, self.sweeps, self.clusters, record, stream
         )
-        self._cluster_sizes = grown / np.maximum(1, n * self.clusters)
+        self._cluster_sizes = grown / (max(1, n) * (self.clusters + 0.5))
         return self._configurations(record)
 
     def tune(self, target: Target, rng: torch.Generator) -> None:
-        # The count must be fixed while sampling: stopping at a covered volume would favour large clusters.
+        # The count must not adapt while sampling: stopping at a covered volume would favour large clusters.
         if self.cluster_sweeps:
             covering = self.cluster_sweeps * self.space.size / np.maximum(1, self._cluster_sizes)
-            self.clusters = np.maximum(1, covering.round()).astype(int)
+            self.clusters = np.maximum(1, covering.astype(int))

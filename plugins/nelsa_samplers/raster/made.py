@@ -46,7 +46,13 @@ class Made(Raster):
         return list(self.layers)
 
     def default_training(self) -> dict[str, Any]:
-        return {"steps": 100 * round(max(4, 2 * self.space.size**0.5)), "batch": 512, "learning_rate": 0.005}
+        # No weights are shared, so the noise that they add up to grows with the lattice.
+        root = self.space.size**0.5
+        return {
+            "steps": 100 * round(max(8, 2 * root)),
+            "batch": 512,
+            "learning_rate": round(min(0.03, 0.1 / root), 4),
+        }
 
     def training_bytes(self, batch: int) -> int:
         return 4 * self.space.size * batch * self.family.copies * 4 * sum(self.sizes)
