@@ -21,7 +21,6 @@ from nelsa.workers import Workers
 
 WARM_UP_STEPS = 10
 MAX_FAILED_STEPS = 20
-SMALLEST_SPLIT_BATCH = 128
 HISTORY = ("step", "seconds", "ess", "mean_log_w")
 
 
@@ -50,7 +49,7 @@ def fit(
     rows: list[tuple[float, ...]] = []
     failures, recent_ess = 0, 0.0
     # Two gradients have the same sum in either order, so two workers keep a run reproducible.
-    halved = sampler.concurrent and gradient.concurrent and batch >= SMALLEST_SPLIT_BATCH
+    halved = sampler.concurrent and gradient.concurrent and batch >= sampler.smallest_shared_batch
     with Workers(rng.device, 2 if halved else 1) as workers:
         streams = [spawn(rng) for _ in range(workers.count)]
         for context.step, context.progress, elapsed in _clock(steps, seconds):

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from nelsa import Batch, Context, Density, Draw, InputError, Target
-from nelsa_training.mixture import Mixture
+from nelsa_training.wrapper import Wrapper
 
 # Higher polynomials get smaller factors, so that they learn more slowly.
 DECAY = 0.7
@@ -36,17 +35,16 @@ class _Polynomial(nn.Module):
         return torch.stack([weight, *[torch.zeros_like(weight)] * self.degree])
 
 
-class Interpolated(Density):
+class Interpolated(Wrapper):
     """Each weight of `inner` becomes a Chebyshev series in `coordinate(target)`, between `low` and `high`."""
 
     def __init__(
         self, inner: Density, coordinate: Callable[[Target], float], low: float, high: float, degree: int
     ) -> None:
-        super().__init__()
-        if isinstance(inner, Interpolated | Mixture):
+        super().__init__(inner)
+        if isinstance(inner, Wrapper):
             raise InputError("Only one of 'range', 'population' and 'multicanonical' can be used. Keep one.")
         self.inner, self.coordinate, self.low, self.high = inner, coordinate, low, high
-        self.concurrent, self._defaults = inner.concurrent, inner.defaults()
         for module in list(inner.modules()):
             for name, _ in list(module.named_parameters(recurse=False)):
                 parametrize.register_parametrization(module, name, _Polynomial(degree))
@@ -71,12 +69,6 @@ class Interpolated(Density):
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
         with self._at(target):
             return self.inner.log_prob(x, target)
-
-    def defaults(self) -> dict[str, Any]:
-        return self._defaults
-
-    def training_bytes(self, batch: int) -> int:
-        return self.inner.training_bytes(batch)
 
 
 class Curriculum(nn.Module):

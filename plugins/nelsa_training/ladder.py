@@ -1,7 +1,6 @@
 """A network for every temperature, drawn from as a mixture with a flat energy histogram."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,9 +23,8 @@ class Ladder(Mixture):
     scales: Tensor
 
     def __init__(self, network: Density, hottest: float, coldest: float, rungs: int) -> None:
-        super().__init__(rungs)
+        super().__init__(network, rungs)
         self.network = Interpolated(network, lambda target: target.scale, hottest, coldest, DEGREE)
-        self.concurrent = network.concurrent
         self.register_buffer("scales", torch.linspace(hottest, coldest, rungs, dtype=torch.float64))
 
     def parts(self, target: Target) -> list[tuple[Density, Target]]:
@@ -40,12 +38,6 @@ class Ladder(Mixture):
 
     def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
         return self.network.training_sample(n, target, rng, explore)
-
-    def defaults(self) -> dict[str, Any]:
-        return self.network.defaults()
-
-    def training_bytes(self, batch: int) -> int:
-        return self.network.training_bytes(batch)
 
     @torch.no_grad()
     def flatten_histogram(self, base: Target, rng: torch.Generator, actions: Tensor) -> Tensor:

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from nelsa import Density, Draw, Target
+from nelsa_training.wrapper import Wrapper
 
 
-class Mixture(Density):
+class Mixture(Wrapper):
     """q = sum_k share_k q_k."""
 
     log_shares: Tensor
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, like: Density, size: int) -> None:
+        super().__init__(like)
         self.register_buffer("log_shares", torch.zeros(size, dtype=torch.float64).log_softmax(0))
 
     @abstractmethod

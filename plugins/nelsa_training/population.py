@@ -28,9 +28,8 @@ class Members(Mixture):
     """
 
     def __init__(self, members: list[Density]) -> None:
-        super().__init__(len(members))
+        super().__init__(members[0], len(members))
         self.listed, self.members, self.active = members, nn.ModuleList(members), 0
-        self.concurrent = members[0].concurrent
 
     def parts(self, target: Target) -> list[tuple[Density, Target]]:
         return [(member, target) for member in self.listed]
@@ -43,12 +42,6 @@ class Members(Mixture):
             ]
             mixed = (self.log_shares[:, None] + torch.stack(every)).logsumexp(0)
         return Draw(x, mixed + own - own.detach())
-
-    def defaults(self) -> dict[str, Any]:
-        return self.listed[0].defaults()
-
-    def training_bytes(self, batch: int) -> int:
-        return self.listed[0].training_bytes(batch)
 
 
 class Population(Strategy):

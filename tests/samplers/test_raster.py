@@ -54,7 +54,7 @@ def test_each_site_sees_every_earlier_neighbour_and_no_later_site(settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"), [({"kernel": 4}, "odd"), ({"kernel": [3]}, "1 entries for 2")]
+    ("settings", "message"), [({"kernel": 4}, "odd"), ({"kernel": [3]}, "1 entries for 3")]
 )
 def test_impossible_kernels_are_refused(settings, message):
     with pytest.raises(nelsa.InputError, match=message):

@@ -48,7 +48,7 @@ def test_a_population_covers_the_phase_that_one_network_drops(make_run):
     def trained(strategies, steps):
         return make_run(
             lattice={"shape": [10, 10], "beta": 0.7},
-            sampler={"name": "van", "kernel": 1, "width": 4, "symmetric": False},
+            sampler={"name": "van", "depth": 2, "kernel": 1, "width": 4, "symmetric": False},
             train={
                 "steps": steps,
                 "batch": 64,

@@ -19,6 +19,8 @@ class Draw(NamedTuple):
 class Sampler(nn.Module, ABC):
     #: Whether several threads may use it at once. On a CPU that is faster than splitting each operation.
     concurrent = False
+    #: The least training batch that two threads finish sooner than one; small ones wait on Python's lock.
+    smallest_shared_batch = 128
 
     @abstractmethod
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:

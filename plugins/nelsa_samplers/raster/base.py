@@ -21,6 +21,7 @@ FEWEST_AT_ONCE = 256
 class Raster(Autoregressive):
     """Has two forms of one network: all sites in parallel to score, and one site at a time to draw."""
 
+    smallest_shared_batch = 1024
     #: The hidden activations that one site of one lane needs.
     channels: int
 

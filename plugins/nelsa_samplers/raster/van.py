@@ -28,7 +28,7 @@ class Van(Raster):
         self,
         lattice: Local,
         *,
-        depth: Depth = 2,
+        depth: Depth = 3,
         width: Width = 16,
         kernel: Kernel = None,
         dilation: Dilation = 1,
@@ -40,8 +40,7 @@ class Van(Raster):
             raise InputError(
                 "'van' needs a grid, but these bonds form a graph. These would fit: made, multiscale."
             )
-        first, later = (9, 5) if len(geometry.shape) < 3 else (5, 3)
-        self.kernel = kernel or [first, *[later] * (depth - 1)]
+        self.kernel = kernel or [15 if len(geometry.shape) < 3 else 7, *[3] * (depth - 1)]
         kernels, dilations = _per_layer(self.kernel, depth, "kernel"), _per_layer(dilation, depth, "dilation")
         if any(extent % 2 == 0 for extent in kernels):
             raise InputError(f"Kernel extents must be odd, but they are {kernels}.")
@@ -66,7 +65,7 @@ class Van(Raster):
         return GAIN * (1 + self.gains).unsqueeze(3)
 
     def default_training(self) -> dict[str, Any]:
-        return {"steps": 100 * round(max(4, self.space.size**0.5)), "batch": 256, "learning_rate": 0.015}
+        return {"steps": 100 * round(max(4, self.space.size**0.5)), "batch": 256, "learning_rate": 0.01}
 
     def training_bytes(self, batch: int) -> int:
         family = self.family

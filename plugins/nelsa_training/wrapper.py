@@ -1,0 +1,18 @@
+"""What samplers that are built around a network take over from it."""
+
+from typing import Any
+
+from nelsa import Density
+
+
+class Wrapper(Density):
+    def __init__(self, like: Density) -> None:
+        super().__init__()
+        self.concurrent, self.smallest_shared_batch = like.concurrent, like.smallest_shared_batch
+        self._defaults, self._training_bytes = like.defaults(), like.training_bytes
+
+    def defaults(self) -> dict[str, Any]:
+        return self._defaults
+
+    def training_bytes(self, batch: int) -> int:
+        return self._training_bytes(batch)
