@@ -56,19 +56,17 @@ def exact_log_g(size):
     return np.array(list(counts)) / size**2, np.array([math.log(count) for count in counts.values()])
 
 
+def draw_reweighted(axes, found, **style):
+    defaults = {"marker": ".", "ls": "", "color": BLUE, "label": "reweighted"}
+    axes.errorbar(found.values, found.probability, found.probability * found.error, **defaults | style)
+
+
 def draw_energies(axes, done, title, beta=0.44):
     energies, log_g = exact_log_g(16)
     found = done.histogram(beta=beta)
     axes.fill_between(found.values, found.raw, step="mid", color=GREY, alpha=0.5, lw=0, label="raw")
     axes.plot(energies, softmax(log_g - beta * 256 * energies), color="black", lw=1, label="exact")
-    axes.errorbar(
-        found.values,
-        found.probability,
-        found.probability * found.error,
-        fmt=".",
-        color=BLUE,
-        label="reweighted",
-    )
+    draw_reweighted(axes, found)
     axes.set(xlim=(-2.02, -0.6), xlabel="energy per site", ylabel="probability", title=title)
     axes.legend()
 
@@ -162,10 +160,7 @@ def first_order():
     for recipe, colour in [("first-order", BLUE), ("first-order-metropolis", ORANGE)]:
         done = run(recipe)
         found, style = done.histogram(), {"marker": ".", "ms": 3, "ls": "", "color": colour}
-        errors = found.probability * found.error
-        reweighted.errorbar(
-            found.values, found.probability, errors, lw=0.7, label=done.recipe.sampler.name, **style
-        )
+        draw_reweighted(reweighted, found, lw=0.7, label=done.recipe.sampler.name, **style)
         raw.plot(found.values, found.raw, **style)
     reweighted.set(xlabel="energy per site", ylabel="probability at beta = 1.41", xlim=(-2.02, -0.5))
     raw.set(xlabel="energy per site", ylabel="share of samples", yscale="log")
@@ -182,14 +177,7 @@ def models():
         row[0].imshow(done.configurations(0, 1)[0], cmap="cividis")
         row[0].set(title=f"{recipe}: one draw", xticks=[], yticks=[])
         row[1].plot(found.values, found.raw, color=GREY, drawstyle="steps-mid", label="raw")
-        row[1].errorbar(
-            found.values,
-            found.probability,
-            found.probability * found.error,
-            fmt=".",
-            color=BLUE,
-            label="reweighted",
-        )
+        draw_reweighted(row[1], found)
         row[1].set(xlabel="energy per site", ylabel="probability")
     row[1].legend()
     save("models")

@@ -74,11 +74,11 @@ def fit(
             ess = drawn.ess()
             rows.append((context.step, elapsed, ess, float(drawn.log_w.mean())))
             recent_ess += (ess - recent_ess) / min(len(rows), 20)
-            observer(Progress("train", context.progress, recent_ess))
+            observer(Progress("train", context.progress, recent_ess if parameters else None))
         for strategy in strategies:
             strategy.finish(base, context)
     if rows:
-        observer(Progress("train", 1.0, recent_ess))
+        observer(Progress("train", 1.0, recent_ess if parameters else None))
     return dict(zip(HISTORY, np.array(rows).reshape(-1, len(HISTORY)).T, strict=True))
 
 

@@ -120,3 +120,12 @@ def test_chains_do_not_depend_on_the_number_of_threads(make_run):
     parallel = make_run(sampler="wolff", sample={"n": 40_001}).configurations()
     torch.set_num_threads(1)
     assert torch.equal(parallel, make_run(sampler="wolff", sample={"n": 40_001}).configurations())
+
+
+@pytest.mark.parametrize("n", [2, 3, 7])
+@pytest.mark.parametrize(
+    ("sampler", "estimator"), [("wolff", "raw"), ("metropolis", "importance"), ("made", "nmcmc")]
+)
+def test_a_handful_of_samples_is_withheld(make_run, sampler, estimator, n):
+    run = make_run(sampler=sampler, train={"steps": 0}, sample={"n": n})
+    assert run.estimate(estimator).verdict == "unreliable"

@@ -11,7 +11,9 @@ def integrated_time(series: np.ndarray) -> np.ndarray:
     The window is chosen as in Wolff's Gamma method (hep-lat/0306017), with S = 2.
     """
     n = len(series)
-    lags = np.arange(1, max(2, n // 2)).reshape(-1, *[1] * (series.ndim - 1))
+    if n < 4:
+        return np.full(series.shape[1:], 0.5)
+    lags = np.arange(1, n // 2).reshape(-1, *[1] * (series.ndim - 1))
     spectrum = np.fft.rfft(series - series.mean(0), 2 * n, axis=0)
     covariance = np.fft.irfft(np.abs(spectrum) ** 2, axis=0)
     variance = np.where(covariance[0] > 0, covariance[0], np.inf) / n

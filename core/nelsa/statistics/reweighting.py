@@ -61,7 +61,9 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     if tally.sums.constant and any(ensemble.target.at != target.at for ensemble in ensembles):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     # A sampler that aimed at a hotter target has drawn more excitations than the model has.
-    replicas = tally.replicas(assessment, unseen=any(each.target.scale >= 1 for each in ensembles))
+    aims = [ensemble.target for ensemble in ensembles]
+    hotter = all(aim.scale < 1 and (aim.bias is not None or aim.at == target.at) for aim in aims)
+    replicas = tally.replicas(assessment, unseen=not hotter)
     if not correlated:
         add_log_z(replicas, tally.sums.log_mean_weight(), weights, ensembles, target)
     return replicas

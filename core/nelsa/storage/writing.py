@@ -70,7 +70,7 @@ def append_samples(file: h5py.File, sampling: Sampling, observer: Observer) -> N
 
 def _write_batches(file: h5py.File, batches: Iterable[Measured], n: int, observer: Observer) -> None:
     group = file["samples"]
-    first = len(group.get("log_w", ()))
+    first, correlated = len(group.get("log_w", ())), group.attrs["correlated"]
     datasets: dict[str, h5py.Dataset] = {}
     weights, done = WeightSummary(n), 0
     for start, samples, probes in batches:
@@ -83,7 +83,7 @@ def _write_batches(file: h5py.File, batches: Iterable[Measured], n: int, observe
                 file[f"probes/{name}"] = column
         weights.add(samples["log_w"])
         done += len(samples["log_w"])
-        observer(Progress("sample", done / n, weights.effective_samples() / done))
+        observer(Progress("sample", done / n, None if correlated else weights.effective_samples() / done))
 
 
 def _grown(group: h5py.Group, name: str, column: np.ndarray, length: int) -> h5py.Dataset:

@@ -79,9 +79,8 @@ def _plan_graph(links: sparse.csr_array, count: int, heat_bath: bool) -> tuple[d
     stage = graph_order.stages(context)
     rows = np.argsort(stage, kind="stable")
     seen = np.append(order, -1)[context[rows]]
-    return {
-        0: Band(order[rows], seen, np.arange(len(order)), np.bincount(stage).tolist(), False)
-    }, np.flatnonzero(last)
+    band = Band(order[rows], seen, np.arange(len(order)), np.bincount(stage).tolist(), alike=False)
+    return {0: band}, np.flatnonzero(last)
 
 
 def _number_rows(rows: np.ndarray) -> np.ndarray:
