@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 from nelsa import Local, Target
 
+# At these volumes, seconds of training reach what the networks can hold, so larger ones pay.
+CAPACITY_LIMITED = range(200, 512)
+
 
 class Sizes(NamedTuple):
     context: list[int]
@@ -27,6 +30,8 @@ def default_sizes(lattice: Local) -> Sizes:
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
     # The error of each conditional adds up over the sites, so larger lattices need better ones.
+    if volume in CAPACITY_LIMITED:
+        return Sizes([24, 32], [15, 15], [8, 8])
     if volume <= 1024:
         return Sizes([20, 28], [11, 15], [8, 4])
     if volume <= 8192:
@@ -42,6 +47,8 @@ def _prefers_unequal_states(lattice: Local) -> bool:
 def default_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
     """Longer for more sites, and for more classes of site to learn."""
     steps = 100 * effort * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
+    if volume in CAPACITY_LIMITED and effort == 1:
+        return {"steps": 100 * round(0.007 * steps), "batch": 1024, "learning_rate": 0.015}
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
     return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}

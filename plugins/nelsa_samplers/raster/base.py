@@ -1,5 +1,6 @@
 """Layered networks that draw from caches."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated
 
@@ -35,10 +36,10 @@ class Raster(Autoregressive):
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         size, family = self.space.size, self.family
-        floats = 2**26 if rng.device.type == "cpu" else 2**30
+        floats = 2**25 if rng.device.type == "cpu" else 2**30
         most = max(FEWEST_AT_ONCE, floats // (size * family.copies * (self.channels + family.features)))
-        states, log_q = [], []
-        for count in (min(most, n - done) for done in range(0, n, most)):
+        states, log_q, even = [], [], math.ceil(n / math.ceil(n / most))
+        for count in (min(even, n - done) for done in range(0, n, even)):
             field = self.empty_field(count, rng.device)
             with torch.no_grad():
                 logits = self.fill(field, self.noise(size, count, rng, explore))
