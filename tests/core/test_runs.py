@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import nelsa
 from nelsa.resources import generator
-from oracles import grid_bonds, ising_hamiltonian
+from oracles import assert_agrees, grid_bonds, ising_hamiltonian, transfer_log_z
 
 
 def log_weights(run):
@@ -111,3 +111,11 @@ def test_generators_use_every_bit_of_their_seed():
     assert torch.equal(first, again)
     assert abs(np.corrcoef(first, other)[0, 1]) < 4 / 100
     assert abs(first.mean() - 0.5) < 4 / (12 * 10_000) ** 0.5
+
+
+def test_a_file_of_format_1_opens_with_its_samples_and_its_network():
+    run = nelsa.open(Path(__file__).parents[2] / "data/runs/format-1.h5")
+    assert_agrees(run.result, {"log_z": transfer_log_z(30, grid_bonds((5, 6)), 0.8, 0.8 * 0.05)})
+    with torch.no_grad(), h5py.File(run.path) as file:
+        log_q = run.model.sampler.log_prob(run.configurations(), run.model.final_target(run.at))
+        assert log_q.numpy() == pytest.approx(file["samples/log_q"][:], abs=1e-3)
