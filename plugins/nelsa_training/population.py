@@ -7,11 +7,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Batch, Context, Density, Draw, InputError, Sampler, Strategy, Target
+from nelsa import Batch, Context, Density, Draw, InputError, Sampler, Soap, Strategy, Target
 from nelsa_training.mixture import Mixture
+from nelsa_training.reinforce import Reinforce
 
 SELECTION_ENDS_AT = 0.5
 JUDGING_DRAWS = 512
+YOUTH_STEPS, YOUTH_BATCH, YOUTH_RATE = 120, 64, 0.03
 # Two members cover the same states if they differ by less than this, beyond what their quality explains.
 SAME_STATES_NATS = 3.0
 # No member is starved: one that looks useless may hold a mode that its draws undervalue.
@@ -48,7 +50,8 @@ class Population(Strategy):
     """Trains a mixture of networks, so that together they cover modes that each alone would drop.
 
     In each round of selection, members that only repeat a better one start afresh, and may find another
-    mode. At the end, each member's share is set to the probability that it accounts for.
+    mode. If a symmetry of the model leads to states that all neglect, one of them begins there. At the end,
+    each member's share is set to the probability that it accounts for.
     """
 
     def __init__(
@@ -79,8 +82,12 @@ class Population(Strategy):
             self.rounds_done + 1
         ):
             self.rounds_done += 1
-            for member in self._redundant(target, context):
+            replaced = self._redundant(target, context)
+            kept = [member for member in self._mixture[0].listed if member not in replaced]
+            neglected = _neglected_states(Members(kept).to(context.rng.device), target, context)
+            for member in replaced:
                 self._restart(member, context)
+                _bring_up(member, neglected if member is replaced[0] else None, target, context)
 
     @torch.no_grad()
     def _judge(self, target: Target, context: Context) -> tuple[Tensor, Tensor]:
@@ -117,3 +124,27 @@ class Population(Strategy):
         for _ in range(50):
             shares = (shares.log()[:, None] + pooled).softmax(0) @ weights
         mixture.log_shares.copy_(((1 - SMALLEST_SHARE) * shares + SMALLEST_SHARE / size).log())
+
+
+@torch.no_grad()
+def _neglected_states(mixture: Members, target: Target, context: Context) -> Tensor | None:
+    """The images of the mixture's draws, under a symmetry that leads to far heavier weights."""
+    lattice, drawn = target.lattice, mixture.sample(JUDGING_DRAWS, target, context.rng).x
+    candidates = [drawn, *(symmetry.apply(drawn) for symmetry in lattice.symmetries())]
+    log_w = torch.stack(
+        [target.log_weight(lattice.terms(x), mixture.log_prob(x, target)) for x in candidates]
+    )
+    gain, best = (log_w - log_w[0]).mean(1).max(0)
+    return candidates[best] if gain > SAME_STATES_NATS else None
+
+
+def _bring_up(member: Density, lesson: Tensor | None, target: Target, context: Context) -> None:
+    """Trains a new member alone, on `lesson` or on its own draws; the run's rate has decayed too far."""
+    optimizer, alone = Soap(member.parameters()), Reinforce(member, explore=0)
+    for step in range(YOUTH_STEPS):
+        member.zero_grad()
+        if lesson is None:
+            alone.backward(target, YOUTH_BATCH, context)
+        else:
+            (-member.log_prob(lesson.roll(step * YOUTH_BATCH, 0)[:YOUTH_BATCH], target).mean()).backward()
+        optimizer.step(YOUTH_RATE * (1 - step / YOUTH_STEPS))

@@ -28,7 +28,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
             f"There is no run file {path}. Check the path; `nelsa run` and `nelsa train` make one."
         )
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             if str(file.attrs.get("format")) != FORMAT:
                 raise InputError(
                     f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote."
