@@ -42,7 +42,9 @@ from .registry import Component as Component
 from .registry import components as components
 from .registry import find as find
 from .registry import hookimpl as hookimpl
+from .resources import draw_seed as draw_seed
 from .resources import require_memory as require_memory
+from .resources import seeded_initialisation as seeded_initialisation
 from .results import Observable as Observable
 from .results import Result as Result
 from .runs import Run as Run
@@ -55,7 +57,6 @@ from .settings import settings_of as settings_of
 from .soap import Soap as Soap
 from .statistics.autocorrelation import integrated_time as integrated_time
 from .statistics.blocks import BlockSums as BlockSums
-from .statistics.chains import ChainSummary as ChainSummary
 from .statistics.jackknife import jackknife_error as jackknife_error
 from .statistics.reweighting import Tally as Tally
 from .statistics.reweighting import add_log_z as add_log_z

@@ -16,7 +16,7 @@ from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
 from nelsa.recipe import Choice, Estimate, Recipe, Sample, Train
 from nelsa.registry import find
-from nelsa.resources import require_memory, stream_seed
+from nelsa.resources import require_memory, seeded_initialisation, stream_seed
 from nelsa.settings import alternatives, build, class_of
 
 DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01}
@@ -56,8 +56,7 @@ def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model
     def new_sampler() -> Sampler:
         return build("sampler", choice, lattice=lattice)[0].to(device)
 
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_seed(recipe.seed, "weights"))
+    with seeded_initialisation(stream_seed(recipe.seed, "weights")):
         sampler, recipe.sampler = build("sampler", choice, lattice=lattice)
         choices = (
             _default_strategies(recipe, sampler)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,14 @@ def generator(seed: int, device: torch.device | str = "cpu") -> torch.Generator:
     return rng
 
 
-def spawn(rng: torch.Generator) -> torch.Generator:
-    """A new stream, seeded from `rng`."""
-    return generator(int(torch.randint(2**62, (), generator=rng, device=rng.device)), rng.device)
+def draw_seed(rng: torch.Generator) -> int:
+    """The seed of a new stream, taken from `rng`."""
+    return int(torch.randint(2**62, (), generator=rng, device=rng.device))
+
+
+@contextmanager
+def seeded_initialisation(seed: int) -> Iterator[None]:
+    """Seeds torch's global CPU stream, which new networks draw their weights from, and then restores it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

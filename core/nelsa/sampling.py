@@ -109,9 +109,7 @@ class Sampling:
         for name, apply, _ in lattice.symmetries():
             images = apply(draw.x[:count])
             columns[f"{name}/source_log_q"] = draw.log_density[:count]
-            columns[f"{name}/log_q"] = torch.cat(
-                [self.sampler.log_prob(part, self.target) for part in images.split(FEWEST_PROBED)]
-            )
+            columns[f"{name}/log_q"] = self.sampler.log_prob(images, self.target)
             columns |= {f"{name}/terms/{term}": value for term, value in lattice.terms(images).items()}
         return _arrays(columns)
 

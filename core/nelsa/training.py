@@ -15,7 +15,7 @@ from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
 from nelsa.progress import Observer, Progress, silent
-from nelsa.resources import spawn
+from nelsa.resources import draw_seed, generator
 from nelsa.soap import Soap
 from nelsa.workers import Workers
 
@@ -51,7 +51,7 @@ def fit(
     # Two gradients have the same sum in either order, so two workers keep a run reproducible.
     halved = sampler.concurrent and gradient.concurrent and batch >= sampler.smallest_shared_batch
     with Workers(rng.device, 2 if halved else 1) as workers:
-        streams = [spawn(rng) for _ in range(workers.count)]
+        streams = [generator(draw_seed(rng), rng.device) for _ in range(workers.count)]
         for context.step, context.progress, elapsed in _clock(steps, seconds):
             target = base
             for strategy in strategies:

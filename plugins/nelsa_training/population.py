@@ -7,7 +7,19 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Batch, Context, Density, Draw, InputError, Sampler, Soap, Strategy, Target
+from nelsa import (
+    Batch,
+    Context,
+    Density,
+    Draw,
+    InputError,
+    Sampler,
+    Soap,
+    Strategy,
+    Target,
+    draw_seed,
+    seeded_initialisation,
+)
 from nelsa_training.mixture import Mixture
 from nelsa_training.reinforce import Reinforce
 
@@ -78,15 +90,15 @@ class Population(Strategy):
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
         self._last_target = target
-        if self.rounds_done < self.rounds and context.progress * self.rounds >= SELECTION_ENDS_AT * (
-            self.rounds_done + 1
-        ):
+        due = context.progress * self.rounds >= SELECTION_ENDS_AT * (self.rounds_done + 1)
+        if due and self.rounds_done < self.rounds:
             self.rounds_done += 1
             replaced = self._redundant(target, context)
             kept = [member for member in self._mixture[0].listed if member not in replaced]
             neglected = _neglected_states(Members(kept).to(context.rng.device), target, context)
             for member in replaced:
-                self._restart(member, context)
+                with seeded_initialisation(draw_seed(context.rng)):
+                    member.load_state_dict(self.new_sampler().state_dict())
                 _bring_up(member, neglected if member is replaced[0] else None, target, context)
 
     @torch.no_grad()
@@ -106,12 +118,6 @@ class Population(Strategy):
             if all(distance[k, j] > SAME_STATES_NATS + 2 * (fitness[j] - fitness[k]) for j in kept):
                 kept.append(k)
         return [member for k, member in enumerate(self._mixture[0].listed) if k not in kept]
-
-    def _restart(self, member: Density, context: Context) -> None:
-        seed = int(torch.randint(2**62, (), generator=context.rng, device=context.rng.device))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            member.load_state_dict(self.new_sampler().state_dict())
 
     def finish(self, base: Target, context: Context) -> None:
         if not context.step:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Discrete, Interactions, Local, Target, Walker
+from nelsa import Discrete, Interactions, Local, Target, Walker, draw_seed
 from nelsa_samplers.chains import kernels
 from nelsa_samplers.chains.random import new_stream
 
@@ -36,12 +36,8 @@ class CompiledWalker(Walker):
         cluster_sweeps: float = 0,
         ladder: Sequence[float] = (1.0,),
     ) -> None:
-        self.space, self.device, self.sweeps, self.cluster_sweeps = (
-            space,
-            start.device,
-            sweeps,
-            cluster_sweeps,
-        )
+        self.space, self.device = space, start.device
+        self.sweeps, self.cluster_sweeps = sweeps, cluster_sweeps
         self.ladder = np.array(ladder)
         states = self.space.states(start).flatten().cpu().numpy().astype(np.uint8)
         self.replicas = np.tile(states, (len(ladder), 1))
@@ -77,13 +73,14 @@ class CompiledWalker(Walker):
 
     def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
         action, lattice = self._action(target), target.lattice
-        values = np.array([kernels.total(action, states) for states in self.replicas])
-        if target.bias is not None:
+        if target.bias is None:
+            values = np.array([kernels.total(action, states) for states in self.replicas])
+        else:
             # The bias takes the lattice's action, which may differ from the local one by a constant.
             values = (
                 lattice.action(lattice.terms(self._configurations(self.replicas)), target.at).cpu().numpy()
             )
-        stream = new_stream(int(torch.randint(2**62, (), generator=rng, device=rng.device)))
+        stream = new_stream(draw_seed(rng))
         record = np.empty((n, self.space.size), np.uint8)
         scales = target.scale * self.ladder
         grown = kernels.advance(
