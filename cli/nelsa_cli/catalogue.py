@@ -30,8 +30,8 @@ def describe(name: Annotated[str, typer.Argument(help="A name that `nelsa plugin
             screen.print(component.text(), soft_wrap=True)
             continue
         screen.print(inspect.getdoc(component.load()) or "", soft_wrap=True)
-        for role, kind in nelsa.needs(component).items():
-            screen.print(f"Needs a {role} of the kind {kind.__name__}.")
+        for role, kinds in nelsa.needs(component).items():
+            screen.print(f"Needs a {role} of the kind {' or '.join(kind.__name__ for kind in kinds)}.")
         table = Table("setting", "takes", "default", "meaning", box=box.SIMPLE_HEAD)
         for setting in nelsa.settings_of(component):
             table.add_row(setting.name, _takes(setting.schema), _default(setting), setting.description)

@@ -71,7 +71,7 @@ def show_results(
     screen, lattice = console(), runs[0].lattice
     for result in results:
         couplings = ", ".join(f"{name} = {value:.10g}" for name, value in result.at.items())
-        shape = " x ".join(map(str, lattice.space.shape))
+        shape = " x ".join(map(str, lattice.extents))
         screen.print(f"\n{runs[0].recipe.lattice.name} {shape}, {couplings}", style="bold")
         if result.label:
             screen.print(result.label, style="yellow")

@@ -5,7 +5,10 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from nelsa.assembly import assemble
+from nelsa.errors import RunError
 from nelsa.inputs import Inputs
 from nelsa.interfaces.lattice import Target
 from nelsa.progress import Observer, silent
@@ -15,7 +18,7 @@ from nelsa.runs import PathName, Run
 from nelsa.sampling import stored_bytes
 from nelsa.storage.staging import Destination, free_name
 from nelsa.storage.writing import write_inputs, write_model
-from nelsa.training import fit
+from nelsa.training import Diverged, fit
 
 
 def open(path: PathName, device: str = "auto") -> Run:
@@ -48,18 +51,26 @@ def train(
     )
 
     start = time.perf_counter()
-    history = fit(
-        model.sampler,
-        Target.of(model.lattice),
-        gradient,
-        generator(stream_seed(filled.seed or 0, "train"), where),
-        strategies=model.strategies,
-        observer=observer,
-        **filled.train.model_dump(exclude={"gradient", "strategies"}),
-    )
-    with destination.writing() as file:
-        write_model(file, filled, model.modules(), history, time.perf_counter() - start)
-        write_inputs(file, inputs)
+
+    def save(history: Mapping[str, np.ndarray]) -> None:
+        with destination.writing() as file:
+            write_model(file, filled, model.modules(), history, time.perf_counter() - start)
+            write_inputs(file, inputs)
+
+    try:
+        history = fit(
+            model.sampler,
+            Target.of(model.lattice),
+            gradient,
+            generator(stream_seed(filled.seed or 0, "train"), where),
+            strategies=model.strategies,
+            observer=observer,
+            **filled.train.model_dump(exclude={"gradient", "strategies"}),
+        )
+    except Diverged as stop:
+        save(stop.history)
+        raise RunError(f"{stop} The last good state is saved in {out}.") from None
+    save(history)
     trained = Run(out, device)
     trained.model = model
     return trained

@@ -11,7 +11,7 @@ from nelsa.errors import InputError
 from nelsa.inputs import Inputs
 from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
-from nelsa.interfaces.local import Local
+from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
 from nelsa.recipe import Choice, Estimate, Recipe, Sample, Train
@@ -37,6 +37,7 @@ class Model:
         return nn.ModuleDict({"lattice": self.lattice, "sampler": self.sampler, "strategies": strategies})
 
     def final_target(self, at: Couplings) -> Target:
+        self.lattice.check(at)
         target = Target(self.lattice, at)
         for strategy in self.strategies:
             target = strategy.final_target(target)
@@ -88,8 +89,7 @@ def assemble(
 ) -> tuple[Model, GradientEstimator | None]:
     """Everything that a new run needs. Every default is filled in in `recipe`."""
     lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
-    if isinstance(lattice, Local):
-        lattice.check_local_action()
+    lattice.check_local_action()
     model = build_model(recipe, lattice, device)
     model.final_target(lattice.couplings)
     _fill_defaults(recipe, model)
@@ -115,9 +115,9 @@ def assemble(
 
 
 def _fill_defaults(recipe: Recipe, model: Model) -> None:
-    fragment, size = model.sampler.defaults(), model.lattice.space.size
+    fragment = model.sampler.defaults()
     train: dict[str, Any] = DEFAULT_TRAINING | fragment.get("train", {})
-    sample = {"n": 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4} | fragment.get("sample", {})
+    sample = {"n": _default_samples(model.lattice)} | fragment.get("sample", {})
     for strategy in model.strategies:
         strategy.adjust_defaults(train, sample)
     if recipe.train.seconds is not None:
@@ -126,3 +126,11 @@ def _fill_defaults(recipe: Recipe, model: Model) -> None:
     recipe.train = Train.read(train | given["train"], "[train]")
     recipe.sample = Sample.read(sample | given["sample"], "[sample]")
     recipe.estimate = Estimate.read(fragment.get("estimate", {}) | given["estimate"], "[estimate]")
+
+
+def _default_samples(lattice: Lattice) -> int:
+    size = lattice.space.size
+    if isinstance(lattice, Continuous):
+        # At four bytes a variable, the file stays under half a gigabyte.
+        return next((n for n in (10**6, 10**5, 10**4) if n * size <= 1.2e8), 10**3)
+    return 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4

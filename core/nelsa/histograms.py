@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from nelsa.errors import InputError, suggest
 from nelsa.interfaces.estimator import Ensemble
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.space import Discrete
 from nelsa.statistics.blocks import BLOCKS, leave_one_out
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.reweighting import reweight
@@ -50,6 +51,8 @@ def histogram(ensemble: Ensemble, observable: str, target: Target) -> Histogram:
 def density_of_states(ensemble: Ensemble, observable: str) -> Histogram:
     """The number of configurations with each value."""
     lattice, at = ensemble.target.lattice, ensemble.target.at
+    if not isinstance(lattice.space, Discrete):
+        raise InputError("Only a discrete model's states can be counted. Ask for its histogram instead.")
     uniform = Target(lattice, at, scale=0.0)
     if ensemble.correlated:
         # A chain gives only ratios. The known total fixes them, provided that typical states were seen.

@@ -105,7 +105,9 @@ class Run:
             if name not in self.lattice.reweightable and value != at[name]:
                 raise InputError(f"This lattice cannot reweight in '{name}'. Make a new run at that value.")
         check_settings("lattice", self.recipe.lattice, changes, "the couplings")
-        return at | {name: float(value) for name, value in changes.items()}
+        at |= {name: float(value) for name, value in changes.items()}
+        self.lattice.check(at)
+        return at
 
     def sample(
         self,

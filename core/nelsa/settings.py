@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
@@ -68,10 +69,16 @@ def _schema(cls: type) -> type[Table]:
     return create_model(cls.__name__, __base__=Table, **fields)
 
 
-def needs(component: Component) -> dict[str, type]:
-    """What the host wires in, such as {"lattice": Local}."""
+def needs(component: Component) -> dict[str, tuple[type, ...]]:
+    """What the host wires in, with the classes that will do, such as {"lattice": (Local,)}."""
     wired = _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return {name: object if hint is Any else get_origin(hint) or hint for name, (hint, _) in wired.items()}
+    return {name: _classes(hint) for name, (hint, _) in wired.items()}
+
+
+def _classes(hint: Any) -> tuple[type, ...]:
+    if isinstance(hint, UnionType):
+        return get_args(hint)
+    return (object if hint is Any else get_origin(hint) or hint,)
 
 
 def settings_of(component: Component) -> list[Setting]:
@@ -92,8 +99,8 @@ def _misfit(component: Component, wired: Mapping[str, Any]) -> str | None:
         if name not in wired:
             return f"it needs a {name}, and none was given"
         if not isinstance(wired[name], wanted):
-            got = type(wired[name]).__name__
-            return f"it needs a {name} of the kind nelsa.{wanted.__name__}, which {got} is not"
+            kinds = " or ".join(f"nelsa.{each.__name__}" for each in wanted)
+            return f"it needs a {name} of the kind {kinds}, which {type(wired[name]).__name__} is not"
     return None
 
 

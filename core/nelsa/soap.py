@@ -20,37 +20,49 @@ class Soap:
     """
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self.stacks = [_Stack(parameter) for parameter in parameters if parameter.numel()]
+        self.stacks: list[_Stack] = []
+        self._unseen = [parameter for parameter in parameters if parameter.numel()]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
+        # Weights of one shape that begin to learn together are updated together, in far fewer calls.
+        arriving: dict[tuple[int, ...], list[Tensor]] = {}
+        for weight in self._unseen:
+            if weight.grad is not None:
+                arriving.setdefault(_matrices(weight).shape[1:], []).append(weight)
+        self._unseen = [weight for weight in self._unseen if weight.grad is None]
+        self.stacks += map(_Stack, arriving.values())
         for stack in self.stacks:
-            if stack.weight.grad is not None:
-                stack.update(stack.weight.grad, learning_rate)
+            if any(weight.grad is not None for weight in stack.weights):
+                stack.update(learning_rate)
+
+
+def _matrices(weight: Tensor) -> Tensor:
+    return weight.reshape(-1, *weight.shape[-2:]) if weight.dim() > 1 else weight.reshape(1, -1, 1)
 
 
 class _Stack:
-    def __init__(self, weight: Tensor) -> None:
-        self.weight, self.steps = weight, 0
-        matrices = weight.reshape(-1, *weight.shape[-2:]) if weight.dim() > 1 else weight.reshape(1, -1, 1)
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.weights, self.steps = weights, 0
+        self.counts = [len(_matrices(weight)) for weight in weights]
+        matrices = torch.cat([_matrices(weight) for weight in weights])
         self.mean, self.power = torch.zeros_like(matrices), torch.zeros_like(matrices)
         self.bases = {
-            axis: torch.eye(size).to(weight).repeat(len(matrices), 1, 1)
+            axis: torch.eye(size).to(matrices).repeat(len(matrices), 1, 1)
             for axis in (1, 2)
             if 1 < (size := matrices.shape[axis]) <= WIDEST_ROTATED_AXIS
         }
         self.grams = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
 
-    def update(self, grad: Tensor, learning_rate: float) -> None:
-        grad = grad.reshape(self.mean.shape)
+    def update(self, learning_rate: float) -> None:
+        grad = torch.cat([_matrices(torch.zeros_like(w) if w.grad is None else w.grad) for w in self.weights])
         self.steps += 1
         self.mean.lerp_(grad, 1 - MEAN_DECAY)
         self.power.lerp_(self._rotated(grad).square(), 1 - POWER_DECAY)
         direction = self._rotated(self.mean) / self.power.sqrt().add_(1e-12)
         debias = math.sqrt(1 - POWER_DECAY**self.steps) / (1 - MEAN_DECAY**self.steps)
-        self.weight.sub_(
-            self._rotated(direction, back=True).view(self.weight.shape), alpha=learning_rate * debias
-        )
+        for weight, move in zip(self.weights, self._rotated(direction, back=True).split(self.counts), strict=True):
+            weight.sub_(move.view(weight.shape), alpha=learning_rate * debias)
         for axis, gram in self.grams.items():
             factor = grad if axis == 1 else grad.mT
             gram.baddbmm_(factor, factor.mT, beta=POWER_DECAY)

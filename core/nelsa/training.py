@@ -24,6 +24,14 @@ MAX_FAILED_STEPS = 20
 HISTORY = ("step", "seconds", "ess", "mean_log_w")
 
 
+class Diverged(RunError):
+    """Training had to stop. The sampler has the last weights that gave a finite step."""
+
+    def __init__(self, message: str, history: dict[str, np.ndarray]) -> None:
+        super().__init__(message)
+        self.history = history
+
+
 def fit(
     sampler: Sampler,
     base: Target,
@@ -48,6 +56,7 @@ def fit(
     optimizer, context = Soap(parameters), Context(sampler, rng)
     rows: list[tuple[float, ...]] = []
     failures, recent_ess = 0, 0.0
+    proven = [parameter.detach().clone() for parameter in parameters]
     # Two gradients have the same sum in either order, so two workers keep a run reproducible.
     halved = sampler.concurrent and gradient.concurrent and batch >= sampler.smallest_shared_batch
     with Workers(rng.device, 2 if halved else 1) as workers:
@@ -59,14 +68,20 @@ def fit(
             for parameter in parameters:
                 parameter.grad = None
             drawn = _backward(gradient, target, batch, [replace(context, rng=s) for s in streams], workers)
-            failures = 0 if _normalise_gradient(parameters) else failures + 1
-            if failures >= MAX_FAILED_STEPS:
-                raise RunError(
-                    f"The gradient was not finite for {failures} steps in a row, up to step {context.step}. "
-                    "Lower train.learning_rate, and check that the action is finite."
+            if fault := _fault(drawn, target, parameters):
+                failures += 1
+                if not all(parameter.isfinite().all() for parameter in parameters):
+                    optimizer = Soap(parameters)
+                _copy(proven, parameters)
+                if failures < MAX_FAILED_STEPS:
+                    continue
+                raise Diverged(
+                    f"{fault} was not finite for {failures} steps in a row, up to step {context.step}. Lower "
+                    "train.learning_rate, and check that the action is finite.",
+                    _history(rows),
                 )
-            if failures:
-                continue
+            failures = 0
+            _copy(parameters, proven)
             warm_up = min(1, context.step / WARM_UP_STEPS)
             optimizer.step(learning_rate * warm_up * (1 - context.progress) ** 1.5)
             for strategy in strategies:
@@ -79,6 +94,10 @@ def fit(
             strategy.finish(base, context)
     if rows:
         observer(Progress("train", 1.0, recent_ess if parameters else None))
+    return _history(rows)
+
+
+def _history(rows: list[tuple[float, ...]]) -> dict[str, np.ndarray]:
     return dict(zip(HISTORY, np.array(rows).reshape(-1, len(HISTORY)).T, strict=True))
 
 
@@ -111,6 +130,19 @@ def _backward(
     parts = list(workers.map(lambda each: gradient.backward(target, n // len(contexts), each), contexts))
     terms = {name: torch.cat([part.terms[name] for part in parts]) for name in parts[0].terms}
     return Batch(terms, torch.cat([part.log_w for part in parts]), parts[0].from_target)
+
+
+@torch.no_grad()
+def _copy(sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        destination.copy_(source)
+
+
+def _fault(drawn: Batch, target: Target, parameters: Sequence[Tensor]) -> str | None:
+    """What is not finite in this step, if anything. Otherwise the gradient is made ready for use."""
+    if not drawn.log_w.isfinite().all():
+        return "The sampler's density" if target.action(drawn.terms).isfinite().all() else "The action"
+    return None if _normalise_gradient(parameters) else "The gradient"
 
 
 def _normalise_gradient(parameters: Sequence[Tensor]) -> bool:

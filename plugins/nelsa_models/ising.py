@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
 from nelsa_models.ising_exact import solve
-from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, SpinModel, Tiling, count, grid
+from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, SpinModel, Tiling, count, grid, potentials
 
 SPINS = np.array([-1.0, 1.0])
 
@@ -71,5 +71,5 @@ class Ising(IsingSpins):
     def exact(self, at: Couplings) -> dict[str, float]:
         known = solve(self.geometry, at["beta"], at["J"], at["h"])
         if known:
-            known |= self.potentials(known["log_z"], known["energy"], at["beta"])
+            known |= potentials(known["log_z"], known["energy"], at["beta"], self.geometry.volume)
         return known | super().exact(at)

@@ -34,6 +34,13 @@ def count(values: Tensor, axis: int) -> Tensor:
     return values.sum(axis, dtype=torch.int32).double()
 
 
+def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, Any]:
+    """What follows from ln Z and the energy per site. At beta = 0 there is no free energy."""
+    per_site = log_z / volume
+    free_energy = {"free_energy": -per_site / beta} if beta else {}
+    return {**free_energy, "entropy": per_site + beta * energy, "log_z": log_z}
+
+
 class SpinModel(Local):
     """A model with S = beta H and an order parameter m. All that it reports is per site, except log_z."""
 
@@ -59,18 +66,12 @@ class SpinModel(Local):
         return {
             "energy": means["e"],
             "specific_heat": beta**2 * volume * (means["e2"] - means["e"] ** 2),
-            **(self.potentials(means["log_z"], means["e"], beta) if "log_z" in means else {}),
+            **(potentials(means["log_z"], means["e"], beta, volume) if "log_z" in means else {}),
             "magnetization": means["m"],
             "abs_magnetization": means["abs_m"],
             "susceptibility": beta * volume * (means["m2"] - means["abs_m"] ** 2),
             "binder": 1 - means["m4"] / (3 * means["m2"] ** 2),
         }
-
-    def potentials(self, log_z: Any, energy: Any, beta: float) -> dict[str, Any]:
-        """What follows from ln Z and the energy per site. At beta = 0 there is no free energy."""
-        per_site = log_z / self.geometry.volume
-        free_energy = {"free_energy": -per_site / beta} if beta else {}
-        return {**free_energy, "entropy": per_site + beta * energy, "log_z": log_z}
 
     def defaults(self) -> dict[str, Any]:
         ferromagnet = self.couplings["J"] > 0 and not self.couplings.get("h")

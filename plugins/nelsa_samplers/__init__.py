@@ -1,4 +1,4 @@
-"""Samplers: autoregressive networks and Markov chains."""
+"""Samplers: autoregressive networks, flows and Markov chains."""
 
 from nelsa import Component, hookimpl
 
@@ -10,6 +10,11 @@ SAMPLERS = [
     ),
     ("van", "raster.van:Van", "Causal convolutions in raster order"),
     ("made", "raster.made:Made", "Masked dense layers, for small systems and any graph"),
+    ("affine-flow", "flows.samplers:AffineFlow", "Affine coupling layers, for real fields"),
+    ("spline-flow", "flows.samplers:SplineFlow", "Spline coupling layers, for real fields and angles"),
+    ("plaquette", "plaquette.sampler:Plaquette", "Draws gauge-invariant variables; the default for gauge fields"),
+    ("gauge-flow", "flows.samplers:GaugeFlow", "Gauge-equivariant coupling layers"),
+    ("hmc", "chains.samplers:HybridMonteCarlo", "Hybrid Monte Carlo, for any differentiable model"),
     ("metropolis", "chains.samplers:Metropolis", "Single-site Markov chain"),
     ("wolff", "chains.samplers:Wolff", "Single-cluster Markov chain"),
     ("tempering", "chains.samplers:Tempering", "Parallel tempering, for rough landscapes"),

@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Density, Draw, Local, Target
-from nelsa_samplers.conditionals import conditional_for
+from nelsa import Density, Discrete, Draw, Local, ScalarField, Target
+from nelsa_samplers.conditionals import Conditional
 
 Symmetric = Annotated[bool, Field(description="Build in the action's symmetry between states")]
 
@@ -21,10 +21,9 @@ class Autoregressive(Density):
 
     concurrent = True
 
-    def __init__(self, lattice: Local, symmetric: bool) -> None:
+    def __init__(self, lattice: Local | ScalarField, family: Conditional) -> None:
         super().__init__()
-        self.space = lattice.space
-        self.family = conditional_for(lattice.interactions(Target.of(lattice)), symmetric)
+        self.space, self.volume, self.family = lattice.space, lattice.geometry.volume, family
 
     @abstractmethod
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
@@ -39,31 +38,38 @@ class Autoregressive(Density):
 
     def defaults(self) -> dict[str, Any]:
         defaults = super().defaults()
-        defaults["train"] |= self.default_training() | {"strategies": ["anneal"]}
+        defaults["train"] |= {"strategies": ["anneal"]} | self.default_training()
         return defaults
 
     @abstractmethod
     def default_training(self) -> dict[str, Any]: ...
 
     def empty_field(self, n: int, device: torch.device) -> Tensor:
-        field = torch.empty(self.space.size + 2, self.family.features, self.family.copies * n, device=device)
+        field = torch.empty(self.volume + 2, self.family.features, self.family.copies * n, device=device)
         field[-2], field[-1] = 1, 0
         return field
 
     def field_of(self, states: Tensor) -> Tensor:
-        """From states of shape (row, sample)."""
-        field = self.empty_field(states.shape[1], states.device)
+        """From states of shape (row, ..., sample)."""
+        field = self.empty_field(states.shape[-1], states.device)
         field[:-2] = self.family.encode(states)
         return field
 
+    def states(self, x: Tensor) -> Tensor:
+        """As (site, sample), or for a continuous field as (site, component, sample)."""
+        if isinstance(self.space, Discrete):
+            return self.space.states(x).flatten(1).T
+        return x.reshape(len(x), -1, self.volume).permute(2, 1, 0)
+
     def configurations(self, states: Tensor) -> Tensor:
-        """From states of shape (site, sample)."""
-        return self.space.from_states(states).T.unflatten(1, self.space.shape)
+        if isinstance(self.space, Discrete):
+            return self.space.from_states(states).T.unflatten(1, self.space.shape)
+        return states.permute(2, 1, 0).reshape(-1, *self.space.shape)
 
     def noise(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
-        """With `explore`, that share of the samples has one site set at random, early ones more often."""
+        """With `explore`, that share of the samples has one discrete site set at random, early ones more often."""
         noise = self.family.noise(rows, n, rng)
-        if explore and rows:
+        if explore and rows and isinstance(self.space, Discrete):
             samples = torch.arange(round(explore * n), device=noise.device)
             spread = torch.rand(len(samples), generator=rng, device=noise.device)
             noise[(4 * (1 + rows / 4) ** spread - 4).long().clamp_(max=rows - 1), :, samples] *= 1e4

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from nelsa import Interactions
+from nelsa import Local, Target
 
 # Half the spacing of float32 uniform numbers; it keeps the noise finite.
 SMALLEST_UNIFORM = 2.0**-25
@@ -26,18 +26,14 @@ class Conditional(ABC):
 
     @abstractmethod
     def encode(self, states: Tensor) -> Tensor:
-        """Float features, from states of shape (site, sample)."""
+        """Float features, from states of shape (site, ..., sample)."""
 
     @abstractmethod
     def decode(self, features: Tensor) -> Tensor: ...
 
     @abstractmethod
     def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        """What `choose` needs, as (site, any, sample). Scaled up, it makes every state as likely."""
-
-    def logits(self, outputs: Tensor) -> Tensor:
-        """Joins the network's outputs for the copies."""
-        return outputs
+        """What `choose` needs, as (site, any, sample)."""
 
     @abstractmethod
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
@@ -47,12 +43,20 @@ class Conditional(ABC):
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         """The log probability of these sites, summed for each sample."""
 
+
+class StateConditional(Conditional):
+    """For discrete sites. Its noise, scaled up, makes every state as likely."""
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """Joins the network's outputs for the copies."""
+        return outputs
+
     @abstractmethod
     def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
         """Exact logits, from the neighbours' features summed with their strengths, which add to `total`."""
 
 
-class Binary(Conditional):
+class Binary(StateConditional):
     """Two states, held as -1 and +1, with one logit."""
 
     def __init__(self, biased: bool) -> None:
@@ -80,7 +84,7 @@ class Binary(Conditional):
         return pull.mul_((gain[1] - gain[0]) / 2).add_(constant[:, None, None])
 
 
-class Categorical(Conditional):
+class Categorical(StateConditional):
     """Any number of states, held one-hot, with a logit for each."""
 
     def __init__(self, q: int) -> None:
@@ -155,9 +159,9 @@ class Interchangeable(Categorical):
         return self.one_hot(outputs)
 
 
-def conditional_for(interactions: Interactions, symmetric: bool) -> Conditional:
+def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
     """The family with as much of the action's symmetry as it can hold."""
-    states = np.arange(len(interactions.pair))
+    interactions, states = lattice.interactions(Target.of(lattice)), np.arange(lattice.space.q)
     mirrored = symmetric and interactions.invariant_under(states[::-1])
     if len(states) == 2:
         return Binary(biased=not mirrored)

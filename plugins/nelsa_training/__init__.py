@@ -4,6 +4,8 @@ from nelsa import Component, hookimpl
 
 COMPONENTS = [
     ("gradient", "reinforce", "reinforce:Reinforce", "Score-function gradient from the sampler's own draws"),
+    ("gradient", "reparameterization", "pathwise:Reparameterization", "Differentiates through a flow's draws"),
+    ("gradient", "path", "pathwise:Path", "The same without its noisiest term; the default for flows"),
     ("gradient", "likelihood", "likelihood:Likelihood", "Supervised training, on a chain or a stored run"),
     ("strategy", "anneal", "anneal:Anneal", "Cools the target during training"),
     ("strategy", "range", "coupling_range:Range", "One network for a range of a coupling"),

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Batch, Context, Density, Lattice, Local, Strategy, Target
+from nelsa import Batch, Context, Density, Discrete, Lattice, Local, Strategy, Target
 
 # In terms of the largest cost of changing one site: 3.5 at the square lattice's critical point, 2.7 at
 # the cubic one's.
@@ -28,7 +28,7 @@ Share = Annotated[float, Field(gt=0, lt=1, description="The share of training sp
 class Anneal(Strategy):
     """Trains towards exp(-s S), with the temperature 1/s falling linearly to 1.
 
-    Cooling stops early once the model has frozen. Samples are then drawn at that temperature and
+    Cooling stops early once a discrete model has frozen. Samples are then drawn at that temperature and
     reweighted, so that excitations too rare to occur at the real one are still measured.
     """
 
@@ -48,7 +48,8 @@ class Anneal(Strategy):
         return replace(base, scale=base.scale * factor)
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
-        if target.scale < 1 and context.step % FROZEN_CHECK_EVERY == 1:
+        can_freeze = isinstance(target.lattice.space, Discrete)
+        if can_freeze and target.scale < 1 and context.step % FROZEN_CHECK_EVERY == 1:
             self.coldest.fill_(_freezing_factor(target, context))
 
     def final_target(self, base: Target) -> Target:

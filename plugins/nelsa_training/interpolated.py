@@ -66,6 +66,10 @@ class Interpolated(Wrapper):
         with self._at(target):
             return self.inner.training_sample(n, target, rng, explore)
 
+    def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        with self._at(target):
+            return self.inner.differentiable_sample(n, target, rng)
+
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
         with self._at(target):
             return self.inner.log_prob(x, target)

@@ -21,6 +21,7 @@ from nelsa import (
     seeded_initialisation,
 )
 from nelsa_training.mixture import Mixture
+from nelsa_training.pathwise import through_samples
 from nelsa_training.reinforce import Reinforce
 
 SELECTION_ENDS_AT = 0.5
@@ -56,6 +57,11 @@ class Members(Mixture):
             ]
             mixed = (self.log_shares[:, None] + torch.stack(every)).logsumexp(0)
         return Draw(x, mixed + own - own.detach())
+
+    def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        x = self.listed[self.active].differentiable_sample(n, target, rng).x
+        # The derivative at fixed x averages to zero over the mixture, but not over one member's draws.
+        return Draw(x, through_samples(self, x, target))
 
 
 class Population(Strategy):

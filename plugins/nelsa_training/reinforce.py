@@ -12,17 +12,23 @@ Explore = Annotated[
 ]
 
 
+Alpha = Annotated[
+    float, Field(ge=0, le=1, description="From KL(q || p) at 0 to KL(p || q) at 1, which fears large weights more")
+]
+
+
 class Reinforce(GradientEstimator):
     """The gradient of KL(q || p), as <(b - log w) grad log q> with a leave-one-out baseline b.
 
     It needs no gradient of the action, and has no noise when q = p. Draws that explore turn it into the
-    gradient of Var(log w) / 2 over those draws, which has the same optimum.
+    gradient of Var(log w) / 2 over those draws, which has the same optimum. With `alpha`, w^alpha takes
+    the place of log w, for an alpha-divergence.
     """
 
     concurrent = True
 
-    def __init__(self, sampler: Density, *, explore: Explore = 0.2) -> None:
-        self.sampler, self.explore = sampler, explore
+    def __init__(self, sampler: Density, *, explore: Explore = 0.2, alpha: Alpha = 0.0) -> None:
+        self.sampler, self.explore, self.alpha = sampler, explore, alpha
 
     def backward(self, target: Target, n: int, context: Context) -> Batch:
         x, log_q = self.sampler.training_sample(n, target, context.rng, self.explore)
@@ -30,6 +36,7 @@ class Reinforce(GradientEstimator):
             terms = target.lattice.terms(x)
             log_w = target.log_weight(terms, log_q)
         if log_q.requires_grad:
+            signal = (self.alpha * log_w).softmax(0) * n / self.alpha if self.alpha else log_w
             # Centring on the mean and dividing by n - 1 equals leaving each sample out of its baseline.
-            log_q.backward((log_w.mean() - log_w) / (n - 1))
+            log_q.backward((signal.mean() - signal) / (n - 1))
         return Batch(terms, log_w)

@@ -9,6 +9,7 @@ class Wrapper(Density):
     def __init__(self, like: Density) -> None:
         super().__init__()
         self.concurrent, self.smallest_shared_batch = like.concurrent, like.smallest_shared_batch
+        self.reparameterizable = like.reparameterizable
         self._defaults, self._training_bytes = like.defaults(), like.training_bytes
 
     def defaults(self) -> dict[str, Any]:

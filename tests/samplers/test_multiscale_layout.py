@@ -7,10 +7,14 @@ from oracles import grid_bonds
 from toys import ising
 
 
+def planned(lattice, contexts, colours):
+    return plan(lattice.geometry, lattice.geometry.adjacency()[0], True, contexts, colours, heat_bath=True)
+
+
 @given(st.lists(st.integers(1, 13), min_size=1, max_size=3), st.booleans(), st.sampled_from([1, 3, 4, 16]))
 def test_every_site_is_drawn_once_and_sees_its_nearest_earlier_sites(shape, periodic, colours):
     lattice = ising(shape, boundary="periodic" if periodic else "open")
-    bands, last = plan(lattice, [5, 9], [colours], heat_bath=True)
+    bands, last = planned(lattice, [5, 9], [colours])
     positions = np.indices(shape).reshape(len(shape), -1).T
     known = []
     for band in bands.values():
@@ -28,6 +32,6 @@ def test_every_site_is_drawn_once_and_sees_its_nearest_earlier_sites(shape, peri
 
 
 def test_half_of_an_even_lattice_is_exact_and_each_stage_shares_one_network():
-    bands, last = plan(ising((32, 32)), [20, 28], [8, 4], heat_bath=True)
+    bands, last = planned(ising((32, 32)), [20, 28], [8, 4])
     assert len(last) == 512
     assert all(band.classes.max() + 1 == len(band.stage_sizes) for band in bands.values())

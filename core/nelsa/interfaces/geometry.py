@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from nelsa.errors import InputError
@@ -63,6 +64,13 @@ class Geometry:
     @property
     def volume(self) -> int:
         return math.prod(self.shape)
+
+    def adjacency(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """The number of bonds between each two sites, and from each site to itself."""
+        first, second = self.bonds[self.bonds[:, 0] != self.bonds[:, 1]].T
+        one_way = sparse.csr_array((np.ones(len(first)), (first, second)), (self.volume, self.volume))
+        looped = self.bonds[self.bonds[:, 0] == self.bonds[:, 1], 0]
+        return one_way + one_way.T, np.bincount(looped, minlength=self.volume)
 
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values at the two ends of every bond, each of shape (bonds, batch)."""

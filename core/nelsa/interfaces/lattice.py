@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from nelsa.errors import InputError
+from nelsa.interfaces.geometry import Geometry
 from nelsa.interfaces.space import Space
 
 Named = dict[str, Tensor]
@@ -28,11 +32,20 @@ class Lattice(nn.Module, ABC):
 
     #: The couplings at whose other values `action` and `averaged` are still right.
     reweightable: tuple[str, ...] = ()
+    #: Those of `averaged` that label sectors, such as a charge. A chain that stays in one is frozen.
+    sectors: tuple[str, ...] = ()
 
     def __init__(self, space: Space, couplings: Couplings) -> None:
         super().__init__()
         self.space = space
         self.couplings = dict(couplings)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.space.shape
+
+    def check(self, at: Couplings) -> None:
+        """Raise InputError if these couplings, each valid alone, do not make a model."""
 
     @abstractmethod
     def terms(self, x: Tensor) -> Named:
@@ -68,6 +81,26 @@ class Lattice(nn.Module, ABC):
     def defaults(self) -> dict[str, Any]:
         """The "sampler" for this model, and the "chain" that serves as its baseline."""
         return {}
+
+    def check_local_action(self) -> None:
+        """Refuse a model that states its action a second time, for its samplers, and differently."""
+
+    def require_action(self, x: Tensor, stated: Tensor) -> None:
+        gap = stated - self.action(self.terms(x), self.couplings)
+        if not gap.max() - gap.min() <= 1e-5 * (1 + stated.abs().max()):
+            raise InputError(
+                f"{type(self).__name__}.local_action disagrees with its action. Both must give the same S, "
+                "couplings included, up to a constant."
+            )
+
+
+def shifts(geometry: Geometry) -> list[Symmetry]:
+    """A step along each axis of a grid, whose axes are the last ones of a configuration."""
+    count = len(geometry.shape)
+    return [
+        Symmetry(f"shift{axis}", partial(torch.roll, shifts=1, dims=axis - count), wraps)
+        for axis, wraps in enumerate(geometry.periodic)
+    ]
 
 
 class Bias(NamedTuple):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nelsa.errors import InputError
 from nelsa.interfaces.geometry import Geometry
-from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target
+from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target, shifts
 from nelsa.interfaces.space import Discrete
 
 
@@ -101,27 +101,18 @@ class Local(Lattice):
             Symmetry(name, partial(self._relabel, order), interactions.invariant_under(order))
             for name, order in relabellings.items()
         ]
-        if self.homogeneous:
-            found += [
-                Symmetry(f"shift{axis}", partial(torch.roll, shifts=1, dims=axis + 1), wraps)
-                for axis, wraps in enumerate(self.geometry.periodic)
-            ]
-        return found
+        return found + shifts(self.geometry) if self.homogeneous else found
 
     def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
         return self.space.from_states(torch.from_numpy(order).to(x.device)[self.space.states(x).long()])
 
     def check_local_action(self) -> None:
-        """Refuse a model whose two statements of its action disagree."""
         x = self.space.random(4, torch.Generator().manual_seed(0))
         target = Target.of(self)
         local, states = self.interactions(target), self.space.states(x).flatten(1).numpy()
         links = local.links.tocoo()
         summed = np.take_along_axis(local.site, states.T.astype(int), 1).sum(0)
         summed += local.pair[states[:, links.row], states[:, links.col]] @ links.data / 2
-        gap = summed - target.action(self.terms(x)).numpy()
-        if not np.array_equal(local.pair, local.pair.T) or not np.ptp(gap) <= 1e-5 * (1 + abs(summed).max()):
-            raise InputError(
-                f"{type(self).__name__}.local_action disagrees with its action, or its pair matrix is not "
-                "symmetric. Both must give the same S, couplings included, up to a constant."
-            )
+        if not np.array_equal(local.pair, local.pair.T):
+            raise InputError(f"The pair matrix of {type(self).__name__}.local_action must be symmetric.")
+        self.require_action(x, torch.from_numpy(summed))

@@ -38,9 +38,12 @@ class Sampler(nn.Module, ABC):
 class Density(Sampler):
     """A sampler of independent draws whose density q is exact and normalised."""
 
+    #: Whether it has `differentiable_sample`.
+    reparameterizable = False
+
     @abstractmethod
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        """log q(x) in float64, differentiable in the parameters."""
+        """log q(x) in float64, differentiable in the parameters, and in x if it is `reparameterizable`."""
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"train": {"gradient": "reinforce", "steps": 1000}}
@@ -54,3 +57,7 @@ class Density(Sampler):
         with torch.no_grad():
             x = self.sample(n, target, rng).x
         return Draw(x, self.log_prob(x, target))
+
+    def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        """Draws, and their log q, as differentiable functions of the parameters at fixed noise."""
+        raise NotImplementedError

@@ -15,7 +15,7 @@ class Space(ABC):
     """A batch of configurations is a tensor of shape (n, *shape), with any strides."""
 
     encoding: str
-    #: The log of the number of configurations.
+    #: The log of the number of configurations, or of their volume.
     log_volume: float
 
     def __init__(self, shape: Sequence[int]) -> None:
@@ -76,3 +76,38 @@ class Discrete(Space):
             return torch.from_numpy(stored)
         bits = np.unpackbits(stored, axis=1, count=self.size)
         return self.from_states(torch.from_numpy(bits)).view(-1, *self.shape)
+
+
+class _Floats(Space):
+    encoding = "float32"
+
+    def pack(self, x: Tensor) -> np.ndarray:
+        return x.float().contiguous().cpu().numpy()
+
+    def unpack(self, stored: np.ndarray) -> Tensor:
+        return torch.from_numpy(stored)
+
+
+class Real(_Floats):
+    """Real numbers, as float32."""
+
+    log_volume = math.inf
+
+    def random(self, n: int, rng: torch.Generator) -> Tensor:
+        return torch.randn(n, *self.shape, generator=rng, device=rng.device)
+
+
+class Circle(_Floats):
+    """Angles from -pi to pi, as float32. Densities are with respect to d(angle)."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__(shape)
+        self.log_volume = self.size * math.log(math.tau)
+
+    def random(self, n: int, rng: torch.Generator) -> Tensor:
+        return torch.empty(n, *self.shape, device=rng.device).uniform_(-math.pi, math.pi, generator=rng)
+
+
+def wrap(angles: Tensor) -> Tensor:
+    """The same angles from -pi to pi. Rounding may give either end, or pass it by a last digit."""
+    return angles.sub((angles.detach() / math.tau).round_(), alpha=math.tau)

@@ -1,53 +1,126 @@
 """The sites drawn last, whose conditionals are known exactly."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
-from nelsa import Local, Target
-from nelsa_samplers.conditionals import Conditional
+from nelsa import Local, LocalField, Target, draw_seed
+from nelsa_samplers.conditionals import Conditional, StateConditional
+from nelsa_samplers.mixtures import Mixture, draw_von_mises, log_von_mises
 from nelsa_samplers.multiscale.network import floats_at_once, gather
+from nelsa_samplers.multiscale.quartic import QuarticSite
+
+# The tables of a real field reach this many times the pull of typical neighbours.
+PULL_MARGIN = 64
 
 
-class HeatBath(nn.Module):
+class HeatBath(nn.Module, ABC):
     """Sites with no bond among them, so that each depends on earlier sites alone."""
 
     neighbours: Tensor
 
-    def __init__(self, lattice: Local, sites: np.ndarray, row_of: np.ndarray, family: Conditional) -> None:
+    def __init__(self, links: sparse.csr_array, sites: np.ndarray, row_of: np.ndarray, family: Conditional) -> None:
         super().__init__()
-        self.sites, self.family = sites, family
-        self.start = lattice.geometry.volume - len(sites)
-        links = lattice.interactions(Target.of(lattice)).links
+        self.sites, self.family, self.links = sites, family, links
+        self.start = links.shape[0] - len(sites)
         degrees = np.diff(links.indptr)[sites]
         slots = np.arange(degrees.max(initial=1))
         # Index -1 pads: it reads an appended zero strength, and the field's row of zeros.
         self._entries = np.where(slots < degrees[:, None], links.indptr[sites, None] + slots, -1)
         neighbours = row_of[np.append(links.indices, -1)[self._entries]]
         self.register_buffer("neighbours", torch.from_numpy(neighbours), persistent=False)
-        self._cached: tuple[object, tuple[Tensor, ...]] = (None, ())
+        self._cached: tuple[object, Any] = (None, None)
 
-    def _coefficients(self, target: Target) -> tuple[Tensor, ...]:
-        key = (target.lattice, dict(target.at), target.scale, self.neighbours.device)
-        cached_key, coefficients = self._cached
+    @abstractmethod
+    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+        """The strengths of the links, and whatever else `settle` needs."""
+
+    @abstractmethod
+    def settle(
+        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
+    ) -> Tensor:
+        """The log probability of `rows`, given their neighbours' weighted sum. With `rng`, draws them first."""
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).float().to(self.neighbours.device)
+
+    def by_site(self, strengths: np.ndarray) -> np.ndarray:
+        return np.append(strengths, 0)[self._entries]
+
+    def log_probs(self, field: Tensor, target: Target, rng: torch.Generator | None = None) -> Iterator[Tensor]:
+        """A cache-full of sites at a time. With `rng`, their rows of `field` are drawn first."""
+        if not len(self.sites):
+            return
+        key, (cached_key, cached) = (target.lattice, dict(target.at), target.scale, field.device), self._cached
         if key != cached_key:
-            assert isinstance(target.lattice, Local)
-            local = target.lattice.interactions(target)
-            strength = np.append(local.links.data, 0)[self._entries]
-            arrays = strength[:, None], strength.sum(1), local.site[self.sites], local.pair
-            coefficients = tuple(torch.from_numpy(a).float().to(self.neighbours.device) for a in arrays)
-            self._cached = key, coefficients
-        return coefficients
-
-    def pieces(self, field: Tensor, target: Target) -> Iterator[tuple[Tensor, Tensor]]:
-        """The exact logits and the rows of `field`, a cache-full of sites at a time."""
-        strength, total, site, pair = self._coefficients(target)
+            strengths, prepared = self.prepare(target)
+            self._cached = key, (cached := (self.tensor(self.by_site(strengths))[:, None], prepared))
+        strength, prepared = cached
         most = max(1, floats_at_once(field.device) // (self.neighbours.shape[1] * field[0].numel()))
         rows = field[self.start : self.start + len(self.sites)]
         for first in range(0, len(self.sites), most):
             part = slice(first, first + most)
             around = gather(field.view(len(field), 1, -1), self.neighbours[part])
-            pull = torch.bmm(strength[part], around).view_as(rows[part])
-            yield self.family.heat_bath(pull, total[part], site[part], pair), rows[part]
+            yield self.settle(torch.bmm(strength[part], around).view_as(rows[part]), rows[part], part, prepared, rng)
+
+
+class StateBath(HeatBath):
+    family: StateConditional
+
+    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+        assert isinstance(target.lattice, Local)
+        local = target.lattice.interactions(target)
+        arrays = self.by_site(local.links.data).sum(1), local.site[self.sites], local.pair
+        return local.links.data, tuple(map(self.tensor, arrays))
+
+    def settle(
+        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
+    ) -> Tensor:
+        total, site, pair = prepared
+        logits = self.family.heat_bath(pull, total[part], site[part], pair)
+        if rng is not None:
+            self.family.choose(logits, self.family.noise(len(rows), logits.shape[2], rng), rows)
+        return self.family.log_prob(logits, rows)
+
+
+class AngleBath(HeatBath):
+    family: Mixture
+
+    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+        assert isinstance(target.lattice, LocalField)
+        return target.scale * target.lattice.local_action(target.at).hopping * self.links.data, None
+
+    def settle(
+        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
+    ) -> Tensor:
+        pull = self.family.by_component(pull)
+        if rng is not None:
+            rows.copy_(self.family.encode(draw_von_mises(pull, np.random.default_rng(draw_seed(rng)))))
+        return log_von_mises(pull, self.family.by_component(rows)).sum(0, dtype=torch.float64)
+
+
+class QuarticBath(HeatBath):
+    family: Mixture
+
+    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+        lattice, unit = target.lattice, self.family.unit
+        assert isinstance(lattice, LocalField)
+        hopping, quadratic, quartic = (target.scale * unit**2 * k for k in lattice.local_action(target.at))
+        # An extent of 1 bonds each site to itself.
+        quadratic -= hopping * lattice.geometry.adjacency()[1].mean()
+        strongest = PULL_MARGIN * (8 + abs(hopping) * self.neighbours.shape[1] * lattice.components**0.5)
+        site = QuarticSite(quadratic, quartic * unit**2, lattice.components, strongest, self.neighbours.device)
+        return hopping * self.links.data, site
+
+    def settle(
+        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
+    ) -> Tensor:
+        pull, v = self.family.by_component(pull), self.family.by_component(rows)
+        if rng is not None:
+            v.copy_(prepared.draw(pull, rng))
+        return prepared.log_prob(pull, v) - v[..., 0].numel() * np.log(self.family.unit)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nelsa import Local, Target
+from nelsa import Geometry
 from nelsa_samplers.multiscale import graph_order, grid_order
 
 
@@ -34,14 +34,13 @@ def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarra
 
 
 def plan(
-    lattice: Local, contexts: list[int], colours: list[int], heat_bath: bool
+    geometry: Geometry, links: sparse.csr_array, shared: bool, contexts: list[int], colours: list[int], heat_bath: bool
 ) -> tuple[dict[int, Band], np.ndarray]:
     """The bands by level, coarsest first, and the sites that are left to the heat bath.
 
-    `contexts[level]` sites are seen at each level; the last entry serves all the coarser levels.
+    `contexts[level]` sites are seen at each level; the last entry serves all the coarser levels. With
+    `shared`, sites with the same surroundings have one network.
     """
-    geometry, shared = lattice.geometry, lattice.homogeneous
-    links = lattice.interactions(Target.of(lattice)).links
     if not geometry.directions:
         return _plan_graph(links, contexts[0], heat_bath)
     stage, level = grid_order.stages(geometry, colours)

@@ -1,5 +1,6 @@
 """The small networks of one band: drawing, scoring, and their gradient."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,14 +9,6 @@ from torch import Tensor, nn
 
 from nelsa_samplers.conditionals import Conditional
 from nelsa_samplers.multiscale.layout import Band
-
-# The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
-HIDDEN_SCALE = 5.0
-OUTPUT_SCALE = 3.0
-LINEAR_SCALE = 0.7
-OWN_SCALE = 0.3
-# A unit whose input is this much smaller is nearly linear, and costs no second matrix product.
-LINEAR_RANGE = 16
 
 
 def floats_at_once(device: torch.device) -> int:
@@ -28,46 +21,29 @@ def gather(field: Tensor, context: Tensor) -> Tensor:
     return field.index_select(0, context.view(-1)).view(len(context), -1, field.shape[2])
 
 
-class BandNetworks(nn.Module):
-    """One hidden layer for each site, with weights = the band's shared ones + those of the site's class.
-
-    The activation, sigmoid - 1/2, is odd. The band's sites are the `rows` of the field.
-    """
+class BandNetworks(nn.Module, ABC):
+    """A network for each site of a band. Its sites are the `rows` of the field."""
 
     context: Tensor
     classes: Tensor
-    unit_scales: Tensor
-    linear_outputs: Tensor
 
-    def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: Conditional) -> None:
+    def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
         self.family, self.stage_sizes = family, band.stage_sizes
-        self.rows = slice(start, start + len(context))
-        classes, outputs = int(band.classes.max()) + 1, family.outputs
-        self.class_count, self.own_scale = classes, OWN_SCALE if band.alike else 1.0
-        nearness = torch.arange(1.0, context.shape[1] + 1).repeat_interleave(family.features) ** -0.75
-        first = 0.4 * nearness * torch.randn(outputs + hidden, len(nearness))
-        first[:outputs] = 0
-        self.shared_first = nn.Parameter(first)
-        self.shared_second = nn.Parameter(torch.zeros(outputs, hidden))
-        self.own_first = nn.Parameter(torch.zeros(classes, *first.shape))
-        self.own_second = nn.Parameter(torch.zeros(classes, outputs, hidden))
-        scales = torch.tensor([LINEAR_SCALE / LINEAR_RANGE] * outputs + [HIDDEN_SCALE] * hidden)
-        linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
+        self.rows, self.class_count = slice(start, start + len(context)), int(band.classes.max()) + 1
         self.register_buffer("context", context, persistent=False)
         self.register_buffer("classes", torch.from_numpy(band.classes), persistent=False)
-        self.register_buffer("unit_scales", scales[:, None], persistent=False)
-        self.register_buffer("linear_outputs", linear, persistent=False)
+
+    @abstractmethod
+    def class_weights(self) -> list[Tensor]:
+        """What `logits` takes, with the class of site as the first axis."""
+
+    @abstractmethod
+    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
+        """What the family takes, from inputs of shape (site, input, lane)."""
 
     def site_weights(self) -> list[Tensor]:
-        first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
-        second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
-        second = torch.cat([self.linear_outputs, second], 2)
-        return [each.index_select(0, self.classes) for each in (first, second, second.sum(2, True) / -2)]
-
-    def logits(self, field: Tensor, context: Tensor, first: Tensor, second: Tensor, offset: Tensor) -> Tensor:
-        hidden = torch.bmm(first, gather(field, context)).sigmoid_()
-        return self.family.logits(torch.baddbmm(offset, second, hidden))
+        return [each.index_select(0, self.classes) for each in self.class_weights()]
 
     def pieces(
         self, field: Tensor, tensors: Sequence[Tensor], by_stage: bool
@@ -80,21 +56,25 @@ class BandNetworks(nn.Module):
 
     def draw(self, field: Tensor, noise: Tensor) -> Tensor:
         """Fill the band's rows of `field`, and return their log probability."""
-        weights, drawn = self.site_weights(), []
+        weights, log_q = self.site_weights(), field.new_zeros((), dtype=torch.float64)
+        waiting: list[Tensor] = []
+        scored = drawn = self.rows.start
         with torch.no_grad():
-            for rows, context, luck, *piece in self.pieces(
-                field, (noise[self.rows], *weights), by_stage=True
-            ):
-                drawn.append(self.logits(field, context, *piece))
-                self.family.choose(drawn[-1], luck, rows)
-            log_q = self.family.log_prob(torch.cat(drawn), field[self.rows]).double()
+            for rows, context, luck, *piece in self.pieces(field, (noise[self.rows], *weights), by_stage=True):
+                waiting.append(self.logits(gather(field, context), *piece))
+                self.family.choose(waiting[-1], luck, rows)
+                drawn += len(rows)
+                # Small stages are scored together, which saves calls.
+                if drawn == self.rows.stop or 2 * (drawn - scored) * waiting[0][0].numel() > floats_at_once(field.device):
+                    log_q = log_q + self.family.log_prob(torch.cat(waiting), field[scored:drawn])
+                    waiting, scored = [], drawn
         return _WithGradient.apply(log_q, self, field, *weights)
 
     def log_prob(self, field: Tensor) -> Tensor:
         weights, log_q = self.site_weights(), field.new_zeros((), dtype=torch.float64)
         with torch.no_grad():
             for rows, context, *piece in self.pieces(field, weights, by_stage=False):
-                log_q = log_q + self.family.log_prob(self.logits(field, context, *piece), rows)
+                log_q = log_q + self.family.log_prob(self.logits(gather(field, context), *piece), rows)
         return _WithGradient.apply(log_q, self, field, *weights)
 
 
@@ -116,6 +96,6 @@ class _WithGradient(torch.autograd.Function):
         for rows, context, *piece in band.pieces(ctx.field, ctx.weights, by_stage=False):
             with torch.enable_grad():
                 leaves = [weight.requires_grad_() for weight in piece]
-                log_q = band.family.log_prob(band.logits(ctx.field, context, *leaves), rows)
+                log_q = band.family.log_prob(band.logits(gather(ctx.field, context), *leaves), rows)
             grads.append(torch.autograd.grad(log_q, leaves, signal))
         return None, None, None, *map(torch.cat, zip(*grads, strict=True))

@@ -7,12 +7,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Draw, Local, Target, require_memory
+from nelsa import Draw, Local, LocalField, ScalarField, Target, require_memory
 from nelsa_samplers.autoregressive import Autoregressive, Symmetric
-from nelsa_samplers.multiscale.heat_bath import HeatBath
+from nelsa_samplers.conditionals import StateConditional, conditional_for
+from nelsa_samplers.mixtures import mixture_for
+from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
+from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.layout import plan
 from nelsa_samplers.multiscale.network import BandNetworks
-from nelsa_samplers.multiscale.sizes import default_sizes, default_training
+from nelsa_samplers.multiscale.sizes import default_sizes, default_training, field_sizes, field_training
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 BY_LEVEL = "; one number, or a list from the finest level to the coarser ones"
@@ -22,6 +25,9 @@ ContextSizes = Annotated[
 HiddenSizes = Annotated[Count | list[Count] | None, Field(description="Hidden units" + BY_LEVEL)]
 Colours = Annotated[Count | list[Count] | None, Field(description="Stages for each sublattice" + BY_LEVEL)]
 ExactLast = Annotated[bool, Field(description="Draw an independent set of sites last, exactly")]
+Modes = Annotated[
+    Annotated[int, Field(ge=1, le=64)] | None, Field(description="Of each site's mixture, for continuous fields")
+]
 
 
 class Multiscale(Autoregressive):
@@ -37,43 +43,57 @@ class Multiscale(Autoregressive):
 
     def __init__(
         self,
-        lattice: Local,
+        lattice: Local | ScalarField,
         *,
         context: ContextSizes = None,
         hidden: HiddenSizes = None,
         colours: Colours = None,
+        modes: Modes = None,
         symmetric: Symmetric = True,
         heat_bath: ExactLast = True,
     ) -> None:
-        super().__init__(lattice, symmetric)
-        sizes = default_sizes(lattice)
+        networks: Any
+        bath: type[HeatBath]
+        if isinstance(lattice, Local):
+            super().__init__(lattice, conditional_for(lattice, symmetric))
+            sizes, networks, bath = default_sizes(lattice), StateNetworks, StateBath
+            links, shared = lattice.interactions(Target.of(lattice)).links, lattice.homogeneous
+        else:
+            sizes, networks = field_sizes(lattice), VectorNetworks
+            super().__init__(lattice, mixture_for(lattice, modes or sizes.modes, symmetric))
+            self.modes, bath = modes or sizes.modes, AngleBath if lattice.angular else QuarticBath
+            links, shared = lattice.geometry.adjacency()[0], True
+            heat_bath &= isinstance(lattice, LocalField)
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
         require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
 
-        bands, last = plan(lattice, self.context, self.colours, heat_bath)
+        bands, last = plan(lattice.geometry, links, shared, self.context, self.colours, heat_bath)
         order = np.concatenate([*(band.sites for band in bands.values()), last])
         # Index -1 pads, with the row of zeros.
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.register_buffer("site_rows", torch.from_numpy(row_of[:-1]), persistent=False)
         self.register_buffer("row_sites", torch.from_numpy(order), persistent=False)
         self.effort = sizes.effort
-        self.networks, start = [], 0
+        self.networks: list[BandNetworks] = []
+        start = 0
         for level, band in bands.items():
             ones = np.full((len(band.sites), int(self.family.biased)), len(order))
             seen = torch.from_numpy(np.hstack([row_of[band.context], ones]))
-            self.networks.append(BandNetworks(band, seen, start, self.hidden[level], self.family))
+            self.networks.append(networks(band, seen, start, self.hidden[level], self.family))
             start += len(band.sites)
         self.bands = nn.ModuleList(self.networks)
-        self.exact = HeatBath(lattice, last, row_of, self.family)
+        self.exact = bath(links, last, row_of, self.family)
 
     def default_training(self) -> dict[str, Any]:
-        return default_training(self.space.size, sum(band.class_count for band in self.networks), self.effort)
+        classes = sum(band.class_count for band in self.networks)
+        schedule = default_training if isinstance(self.family, StateConditional) else field_training
+        return schedule(self.volume, classes, self.effort)
 
     def training_bytes(self, batch: int) -> int:
         family = self.family
         weights = self.context[0] * family.features * (self.hidden[0] + family.outputs)
-        return 4 * self.space.size * (4 * weights + 4 * batch * family.features * family.copies)
+        return 4 * self.volume * (4 * weights + 4 * batch * family.features * family.copies)
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         family, field = self.family, self.empty_field(n, rng.device)
@@ -81,19 +101,15 @@ class Multiscale(Autoregressive):
         noise = self.noise(self.exact.start, n, rng, explore)
         for band in self.networks:
             log_q = log_q + band.draw(field, noise)
-        for logits, rows in self.exact.pieces(field, target):
-            family.choose(logits, family.noise(len(rows), n, rng), rows)
-            log_q = log_q + family.log_prob(logits, rows)
+        log_q = sum(self.exact.log_probs(field, target, rng), log_q)
         return Draw(self.configurations(family.decode(field[:-2]).index_select(0, self.site_rows)), log_q)
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        field = self.field_of(self.space.states(x).flatten(1).T.index_select(0, self.row_sites))
+        field = self.field_of(self.states(x.detach()).index_select(0, self.row_sites))
         log_q = field.new_zeros(len(x), dtype=torch.float64)
         for band in self.networks:
             log_q = log_q + band.log_prob(field)
-        for logits, rows in self.exact.pieces(field, target):
-            log_q = log_q + self.family.log_prob(logits, rows)
-        return log_q
+        return sum(self.exact.log_probs(field, target), log_q)
 
 
 def _by_level(*settings: int | list[int]) -> list[list[int]]:

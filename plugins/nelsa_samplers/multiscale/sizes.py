@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from nelsa import Local, Target
+from nelsa import Local, ScalarField, Target
 
 # At these volumes, seconds of training reach what the networks can hold, so larger ones pay.
 CAPACITY_LIMITED = range(200, 512)
@@ -14,6 +14,7 @@ class Sizes(NamedTuple):
     colours: list[int]
     #: Disorder and frustration need this many times the usual training.
     effort: int = 1
+    modes: int = 1
 
 
 def default_sizes(lattice: Local) -> Sizes:
@@ -52,3 +53,11 @@ def default_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
     return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}
+
+
+def field_sizes(lattice: ScalarField) -> Sizes:
+    return Sizes([20, 24], [16, 24], [4, 4], modes=4)
+
+
+def field_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
+    return {"steps": 1000, "batch": 1024, "learning_rate": 0.01, "strategies": []}

@@ -8,8 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Draw, Target
+from nelsa import Draw, Local, Target
 from nelsa_samplers.autoregressive import Autoregressive
+from nelsa_samplers.conditionals import StateConditional, conditional_for
 
 Depth = Annotated[int, Field(ge=1, le=32, description="Layers, the output layer included")]
 Width = Annotated[int, Field(ge=1, le=1024, description="Hidden channels for each site")]
@@ -25,6 +26,10 @@ class Raster(Autoregressive):
     smallest_shared_batch = 1024
     #: The hidden activations that one site of one lane needs.
     channels: int
+    family: StateConditional
+
+    def __init__(self, lattice: Local, symmetric: bool) -> None:
+        super().__init__(lattice, conditional_for(lattice, symmetric))
 
     @abstractmethod
     def outputs(self, field: Tensor) -> Tensor:
@@ -48,8 +53,8 @@ class Raster(Autoregressive):
         return Draw(self.configurations(torch.cat(states, 1)), torch.cat(log_q))
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        parts = self.space.states(x).flatten(1).split(FEWEST_AT_ONCE if x.is_cpu else len(x))
-        return torch.cat([self._score(self.field_of(part.T.contiguous())) for part in parts])
+        parts = self.states(x).split(FEWEST_AT_ONCE if x.is_cpu else len(x), 1)
+        return torch.cat([self._score(self.field_of(part.contiguous())) for part in parts])
 
     def _score(self, field: Tensor, logits: Tensor | None = None) -> Tensor:
         logits = self.family.logits(self.outputs(field)) if logits is None else logits

@@ -5,7 +5,6 @@ A layer's weight has a row for each output channel, and columns that run over (t
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nelsa import Geometry
+from nelsa_samplers.convolve import convolve
 
-CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 # With fewer outputs than this, a convolution spends most of its time on padding.
 FEW_OUTPUTS = 8
 
@@ -31,14 +30,6 @@ def _moved(shape: tuple[int, ...], offsets: np.ndarray, wraps: tuple[bool, ...] 
     return np.where(
         inside, np.ravel_multi_index(tuple(moved.transpose(2, 0, 1)), shape, mode="wrap"), len(moved)
     )
-
-
-def _convolve(
-    images: Tensor, weight: Tensor, padding: int | tuple[int, int], dilation: int | tuple[int, int]
-) -> Tensor:
-    # TF32 would make the two forms differ.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if images.is_cuda else nullcontext():
-        return CONVOLUTIONS[weight.dim() - 2](images, weight, None, 1, padding, dilation)
 
 
 class Layer(nn.Module):
@@ -112,7 +103,7 @@ class LaterLayer(Layer):
         extents = self.kernel // 2 + 1, *[self.kernel] * (len(self.shape) - 1)
         weight = functional.pad(self.weight, (0, math.prod(extents) * self.inputs - self.weight.shape[1]))
         images = values.unflatten(1, self.shape).movedim(-1, 1)
-        result = _convolve(
+        result = convolve(
             images, weight.view(-1, *extents, self.inputs).movedim(-1, 1), self.reach, self.dilation
         )
         return result[:, :, : self.shape[0]].movedim(1, -1).flatten(1, -2) + self.offset()
@@ -148,7 +139,7 @@ class LaterLayer(Layer):
     def _across(self, earlier: Tensor, weight: Tensor) -> Tensor:
         """Convolves (channel, place, lane) along the places."""
         if len(weight) >= FEW_OUTPUTS:
-            return _convolve(earlier[None], weight[..., None], (self.reach, 0), (self.dilation, 1))[0]
+            return convolve(earlier[None], weight[..., None], (self.reach, 0), (self.dilation, 1))[0]
         by_tap = (weight.permute(2, 0, 1).flatten(0, 1) @ earlier.flatten(1)).view(
             self.kernel, -1, *earlier.shape[1:]
         )

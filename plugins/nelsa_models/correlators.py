@@ -1,0 +1,34 @@
+"""Correlators along the first axis, for t from 0 to half of its `period`, and what follows from them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+HEAVIEST_MASS = 32.0
+
+
+def slice_correlator(slices: Tensor) -> Tensor:
+    """sum_s v(s) . v(s + t) as (sample, t), from the slices' sums as (s, component, sample)."""
+    period = len(slices)
+    twice = torch.cat([slices, slices])
+    return torch.stack([(slices * twice[t : t + period]).sum((0, 1)) for t in range(period // 2 + 1)], 1)
+
+
+def effective_mass(correlator: np.ndarray, period: int) -> np.ndarray:
+    """The m for which cosh(m (t - period / 2)) falls from t to t + 1 as the correlator does; else NaN."""
+    fall = np.log(correlator[..., :-1] / correlator[..., 1:])
+    distance = period / 2 - np.arange(fall.shape[-1])
+    low, high = np.zeros_like(fall), np.full_like(fall, HEAVIEST_MASS)
+    for _ in range(56):
+        mass = (low + high) / 2
+        near, far = (np.logaddexp(mass * each, -mass * each) for each in (distance, distance - 1))
+        low, high = np.where(near - far < fall, (mass, high), (low, mass))
+    return np.where((fall > 0) & (high < HEAVIEST_MASS), mass, np.nan)
+
+
+def correlation_length(correlator: np.ndarray, period: int) -> np.ndarray:
+    """The second-moment length, from the two lowest momenta."""
+    t = np.arange(period)
+    whole = correlator[..., np.minimum(t, period - t)]
+    ratio = whole.sum(-1) / (whole @ np.cos(2 * np.pi * t / period))
+    return np.sqrt(ratio - 1) / (2 * np.sin(np.pi / period))

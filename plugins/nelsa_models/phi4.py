@@ -1,0 +1,123 @@
+"""Scalar field theory with a quartic coupling."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from nelsa import Couplings, FieldAction, Geometry, InputError, Means, Named
+from nelsa_models.fields import VectorModel, by_index, site_sum
+from nelsa_models.spins import Shape
+
+Bounded = Annotated[float, Field(ge=-1e4, le=1e4)]
+Mu2 = Annotated[Bounded | None, Field(description="For S = sum (d phi)^2/2 + mu2/2 phi^2 + lam/24 phi^4")]
+M2 = Annotated[Bounded | None, Field(description="Or for S = sum (d phi)^2 + m2 phi^2 + lam phi^4")]
+Kappa = Annotated[
+    Annotated[float, Field(ge=0, le=100)] | None,
+    Field(description="Or for S = sum -2 kappa phi phi' + (1 - 2 lam) phi^2 + lam phi^4"),
+]
+Lam = Annotated[float, Field(ge=0, le=1e5, description="The quartic coupling, in the form chosen")]
+Components = Annotated[int, Field(ge=1, le=32, description="N, of the O(N) model")]
+
+
+class Phi4(VectorModel):
+    """A real field of N components, on a periodic grid. With several, phi^4 means (phi . phi)^2.
+
+    Give `lam` and one of `mu2`, `m2` and `kappa`, which chooses the form of the action. The field and
+    ln Z are reported in that form. At lam = 0 the exact values are known.
+    """
+
+    def __init__(
+        self,
+        *,
+        shape: Shape,
+        lam: Lam,
+        mu2: Mu2 = None,
+        m2: M2 = None,
+        kappa: Kappa = None,
+        components: Components = 1,
+    ) -> None:
+        given = {name: v for name, v in {"mu2": mu2, "m2": m2, "kappa": kappa}.items() if v is not None}
+        if len(given) != 1:
+            raise InputError(
+                "'phi4' takes exactly one of mu2, m2 and kappa, which chooses the form of its action. "
+                "`nelsa describe phi4` shows the three."
+            )
+        super().__init__(Geometry.grid(shape), given | {"lam": lam}, components)
+        self.reweightable = tuple(self.couplings)
+        self.check(self.couplings)
+        self.spread = self._mean_field_spread()
+
+    def local_action(self, at: Couplings) -> FieldAction:
+        dimensions, lam = len(self.extents), at["lam"]
+        if "mu2" in at:
+            return FieldAction(1.0, at["mu2"] / 2 + dimensions, lam / 24)
+        if "m2" in at:
+            return FieldAction(2.0, at["m2"] + 2 * dimensions, lam)
+        return FieldAction(2 * at["kappa"], 1 - 2 * lam, lam)
+
+    def check(self, at: Couplings) -> None:
+        hopping, quadratic, quartic = self.local_action(at)
+        if hopping < 0:
+            raise InputError(f"kappa = {at['kappa']:g} is negative. Choose kappa >= 0.")
+        if quartic < 0 or (quartic == 0 and quadratic <= len(self.extents) * hopping):
+            couplings = ", ".join(f"{name} = {value:g}" for name, value in at.items())
+            free = f"kappa < {0.5 / len(self.extents):g}" if "kappa" in at else f"{next(iter(at))} > 0"
+            raise InputError(
+                f"At {couplings} the action has no lower bound or a flat direction, so exp(-S) cannot be "
+                f"normalised. Choose lam > 0, or lam = 0 with {free}."
+            )
+
+    def _mean_field_spread(self) -> float:
+        """The root mean square of a component, if each neighbour were 0.6 times the site's own value."""
+        hopping, quadratic, quartic = self.local_action(self.couplings)
+        squares = np.geomspace(1e-9, 1e9, 4000)
+        action = squares * (quadratic - 0.6 * len(self.extents) * hopping + quartic * squares)
+        weights = squares ** (self.components / 2) * np.exp(action.min() - action)
+        return math.sqrt(np.average(squares, weights=weights) / self.components)
+
+    def terms(self, x: Tensor) -> Named:
+        v = self.vectors(x).double()
+        squares, grid = v.square().sum(1), v.view(*self.extents, -1)
+        ahead = sum((grid.roll(-1, axis) for axis in range(1, len(self.extents))), grid.roll(-1, 0))
+        return {
+            "bond_sum": site_sum(ahead.view_as(v) * v),
+            "square_sum": site_sum(squares),
+            "quartic_sum": site_sum(squares.square()),
+        }
+
+    def action(self, terms: Named, at: Couplings) -> Tensor:
+        hopping, quadratic, quartic = self.local_action(at)
+        return quadratic * terms["square_sum"] + quartic * terms["quartic_sum"] - hopping * terms["bond_sum"]
+
+    def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
+        return super().measure(x, terms, at) | {"field_squared": terms["square_sum"] / self.geometry.volume}
+
+    def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
+        return super().averaged(measured, terms, at) | {"field_squared": measured["field_squared"]}
+
+    def derive(self, means: Means, at: Couplings) -> Means:
+        plain = {name: means[name] for name in ("field_squared", "log_z") if name in means}
+        return self.order(means) | plain | self.decay(means["correlator"])
+
+    def exact(self, at: Couplings) -> dict[str, float]:
+        hopping, quadratic, quartic = self.local_action(at)
+        if quartic:
+            return {"magnetization": 0.0}
+        # Each Fourier mode of each component is normal, with this variance.
+        cosines = np.ix_(*(np.cos(2 * np.pi * np.arange(extent) / extent) for extent in self.extents))
+        variances = 1 / (2 * (quadratic - hopping * np.asarray(sum(cosines))))
+        count, along_time = self.components, variances.reshape(len(variances), -1)[:, 0]
+        squared = count * along_time[0] / self.geometry.volume
+        size = math.sqrt(2 * squared / count) * math.exp(math.lgamma((count + 1) / 2) - math.lgamma(count / 2))
+        means = {"magnetization": 0, "abs_magnetization": size, "m2": squared, "m4": (1 + 2 / count) * squared**2}
+        means |= {"field_squared": count * variances.mean(), "log_z": count * np.log(math.tau * variances).sum() / 2}
+        means["correlator"] = count * np.fft.ifft(along_time).real[: len(along_time) // 2 + 1]
+        with np.errstate(all="ignore"):
+            known = self.derive({name: np.asarray(mean) for name, mean in means.items()}, at)
+        if hopping and "effective_mass" in known:
+            # Far out, the correlator above is lost in rounding.
+            known["effective_mass"][:] = math.acosh(quadratic / hopping - len(self.extents) + 1)
+        return {name: value for name, value in by_index(known).items() if math.isfinite(value)}

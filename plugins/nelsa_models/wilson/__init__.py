@@ -1,0 +1,1 @@
+"""The two-dimensional Wilson-Dirac operator."""

@@ -1,0 +1,69 @@
+"""The XY model."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from nelsa import Couplings, FieldAction, Geometry, Means, Named
+from nelsa_models.closed_angles import ClosedAngles
+from nelsa_models.fields import VectorModel, site_sum
+from nelsa_models.spins import Beta, Shape, potentials
+
+
+class XY(VectorModel):
+    """Angles with S = beta H and H = -sum cos(a_i - a_j), on a periodic grid.
+
+    The helicity modulus is the free energy's curvature, per site, under a twist of every bond of one
+    direction. It is averaged over the directions. Exact values are known on a ring.
+    """
+
+    reweightable = ("beta",)
+
+    def __init__(self, *, shape: Shape, beta: Beta) -> None:
+        super().__init__(Geometry.grid(shape), {"beta": beta}, angular=True)
+
+    def local_action(self, at: Couplings) -> FieldAction:
+        return FieldAction(at["beta"])
+
+    def _differences(self, x: Tensor) -> Tensor:
+        first, second = self.geometry.bond_ends(x.double())
+        return first - second
+
+    def terms(self, x: Tensor) -> Named:
+        return {"bond_sum": site_sum(self._differences(x).cos())}
+
+    def action(self, terms: Named, at: Couplings) -> Tensor:
+        return -at["beta"] * terms["bond_sum"]
+
+    def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
+        volume = self.geometry.volume
+        currents = self._differences(x).sin_().view(-1, volume, len(x)).sum(1)
+        return super().measure(x, terms, at) | {
+            "energy": -terms["bond_sum"] / volume,
+            "current_squared": currents.square().mean(0) / volume,
+        }
+
+    def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
+        energy = measured["energy"]
+        own = {"energy": energy, "e2": energy.square(), "current_squared": measured["current_squared"]}
+        return super().averaged(measured, terms, at) | own
+
+    def derive(self, means: Means, at: Couplings) -> Means:
+        beta, volume, energy = at["beta"], self.geometry.volume, means["energy"]
+        return {
+            "energy": energy,
+            "specific_heat": beta**2 * volume * (means["e2"] - energy**2),
+            **(potentials(means["log_z"], energy, beta, volume) if "log_z" in means else {}),
+            "helicity_modulus": -energy / len(self.extents) - beta * means["current_squared"],
+            **self.order(means, beta),
+            **self.decay(means["correlator"]),
+        }
+
+    def exact(self, at: Couplings) -> dict[str, float]:
+        if len(self.extents) > 1:
+            return {"magnetization": 0.0}
+        volume, beta = self.geometry.volume, at["beta"]
+        bonds = ClosedAngles(volume, beta)
+        log_z, energy = volume * math.log(2 * np.pi) + bonds.log_sum, -bonds.mean_cosine()
+        return {"magnetization": 0.0, "energy": energy, **potentials(log_z, energy, beta, volume)}

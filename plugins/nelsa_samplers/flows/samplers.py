@@ -1,0 +1,163 @@
+"""The bundled flows."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+
+from nelsa import (
+    Bijection,
+    Choice,
+    Continuous,
+    Density,
+    Flow,
+    GaugeField,
+    InputError,
+    Noise,
+    ScalarField,
+    build,
+    require_memory,
+)
+from nelsa_samplers.flows.conditioner import Network
+from nelsa_samplers.flows.coupling import Coupling
+from nelsa_samplers.flows.fourier import FourierScaling
+from nelsa_samplers.flows.gauge_coupling import PlaquetteCoupling
+from nelsa_samplers.flows.masks import LinkMask, SiteMask, link_mask, site_mask
+from nelsa_samplers.flows.splines import CircularSpline, Spline
+from nelsa_samplers.flows.transforms import Affine, Projections, Transform
+from nelsa_samplers.invariance import keeps_action
+
+# One layer's activations, for the samples that are drawn at once.
+FLOATS_AT_ONCE = 2**22
+
+Layers = Annotated[int, Field(ge=1, le=512, description="Coupling layers")]
+Hidden = Annotated[
+    list[Annotated[int, Field(ge=1, le=1024)]],
+    Field(min_length=1, max_length=16, description="Hidden channels of each layer's network"),
+]
+Kernel = Annotated[int, Field(ge=1, le=15, description="The convolutions' odd side")]
+Step = Annotated[int, Field(ge=1, le=64)]
+Dilation = Annotated[Step | list[Step], Field(description="One number, or one more than `hidden` has")]
+Sites = Annotated[SiteMask, Field(description="Which sites a layer changes")]
+Links = Annotated[LinkMask, Field(description="Which links a layer changes")]
+SignFlip = Annotated[bool, Field(description="Build in the sign flip, if the action has it; doubles the cost")]
+Fourier = Annotated[bool, Field(description="Begin a real field's flow with a learned scaling of its Fourier modes")]
+Bins = Annotated[int, Field(ge=2, le=64, description="Of each spline")]
+Kind = Annotated[Literal["spline", "ncp"], Field(description="Circular splines, or non-compact projections")]
+Mixed = Annotated[int, Field(ge=1, le=64, description="How many projections are mixed")]
+Rectangles = Annotated[bool, Field(description="Give the networks the 2 x 1 loops too")]
+Prior = Annotated[Choice | None, Field(description="A sampler, such as plaquette; by default uniform links")]
+
+
+class LatticeFlow(Flow):
+    steps = 2000
+
+    def __init__(self, prior: Density, layers: list[Any]) -> None:
+        super().__init__(prior, layers)
+        self.floats = sum(layer.floats for layer in layers)
+        self.at_once = max(1, FLOATS_AT_ONCE * len(layers) // self.floats)
+
+    def defaults(self) -> dict[str, Any]:
+        defaults = super().defaults()
+        defaults["train"]["steps"] = self.steps
+        return defaults | {"sample": {"n": 10**5 if self.floats < 2**21 else 10**4}}
+
+    def training_bytes(self, batch: int) -> int:
+        # The path gradient holds both directions.
+        return 8 * batch * self.floats + self.prior.training_bytes(batch)
+
+
+def _network(lattice: Continuous, layers: int, hidden: list[int], kernel: int, dilation: int | list[int]) -> Network:
+    taps, widest = kernel ** len(lattice.extents), max(hidden)
+    size = 4 * layers * taps * (len(hidden) * widest**2 + 8 * lattice.space.size)
+    require_memory(size + 8 * lattice.space.size * taps * widest, "This flow", "Choose a smaller one.")
+    return Network(hidden, kernel, dilation)
+
+
+class ScalarFlow(LatticeFlow):
+    def __init__(
+        self,
+        lattice: ScalarField,
+        transform: Transform,
+        count: int,
+        network: Network,
+        mask: SiteMask,
+        symmetric: bool,
+        fourier: bool,
+    ) -> None:
+        sign_flip = symmetric and keeps_action(lattice, torch.neg)
+        masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
+        layers: list[Bijection] = [FourierScaling(lattice)] if fourier and not lattice.angular else []
+        layers += [Coupling(lattice, active, transform, network, sign_flip) for active in masks if active.any()]
+        super().__init__(Noise(lattice.space, lattice.spread), layers)
+
+
+class AffineFlow(ScalarFlow):
+    """Affine coupling layers with convolutional networks, for real fields (Albergo et al., arXiv:1904.12072)."""
+
+    def __init__(
+        self,
+        lattice: ScalarField,
+        *,
+        layers: Layers = 8,
+        hidden: Hidden = [16, 16],  # noqa: B006
+        kernel: Kernel = 3,
+        dilation: Dilation = 1,
+        mask: Sites = "checkerboard",
+        symmetric: SignFlip = True,
+        fourier: Fourier = True,
+    ) -> None:
+        network = _network(lattice, layers, hidden, kernel, dilation)
+        super().__init__(lattice, Affine(), layers, network, mask, symmetric, fourier)
+
+
+class SplineFlow(ScalarFlow):
+    """Coupling layers of rational quadratic splines, which for angles are circular."""
+
+    def __init__(
+        self,
+        lattice: ScalarField,
+        *,
+        layers: Layers = 4,
+        hidden: Hidden = [16, 16],  # noqa: B006
+        kernel: Kernel = 3,
+        dilation: Dilation = 1,
+        bins: Bins = 6,
+        mask: Sites = "checkerboard",
+        symmetric: SignFlip = True,
+        fourier: Fourier = True,
+    ) -> None:
+        transform = CircularSpline(bins) if lattice.angular else Spline(bins)
+        network = _network(lattice, layers, hidden, kernel, dilation)
+        super().__init__(lattice, transform, layers, network, mask, symmetric, fourier)
+
+
+class GaugeFlow(LatticeFlow):
+    """Gauge-equivariant coupling layers that transform plaquettes (Kanwar et al., arXiv:2003.06413).
+
+    Both extents must be multiples of 4.
+    """
+
+    def __init__(
+        self,
+        lattice: GaugeField,
+        *,
+        layers: Layers = 8,
+        hidden: Hidden = [16, 16],  # noqa: B006
+        kernel: Kernel = 3,
+        dilation: Dilation = 1,
+        coupling: Kind = "spline",
+        bins: Bins = 8,
+        projections: Mixed = 3,
+        mask: Links = "stripes",
+        rectangles: Rectangles = False,
+        prior: Prior = None,
+    ) -> None:
+        transform = CircularSpline(bins) if coupling == "spline" else Projections(projections)
+        network = _network(lattice, layers, hidden, kernel, dilation)
+        masks = [link_mask(mask, lattice.extents, index) for index in range(layers)]
+        source = Noise(lattice.space) if prior is None else build("sampler", prior, lattice=lattice)[0]
+        if not isinstance(source, Density):
+            raise InputError("A flow's prior needs an exact density, which a Markov chain lacks. Use 'plaquette'.")
+        couplings = [PlaquetteCoupling(lattice, active, transform, network, rectangles) for active in masks]
+        super().__init__(source, couplings)

@@ -1,0 +1,26 @@
+"""Finds out which symmetries a sampler may build in."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nelsa import Continuous, ScalarField
+
+
+def keeps_action(lattice: Continuous, change: Callable[[Tensor], Tensor]) -> bool:
+    """Judged on a few random configurations."""
+    x = lattice.spread * lattice.space.random(4, torch.Generator().manual_seed(0)).double()
+    before, after = (lattice.action(lattice.terms(each), lattice.couplings) for each in (x, change(x)))
+    return torch.allclose(before, after, rtol=1e-9, atol=1e-9)
+
+
+def is_isotropic(lattice: ScalarField) -> bool:
+    """Whether a reflection in no special direction keeps the action."""
+    normal = torch.arange(1.0, lattice.components + 1, dtype=torch.float64).sqrt()[:, None]
+
+    def reflect(x: Tensor) -> Tensor:
+        v = x.view(len(x), lattice.components, -1)
+        return 1 - x if lattice.angular else (v - 2 * normal * (normal.T @ v) / normal.square().sum()).view_as(x)
+
+    return keeps_action(lattice, reflect)

@@ -1,0 +1,98 @@
+"""The networks of a band: one hidden layer, with weights = the band's shared ones + those of a site's class."""
+
+import torch
+from torch import Tensor, nn
+
+from nelsa_samplers.conditionals import StateConditional
+from nelsa_samplers.mixtures import Mixture
+from nelsa_samplers.multiscale.layout import Band
+from nelsa_samplers.multiscale.network import BandNetworks
+
+# The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
+HIDDEN_SCALE = 5.0
+OUTPUT_SCALE = 3.0
+LINEAR_SCALE = 0.7
+OWN_SCALE = 0.3
+# A unit whose input is this much smaller is nearly linear, and costs no second matrix product.
+LINEAR_RANGE = 16
+VECTOR_LINEAR_SCALE = 0.5
+VECTOR_HIDDEN_SCALE = 1.0
+VECTOR_OUTPUT_SCALE = 1.0
+
+
+def _nearness(context: Tensor, features: int) -> Tensor:
+    return torch.arange(1.0, context.shape[1] + 1).repeat_interleave(features) ** -0.75
+
+
+class StateNetworks(BandNetworks):
+    """For discrete sites. The activation, sigmoid - 1/2, is odd."""
+
+    family: StateConditional
+    unit_scales: Tensor
+    linear_outputs: Tensor
+
+    def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: StateConditional) -> None:
+        super().__init__(band, context, start, family)
+        classes, outputs = self.class_count, family.outputs
+        self.own_scale, nearness = OWN_SCALE if band.alike else 1.0, _nearness(context, family.features)
+        first = 0.4 * nearness * torch.randn(outputs + hidden, len(nearness))
+        first[:outputs] = 0
+        self.shared_first = nn.Parameter(first)
+        self.shared_second = nn.Parameter(torch.zeros(outputs, hidden))
+        self.own_first = nn.Parameter(torch.zeros(classes, *first.shape))
+        self.own_second = nn.Parameter(torch.zeros(classes, outputs, hidden))
+        scales = torch.tensor([LINEAR_SCALE / LINEAR_RANGE] * outputs + [HIDDEN_SCALE] * hidden)
+        linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
+        self.register_buffer("unit_scales", scales[:, None], persistent=False)
+        self.register_buffer("linear_outputs", linear, persistent=False)
+
+    def class_weights(self) -> list[Tensor]:
+        first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
+        second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
+        second = torch.cat([self.linear_outputs, second], 2)
+        return [first, second, second.sum(2, True) / -2]
+
+    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
+        first, second, offset = weights
+        return self.family.logits(torch.baddbmm(offset, second, torch.bmm(first, inputs).sigmoid_()))
+
+
+class VectorNetworks(BandNetworks):
+    """For real and angular sites. A hidden unit is a vector h, with the scalar g = 1 / sqrt(1 + h^2).
+
+    Vector outputs are sums of the g h, and scalar ones of the g, so both respect rotations and reflections.
+    """
+
+    family: Mixture
+    takes_linear: Tensor
+
+    def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: Mixture) -> None:
+        super().__init__(band, context, start, family)
+        first = 0.6 * _nearness(context, 1) * torch.randn(1 + hidden, context.shape[1]) / VECTOR_HIDDEN_SCALE
+        first[0] = 0.15 * (torch.arange(context.shape[1]) < 4) / VECTOR_LINEAR_SCALE
+        second = torch.zeros(family.vectors + family.scalars, 1 + hidden)
+        second[family.vectors :, 0] = family.initial_scalars() / VECTOR_OUTPUT_SCALE
+        self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
+        self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
+        self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
+        self.register_buffer("takes_linear", (torch.arange(family.vectors) < family.linear)[:, None].float(), False)
+
+    def class_weights(self) -> list[Tensor]:
+        first = self.shared_first.add(self.own_first, alpha=OWN_SCALE)
+        second = self.shared_second.add(self.own_second, alpha=OWN_SCALE) * VECTOR_OUTPUT_SCALE
+        to_vectors, to_scalars = second.split([self.family.vectors, self.family.scalars], 1)
+        # Measured from a typical g, so that each weight learns a dependence and not an offset.
+        offset = to_scalars[..., :1] - 0.75 * to_scalars[..., 1:].sum(2, True)
+        linear = VECTOR_LINEAR_SCALE * (self.takes_linear + to_vectors[..., :1]) @ first[:, :1]
+        first = torch.cat([linear, first[:, 1:] * VECTOR_HIDDEN_SCALE], 1)
+        return [first, to_vectors[..., 1:], to_scalars[..., 1:], offset]
+
+    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
+        first, to_vectors, to_scalars, offset = weights
+        sites, copies, vectors = len(inputs), self.family.copies, self.family.vectors
+        linear, hidden = torch.bmm(first, inputs).split([vectors, first.shape[1] - vectors], 1)
+        hidden = hidden.unflatten(2, (copies, -1))
+        squares = hidden * hidden
+        gates = (squares if copies == 1 else squares.sum(2, keepdim=True)).add_(1).rsqrt_()
+        turning = torch.baddbmm(linear, to_vectors, (gates * hidden).flatten(2))
+        return torch.cat([turning.view(sites, vectors * copies, -1), torch.baddbmm(offset, to_scalars, gates[:, :, 0])], 1)

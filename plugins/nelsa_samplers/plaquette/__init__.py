@@ -1,0 +1,1 @@
+"""Gauge fields, drawn in gauge-invariant variables."""

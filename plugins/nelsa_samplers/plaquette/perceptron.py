@@ -1,0 +1,32 @@
+"""A small dense network."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+
+class Perceptron(nn.Module):
+    """Maps (input, case) to (output, case), and begins by giving zero."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        super().__init__()
+        # The last column is the bias, so that the optimiser treats it with the rest.
+        weights = [torch.randn(outputs, inputs + 1) / inputs**0.5 for inputs, outputs in pairwise(sizes)]
+        weights[-1].zero_()
+        self.weights = nn.ParameterList(weights)
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        return [(weight[:, :-1], weight[:, -1:]) for weight in self.weights]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        (first, bias), *later = self.layers()
+        return continued(torch.addmm(bias, first, inputs), later)
+
+
+def continued(values: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The rest of a network, from the inputs of its first activations."""
+    for weight, bias in layers:
+        values = torch.addmm(bias, weight, silu(values))
+    return values

@@ -1,0 +1,57 @@
+"""The two Polyakov phases, which fermions feel."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nelsa_samplers.mixtures import VonMisesMixture
+from nelsa_samplers.plaquette.perceptron import Perceptron
+
+MOMENTA = np.array([[1, 0], [0, 1], [1, 1], [1, -1], [2, 0], [0, 2]])
+CHARGES = (-2.0, -1.0, 0.0, 1.0, 2.0)
+MODES, HIDDEN = 3, 64
+
+
+class LearnedPhases(nn.Module):
+    """Mixtures of von Mises angles, given the charge and the long waves of the flux and of its roughness."""
+
+    waves: Tensor
+    start: Tensor
+
+    def __init__(self, extents: tuple[int, ...], roughness: float) -> None:
+        super().__init__()
+        self.family, self.roughness = VonMisesMixture(MODES, biased=True), roughness
+        angles = math.tau * (MOMENTA / extents) @ np.indices(extents).reshape(2, -1)
+        waves = np.vstack([np.cos(angles), np.sin(angles), np.ones_like(angles[:1])]) * 2 / angles.shape[1] ** 0.5
+        self.register_buffer("waves", torch.from_numpy(waves).float(), persistent=False)
+        inputs, outputs = 2 * len(waves) + len(CHARGES), 4 * MODES
+        self.first = Perceptron([inputs, HIDDEN, HIDDEN, outputs])
+        self.second = Perceptron([inputs + 2, HIDDEN, HIDDEN, outputs])
+        # Weak pulls that cancel, so that the modes can learn apart.
+        turns = torch.arange(MODES) * math.tau / MODES
+        pulls = 0.2 * torch.stack([turns.cos(), turns.sin()], 1).ravel()
+        self.register_buffer("start", torch.cat([pulls, torch.zeros(2 * MODES)])[:, None], persistent=False)
+
+    def _summary(self, fluxes: Tensor) -> Tensor:
+        charge = (fluxes.sum(0) / math.tau).round().clamp(CHARGES[0], CHARGES[-1])
+        sectors = (charge == fluxes.new_tensor(CHARGES)[:, None]).float()
+        return torch.cat([self.waves @ fluxes, self.waves @ (fluxes.cos() - self.roughness), sectors])
+
+    def forward(self, fluxes: Tensor, phases: Tensor | None, rng: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        """The phases, which are drawn if they are None, and their log density."""
+        family, inputs, n = self.family, self._summary(fluxes), fluxes.shape[1]
+        found, log_q = [], fluxes.new_zeros(n)
+        for direction, network in enumerate((self.first, self.second)):
+            logits = (network(inputs) + self.start)[None]
+            if phases is None:
+                assert rng is not None
+                features = fluxes.new_empty(1, 1, 2 * n)
+                family.choose(logits.detach(), family.noise(1, n, rng), features)
+            else:
+                features = family.encode(phases[direction].view(1, 1, n))
+            log_q = log_q + family.log_prob(logits, features)
+            found.append(family.decode(features).view(n))
+            inputs = torch.cat([inputs, features.view(2, n)])
+        return torch.stack(found), log_q

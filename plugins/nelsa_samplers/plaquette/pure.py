@@ -1,0 +1,70 @@
+"""The fluxes of pure gauge theory: independent von Mises angles, but for adding up to whole turns."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.special import ive
+from torch import Tensor
+
+from nelsa import draw_seed, wrap
+
+# How unevenly the sum of the closing fluxes may be spread. The weights' variance is twice its square.
+RIPPLE = 0.02
+# Where a unit of charge is rarer than this, it is drawn this often all the same, and weighted down.
+INSTANTON_SHARE = 0.005
+
+
+class ClosedFluxes:
+    """Most fluxes are drawn freely. The last few are drawn again until they close the sum."""
+
+    def __init__(self, volume: int, beta: float) -> None:
+        self.volume, self.beta = volume, beta
+        self._orders = np.arange(1, 12 + int(10 * math.sqrt(beta)))
+        ratios = ive(self._orders, beta) / ive(0, beta)
+        self.closing = min(volume, math.ceil(math.log(RIPPLE) / math.log(max(ratios[0], 1e-9))))
+        waves = ratios**self.closing
+        self._waves = torch.from_numpy(waves[waves > 1e-17])
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        free, fluxes, pending = self.volume - self.closing, np.empty((self.volume, n)), np.arange(n)
+        fluxes[:free] = rng.vonmises(0, self.beta, (free, n))
+        total = fluxes[:free].sum(0)
+        while len(pending):
+            tried = rng.vonmises(0, self.beta, (self.closing - 1, len(pending)))
+            last = -total[pending] - tried.sum(0)
+            closed = rng.standard_exponential(len(last)) >= self.beta * (1 - np.cos(last))
+            fluxes[free:, pending[closed]] = np.vstack([tried[:, closed], last[closed]])
+            pending = pending[~closed]
+        return fluxes
+
+    def log_prob(self, fluxes: Tensor) -> Tensor:
+        """With respect to all fluxes but one."""
+        waves, total = self._waves.to(fluxes), fluxes[: self.volume - self.closing].sum(0)
+        ripple = 2 * waves @ (torch.arange(1, len(waves) + 1).to(fluxes)[:, None] * total).cos()
+        constant = self.volume * (self.beta + math.log(math.tau * ive(0, self.beta))) - math.log(math.tau)
+        return self.beta * fluxes.cos().sum(0) - constant - ripple.log1p()
+
+
+class PureFluxes:
+    """Also measures charges that would almost never occur, by adding a smooth unit of flux to a few draws."""
+
+    def __init__(self, volume: int, beta: float) -> None:
+        self.volume, self.parts = volume, [(1.0, 0.0, ClosedFluxes(volume, beta))]
+        step = math.tau / volume
+        if volume > 2 and beta * volume * (1 - math.cos(step)) > -math.log(INSTANTON_SHARE):
+            # Fluctuations about an instanton are softer.
+            softer = ClosedFluxes(volume, beta * max(0.2, math.cos(step) - 2 / volume))
+            self.parts = [(1 - INSTANTON_SHARE, *self.parts[0][1:])]
+            self.parts += [(INSTANTON_SHARE / 2, shift, softer) for shift in (step, -step)]
+
+    def draw(self, n: int, rng: torch.Generator) -> Tensor:
+        source = np.random.default_rng(draw_seed(rng))
+        chosen, fluxes = source.choice(len(self.parts), n, p=[part[0] for part in self.parts]), np.empty((self.volume, n))
+        for index, (_, shift, closed) in enumerate(self.parts):
+            fluxes[:, chosen == index] = closed.draw(int((chosen == index).sum()), source) + shift
+        return wrap(torch.from_numpy(fluxes).to(rng.device))
+
+    def log_prob(self, fluxes: Tensor) -> Tensor:
+        each = [math.log(share) + closed.log_prob(fluxes - shift) for share, shift, closed in self.parts]
+        return torch.stack(each).logsumexp(0)

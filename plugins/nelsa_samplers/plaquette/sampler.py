@@ -1,0 +1,100 @@
+"""The default sampler of gauge fields."""
+
+import math
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from nelsa import Density, Draw, GaugeField, InputError, Target, wrap
+from nelsa_samplers.plaquette.learned import LearnedFluxes
+from nelsa_samplers.plaquette.phases import LearnedPhases
+from nelsa_samplers.plaquette.pure import PureFluxes
+from nelsa_samplers.plaquette.variables import links_from, phases_of
+
+# The guides are dense filters.
+MOST_LEARNED_SITES = 96**2
+
+Context = Annotated[int, Field(ge=1, le=512, description="Nearby plaquettes that each one sees, if drawn earlier")]
+Hidden = Annotated[
+    list[Annotated[int, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8, description="Hidden units")
+]
+Modes = Annotated[int, Field(ge=1, le=64, description="Of each plaquette's mixture")]
+
+
+class Plaquette(Density):
+    """Draws the plaquettes and two Polyakov phases, and returns links in a random gauge.
+
+    In pure gauge theory it is all but exact, and has nothing to learn. With matter it draws the topological
+    charge first, so no sector is lost, and then learns the rest; the settings are for that case.
+    """
+
+    concurrent = True
+    smallest_shared_batch = 512
+
+    def __init__(
+        self,
+        lattice: GaugeField,
+        *,
+        context: Context = 20,
+        hidden: Hidden = [48, 32],  # noqa: B006
+        modes: Modes = 3,
+    ) -> None:
+        super().__init__()
+        self.plaquettes, self.extents, self.volume = lattice.plaquettes, lattice.extents, lattice.geometry.volume
+        self.quenched = self.reparameterizable = lattice.quenched
+        self.floats = self.volume * (3 * context + 3 * sum(hidden) + 20 * modes)
+        if self.quenched:
+            return
+        if self.volume > MOST_LEARNED_SITES:
+            raise InputError(
+                f"With matter, 'plaquette' takes up to {MOST_LEARNED_SITES:,} sites, and this lattice has "
+                f"{self.volume:,}. Use 'hmc'."
+            )
+        beta = lattice.plaquette_coupling(lattice.couplings)
+        self.fluxes = LearnedFluxes(self.extents, beta, context, hidden, modes)
+        self.phases = LearnedPhases(self.extents, self.fluxes.roughness)
+
+    def defaults(self) -> dict[str, Any]:
+        if self.quenched:
+            return super().defaults() | {"train": {}}
+        gradient = {"name": "reinforce", "alpha": 0.5}
+        train = {"gradient": gradient, "steps": 1000, "batch": 1024, "learning_rate": 0.01}
+        return super().defaults() | {"train": train, "sample": {"n": 10**5 if self.volume <= 1024 else 10**4}}
+
+    def training_bytes(self, batch: int) -> int:
+        return 0 if self.quenched else 4 * batch * self.floats
+
+    def _pure(self, target: Target) -> PureFluxes:
+        assert isinstance(target.lattice, GaugeField)
+        return PureFluxes(self.volume, target.scale * target.lattice.plaquette_coupling(target.at))
+
+    def _on_links(self, log_q: Tensor) -> Tensor:
+        """The gauge angles are uniform, and in pure gauge theory the phases too."""
+        return log_q - (self.volume - 1 + 2 * self.quenched) * math.log(math.tau)
+
+    def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
+        if self.quenched:
+            phases = math.tau * torch.rand(2, n, generator=rng, device=rng.device)
+            x = links_from(self._pure(target).draw(n, rng), phases, self.extents, rng)
+            # Scored after rounding, which would otherwise be most of the weights' scatter.
+            return Draw(x, self.log_prob(x, target))
+        fluxes = self.fluxes.draw(n, rng)
+        phases, log_q = self.phases(fluxes.float(), None, rng)
+        return Draw(links_from(fluxes, phases, self.extents, rng), self._on_links(self.fluxes.log_prob(fluxes) + log_q))
+
+    @torch.no_grad()
+    def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        return self.training_sample(n, target, rng)
+
+    def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        return self.sample(n, target, rng)
+
+    def log_prob(self, x: Tensor, target: Target) -> Tensor:
+        links = x.double()
+        fluxes = wrap(self.plaquettes(links))
+        if self.quenched:
+            return self._on_links(self._pure(target).log_prob(fluxes))
+        _, log_q = self.phases(fluxes.float(), wrap(phases_of(links, fluxes)), None)
+        return self._on_links(self.fluxes.log_prob(fluxes) + log_q)
