@@ -45,7 +45,8 @@ def make_run():
             "sample": {"n": 20_000},
         }
         for name, table in changes.items():
-            recipe[name] = recipe[name] | table if name in recipe else table
+            other_model = name == "lattice" and "lam" in table
+            recipe[name] = recipe[name] | table if name in recipe and not other_model else table
         return nelsa.run(recipe | {"seed": seed}, f"run-{next(numbers)}.h5")
 
     return make

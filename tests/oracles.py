@@ -91,7 +91,26 @@ def chi_square_p(x, probabilities, values=(-1, 1)):
 
 
 def assert_agrees(result, expected, sigmas=4):
-    for name, value in expected.items():
-        found = result[name]
+    """Each expected entry is a value, or a value and its error."""
+    for name, entry in expected.items():
+        found, (value, error) = result[name], entry if isinstance(entry, tuple) else (entry, 0)
         assert found.value is not None, f"{name} is withheld: {found.reason} {result.reasons}"
-        assert abs(found.value - value) <= sigmas * found.error, f"{name}: {found} is not {value}"
+        assert abs(found.value - value) <= sigmas * np.hypot(found.error, error), (
+            f"{name}: {found} is not {value}"
+        )
+
+
+def quadrature_grid(shape, angular, points=40, reach=4.5):
+    """Evenly spaced configurations, and the log of each one's volume. Smooth sums converge exponentially."""
+    size, reach = int(np.prod(shape)), np.pi if angular else reach
+    axis = reach * (2 * (torch.arange(points, dtype=torch.float64) + 0.5) / points - 1)
+    return torch.cartesian_prod(*[axis] * size).view(-1, *shape), size * np.log(2 * reach / points)
+
+
+def pull(samples, value):
+    """How many standard errors the mean of independent samples is from `value`."""
+    return float((samples.mean(0) - value) / samples.std(0) * len(samples) ** 0.5)
+
+
+def gauge_transformed(links, angles):
+    return links + angles[:, None] - torch.stack([angles.roll(-1, 1), angles.roll(-1, 2)], 1)

@@ -51,3 +51,43 @@ def scramble(sampler, spread=0.1):
         for parameter in sampler.parameters():
             parameter += spread * torch.randn_like(parameter)
     return sampler
+
+
+def phi4(shape=(4, 4), **settings):
+    return nelsa.create("lattice", "phi4", shape=list(shape), **(settings or {"mu2": -4, "lam": 27}))
+
+
+def xy(shape=(4, 4), beta=0.9):
+    return nelsa.create("lattice", "xy", shape=list(shape), beta=beta)
+
+
+def u1(shape=(4, 4), beta=1.0, **settings):
+    return nelsa.create("lattice", "u1", shape=list(shape), beta=beta, **settings)
+
+
+def schwinger(shape=(4, 4), beta=2.0, kappa=0.276):
+    return nelsa.create("lattice", "schwinger", shape=list(shape), beta=beta, kappa=kappa)
+
+
+class Tilted(nelsa.ScalarField):
+    """A field with no symmetry and no local action."""
+
+    def __init__(self, shape, angular=False):
+        super().__init__(nelsa.Geometry.grid(shape), {}, angular=angular)
+
+    def terms(self, x):
+        first, second = self.geometry.bond_ends(x.double())
+        on_sites = (x.double() - 0.4).sin() if self.angular else (x.double() - 0.4).square()
+        return {"action": on_sites.flatten(1).sum(1) - 0.4 * (first - second).cos().sum(0)}
+
+    def action(self, terms, at):
+        return terms["action"]
+
+    def measure(self, x, terms, at):
+        return dict(terms)
+
+
+def fitting(kind, lattice):
+    """The names of the registered samplers of this class that are declared to take the lattice."""
+    samplers = [each for each in nelsa.components("sampler") if issubclass(each.load(), kind)]
+    return [each.name for each in samplers if isinstance(lattice, nelsa.needs(each)["lattice"])]

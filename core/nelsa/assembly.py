@@ -10,8 +10,8 @@ from torch import nn
 from nelsa.errors import InputError
 from nelsa.inputs import Inputs
 from nelsa.interfaces.chain import MarkovChain
-from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.continuous import Continuous
+from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
 from nelsa.recipe import Choice, Estimate, Recipe, Sample, Train

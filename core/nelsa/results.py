@@ -91,8 +91,8 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
                 reason = (
                     "It rests on a quantity that never varied, so its error is unknown. Draw more samples."
                 )
-            elif not finite:
-                reason = "It is not finite for these samples."
+            elif not finite or derived.fragile[index]:
+                reason = "It is lost in the noise of what it is derived from. Draw more samples."
             shown = finite and (unchecked or reason is None)
             observables[key] = Observable(
                 value if shown else None, error if shown else None, exact.get(key), reason

@@ -61,7 +61,9 @@ class _Stack:
         self.power.lerp_(self._rotated(grad).square(), 1 - POWER_DECAY)
         direction = self._rotated(self.mean) / self.power.sqrt().add_(1e-12)
         debias = math.sqrt(1 - POWER_DECAY**self.steps) / (1 - MEAN_DECAY**self.steps)
-        for weight, move in zip(self.weights, self._rotated(direction, back=True).split(self.counts), strict=True):
+        for weight, move in zip(
+            self.weights, self._rotated(direction, back=True).split(self.counts), strict=True
+        ):
             weight.sub_(move.view(weight.shape), alpha=learning_rate * debias)
         for axis, gram in self.grams.items():
             factor = grad if axis == 1 else grad.mT

@@ -7,7 +7,18 @@ from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
 from nelsa_models.ising_exact import solve
-from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, SpinModel, Tiling, count, grid, potentials
+from nelsa_models.spins import (
+    Beta,
+    Boundary,
+    Exchange,
+    MagneticField,
+    Shape,
+    SpinModel,
+    Tiling,
+    count,
+    grid,
+    potentials,
+)
 
 SPINS = np.array([-1.0, 1.0])
 

@@ -111,9 +111,19 @@ class Phi4(VectorModel):
         variances = 1 / (2 * (quadratic - hopping * np.asarray(sum(cosines))))
         count, along_time = self.components, variances.reshape(len(variances), -1)[:, 0]
         squared = count * along_time[0] / self.geometry.volume
-        size = math.sqrt(2 * squared / count) * math.exp(math.lgamma((count + 1) / 2) - math.lgamma(count / 2))
-        means = {"magnetization": 0, "abs_magnetization": size, "m2": squared, "m4": (1 + 2 / count) * squared**2}
-        means |= {"field_squared": count * variances.mean(), "log_z": count * np.log(math.tau * variances).sum() / 2}
+        size = math.sqrt(2 * squared / count) * math.exp(
+            math.lgamma((count + 1) / 2) - math.lgamma(count / 2)
+        )
+        means = {
+            "magnetization": 0,
+            "abs_magnetization": size,
+            "m2": squared,
+            "m4": (1 + 2 / count) * squared**2,
+        }
+        means |= {
+            "field_squared": count * variances.mean(),
+            "log_z": count * np.log(math.tau * variances).sum() / 2,
+        }
         means["correlator"] = count * np.fft.ifft(along_time).real[: len(along_time) // 2 + 1]
         with np.errstate(all="ignore"):
             known = self.derive({name: np.asarray(mean) for name, mean in means.items()}, at)

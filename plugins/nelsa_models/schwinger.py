@@ -37,7 +37,9 @@ class Schwinger(WilsonGauge):
         wilson_loops: WilsonLoops = None,
     ) -> None:
         if shape[1] > WIDEST:
-            raise InputError(f"'schwinger' takes L up to {WIDEST}, but the shape is {shape}. Choose a smaller L.")
+            raise InputError(
+                f"'schwinger' takes L up to {WIDEST}, but the shape is {shape}. Choose a smaller L."
+            )
         super().__init__(shape, {"beta": beta, "kappa": kappa}, wilson_loops)
         require_memory(determinant.working_bytes(*shape), "The determinant", "Choose a smaller shape.")
         self.fermionic = fermionic
@@ -47,7 +49,9 @@ class Schwinger(WilsonGauge):
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         if at["kappa"] != self.couplings["kappa"]:
-            raise InputError("'schwinger' cannot change kappa, which is inside the determinant. Make a new run.")
+            raise InputError(
+                "'schwinger' cannot change kappa, which is inside the determinant. Make a new run."
+            )
         return super().action(terms, at) - 2 * terms["log_det"]
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:

@@ -65,7 +65,9 @@ class WilsonGauge(GaugeField):
         return measured | {"charge_squared": measured["charge"].square()}
 
     def derive(self, means: Means, at: Couplings) -> Means:
-        first = {name: means[name] for name in ("log_z", "plaquette", "charge", "charge_squared") if name in means}
+        first = {
+            name: means[name] for name in ("log_z", "plaquette", "charge", "charge_squared") if name in means
+        }
         return first | {"topological_susceptibility": means["charge_squared"] / self.geometry.volume} | means
 
     def exact(self, at: Couplings) -> dict[str, float]:
@@ -76,7 +78,7 @@ class WilsonGauge(GaugeField):
 
 
 class U1(WilsonGauge):
-    """S = -beta sum cos P, with links stored as angles of shape (2, T, L). All that it reports is known exactly."""
+    """S = -beta sum cos P, with links stored as angles of shape (2, T, L). It is solved exactly."""
 
     def __init__(self, *, shape: Shape, beta: Beta, wilson_loops: WilsonLoops = None) -> None:
         super().__init__(shape, {"beta": beta}, wilson_loops)

@@ -67,7 +67,7 @@ class Autoregressive(Density):
         return states.permute(2, 1, 0).reshape(-1, *self.space.shape)
 
     def noise(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
-        """With `explore`, that share of the samples has one discrete site set at random, early ones more often."""
+        """With `explore`, that share of the samples has one discrete site, often an early one, randomised."""
         noise = self.family.noise(rows, n, rng)
         if explore and rows and isinstance(self.space, Discrete):
             samples = torch.arange(round(explore * n), device=noise.device)

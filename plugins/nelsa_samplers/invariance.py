@@ -21,6 +21,8 @@ def is_isotropic(lattice: ScalarField) -> bool:
 
     def reflect(x: Tensor) -> Tensor:
         v = x.view(len(x), lattice.components, -1)
-        return 1 - x if lattice.angular else (v - 2 * normal * (normal.T @ v) / normal.square().sum()).view_as(x)
+        return (
+            1 - x if lattice.angular else (v - 2 * normal * (normal.T @ v) / normal.square().sum()).view_as(x)
+        )
 
     return keeps_action(lattice, reflect)

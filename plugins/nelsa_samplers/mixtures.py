@@ -130,7 +130,9 @@ class WarpedGaussians(Mixture):
         distances = ((v * (1 + growth).sqrt()).unsqueeze(1) - means).square().sum(2)
         log_jacobian = (count / 2 - 1) * growth.log1p() + (2 * growth).log1p()
         log_densities = log_jacobian - count * log_widths - distances * (-2 * log_widths).exp() / 2
-        return log_mixed(scores, log_densities).double() - len(v) * count * (LOG_TAU / 2 + math.log(self.unit))
+        return log_mixed(scores, log_densities).double() - len(v) * count * (
+            LOG_TAU / 2 + math.log(self.unit)
+        )
 
 
 class VonMisesMixture(Mixture):

@@ -4,7 +4,12 @@ from nelsa import Component, hookimpl
 
 COMPONENTS = [
     ("gradient", "reinforce", "reinforce:Reinforce", "Score-function gradient from the sampler's own draws"),
-    ("gradient", "reparameterization", "pathwise:Reparameterization", "Differentiates through a flow's draws"),
+    (
+        "gradient",
+        "reparameterization",
+        "pathwise:Reparameterization",
+        "Differentiates through a flow's draws",
+    ),
     ("gradient", "path", "pathwise:Path", "The same without its noisiest term; the default for flows"),
     ("gradient", "likelihood", "likelihood:Likelihood", "Supervised training, on a chain or a stored run"),
     ("strategy", "anneal", "anneal:Anneal", "Cools the target during training"),

@@ -5,7 +5,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from nelsa import Batch, Context, Continuous, Density, InputError, Lattice, Sampler, Strategy, Target, spelling, suggest
+from nelsa import (
+    Batch,
+    Context,
+    Continuous,
+    Density,
+    InputError,
+    Lattice,
+    Sampler,
+    Strategy,
+    Target,
+    spelling,
+    suggest,
+)
 from nelsa_training.interpolated import Curriculum, Interpolated
 
 Degree = Annotated[int, Field(ge=1, le=16, description="Of the polynomials that give the weights")]
@@ -36,7 +48,9 @@ class Range(Strategy):
         for end in (self.low, self.high):
             lattice.check(lattice.couplings | {self.coupling: end})
         if self.coupling not in lattice.reweightable and isinstance(lattice, Continuous):
-            raise InputError(f"This lattice cannot vary '{self.coupling}' within a run. Make a run at each value.")
+            raise InputError(
+                f"This lattice cannot vary '{self.coupling}' within a run. Make a run at each value."
+            )
 
     def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
         train.update(steps=5 * train["steps"], learning_rate=train["learning_rate"] / 2)

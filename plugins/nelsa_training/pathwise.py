@@ -17,8 +17,8 @@ class Reparameterization(GradientEstimator):
     def __init__(self, sampler: Density) -> None:
         if not sampler.reparameterizable:
             raise InputError(
-                "This sampler's draws are not differentiable functions of its weights, as a flow's from plain "
-                "noise are, so it cannot be trained by 'reparameterization' or 'path'. These would fit: "
+                "This sampler's draws are not differentiable functions of its weights, as a plain flow's "
+                "are, so it cannot be trained by 'reparameterization' or 'path'. These would fit: "
                 "reinforce, likelihood."
             )
         self.sampler = sampler

@@ -4,8 +4,11 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from nelsa import Batch, Context, Density, GradientEstimator, Target
+
+LEAST_ESS = 0.4
 
 Explore = Annotated[
     float, Field(ge=0, le=1, description="About this share of the training draws is pushed off course")
@@ -13,7 +16,8 @@ Explore = Annotated[
 
 
 Alpha = Annotated[
-    float, Field(ge=0, le=1, description="From KL(q || p) at 0 to KL(p || q) at 1, which fears large weights more")
+    float,
+    Field(ge=0, le=1, description="From KL(q || p) at 0 to KL(p || q) at 1, which fears large weights more"),
 ]
 
 
@@ -22,7 +26,7 @@ class Reinforce(GradientEstimator):
 
     It needs no gradient of the action, and has no noise when q = p. Draws that explore turn it into the
     gradient of Var(log w) / 2 over those draws, which has the same optimum. With `alpha`, w^alpha takes
-    the place of log w, for an alpha-divergence.
+    the place of log w, for an alpha-divergence. While few draws would carry it, alpha is lowered.
     """
 
     concurrent = True
@@ -36,7 +40,15 @@ class Reinforce(GradientEstimator):
             terms = target.lattice.terms(x)
             log_w = target.log_weight(terms, log_q)
         if log_q.requires_grad:
-            signal = (self.alpha * log_w).softmax(0) * n / self.alpha if self.alpha else log_w
+            signal = _powered(log_w, self.alpha) if self.alpha else log_w
             # Centring on the mean and dividing by n - 1 equals leaving each sample out of its baseline.
             log_q.backward((signal.mean() - signal) / (n - 1))
         return Batch(terms, log_w)
+
+
+def _powered(log_w: Tensor, alpha: float) -> Tensor:
+    """w^a / (a <w^a>), for the largest a up to `alpha` at which those weights keep their least ESS."""
+    powers = alpha * torch.logspace(0, -3, 64, dtype=log_w.dtype, device=log_w.device)[:, None]
+    weights = (powers * log_w).softmax(1) * len(log_w)
+    chosen = (weights[:-1].square().mean(1) > 1 / LEAST_ESS).sum()
+    return weights[chosen] / powers[chosen]

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import nelsa
+from nelsa_models.phi4 import Phi4
 from toys import ising
 
 
@@ -45,3 +46,37 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_weights(rng):
     with pytest.raises(nelsa.RunError, match="not finite"):
         nelsa.fit(sampler, target, Faulty(sampler, lambda step: True), rng, steps=60)
     assert all(parameter.isfinite().all() for parameter in sampler.parameters())
+
+
+def test_a_run_whose_action_fails_stops_with_the_cause_and_keeps_the_last_good_state(monkeypatch):
+    recipe = {"seed": 1, "lattice": {"name": "phi4", "shape": [4, 4], "mu2": -4, "lam": 27}}
+    terms, steps = Phi4.terms, []
+
+    def failing(lattice, x):
+        return {
+            name: term * (torch.nan if len(steps) >= 40 else 1) for name, term in terms(lattice, x).items()
+        }
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Phi4, "terms", failing)
+        with pytest.raises(nelsa.RunError, match=r"The action was not finite.* saved in kept\.h5"):
+            nelsa.run(recipe, "kept.h5", observer=steps.append)
+    kept, untrained = nelsa.open("kept.h5"), nelsa.run(recipe, overrides=["train.steps=0", "sample.n=5000"])
+    assert all(weight.isfinite().all() for weight in kept.model.sampler.parameters())
+    assert kept.sample(5000).result.diagnostics["ess"] > max(0.5, 3 * untrained.result.diagnostics["ess"])
+
+
+def test_an_update_that_ruins_the_weights_is_undone(rng):
+    lattice = ising()
+    sampler, target = nelsa.create("sampler", "multiscale", lattice=lattice), nelsa.Target.of(lattice)
+
+    class Ruin(nelsa.Strategy):
+        @torch.no_grad()
+        def update(self, batch, target, context):
+            if context.step == 30:
+                next(sampler.parameters()).fill_(torch.nan)
+
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler, explore=0)
+    history = nelsa.fit(sampler, target, gradient, rng, strategies=[Ruin()], steps=80)
+    assert set(range(1, 81)) - set(history["step"]) == {31}
+    assert history["ess"][-1] > 0.95

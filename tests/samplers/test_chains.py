@@ -1,4 +1,4 @@
-"""The contract of a MarkovChain, checked on every one that is registered."""
+"""The contract of a MarkovChain, checked on every registered one that takes discrete models."""
 
 import h5py
 import numpy as np
@@ -8,10 +8,10 @@ import torch
 import nelsa
 from nelsa_samplers.chains import random
 from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising
-from toys import Tabulated, ising
+from toys import Tabulated, fitting, ising
 
 CHAINS = [
-    *({"name": c.name} for c in nelsa.components("sampler") if issubclass(c.load(), nelsa.MarkovChain)),
+    *({"name": name} for name in fitting(nelsa.MarkovChain, ising())),
     {"name": "tempering", "updates": "wolff", "replicas": 3},
 ]
 LATTICES = {

@@ -1,4 +1,4 @@
-"""The contract of a Density, checked on every one that is registered."""
+"""The contract of a Density, checked on every registered one that takes discrete models."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,9 @@ import torch
 
 import nelsa
 from oracles import all_configurations, chi_square_p
-from toys import Tabulated, ising, scramble
+from toys import Tabulated, fitting, ising, scramble
 
-DENSITIES = [c.name for c in nelsa.components("sampler") if issubclass(c.load(), nelsa.Density)]
+DENSITIES = fitting(nelsa.Density, ising())
 SPIN_ONE = np.array([-1, 0, 1])
 LATTICES = {
     "square": lambda: ising((4, 4), 0.3),

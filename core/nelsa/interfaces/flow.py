@@ -65,7 +65,7 @@ class Flow(Density):
     def defaults(self) -> dict[str, Any]:
         defaults = super().defaults()
         defaults["train"] |= {"gradient": "path" if self.reparameterizable else "reinforce"}
-        defaults["train"] |= {"batch": 128, "learning_rate": 0.003}
+        defaults["train"] |= {"batch": 128, "learning_rate": 0.01}
         return defaults
 
     def _push(self, x: Tensor, log_q: Tensor) -> Draw:

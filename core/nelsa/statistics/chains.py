@@ -1,6 +1,7 @@
 """Checks on Markov chains."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.verdict import Assessment
 
 FEWEST_INDEPENDENT_SAMPLES = 100
+FEWEST_CROSSINGS = 50
 LARGEST_GAP_IN_ERRORS = 5
 IMPROVE = "Draw more samples, or use a sampler that mixes faster."
 
@@ -17,8 +19,10 @@ IMPROVE = "Draw more samples, or use a sampler that mixes faster."
 class ChainSummary:
     """The autocorrelation times of a stream of `n` samples, and whether its two halves agree."""
 
-    def __init__(self, n: int) -> None:
-        self.n, self._sums = n, BlockSums(n)
+    def __init__(self, n: int, sectors: Sequence[str] = ()) -> None:
+        self.n, self.sectors, self._sums = n, sectors, BlockSums(n)
+        self._crossings: dict[str, Any] = dict.fromkeys(sectors, 0)
+        self._latest: dict[str, np.ndarray] = {}
         self._origins: dict[str, np.ndarray] = {}
         self._squares: dict[str, np.ndarray] = {}
 
@@ -28,6 +32,12 @@ class ChainSummary:
             value = np.asarray(given, float)
             deviations[name] = value - self._origins.setdefault(name, value[0].copy())
             self._squares[name] = self._squares.get(name, 0) + np.square(deviations[name]).sum(0)
+        for name in self.sectors:
+            labels = deviations[name]
+            self._crossings[name] += np.count_nonzero(
+                np.diff(labels, axis=0, prepend=self._latest.get(name, labels[:1]))
+            )
+            self._latest[name] = labels[-1:]
         self._sums.add(np.zeros(len(deviations["action"])), deviations)
 
     def assess(self, assessment: Assessment) -> float:
@@ -48,7 +58,12 @@ class ChainSummary:
         found = assessment.diagnostics
         found["tau"] = max(times[slowest], found.get("tau") or 0)
         found["tau_action"] = max(times["action"], found.get("tau_action") or 0)
-        if self.n < 2 * max(0.5, times[slowest]) * FEWEST_INDEPENDENT_SAMPLES:
+        if frozen := [name for name in self.sectors if self._crossings[name] < FEWEST_CROSSINGS]:
+            assessment.reject(
+                f"The {frozen[0]} is frozen: it changed {self._crossings[frozen[0]]} times in "
+                f"{self.n:,} samples, so the chain has not weighed its sectors. {IMPROVE}"
+            )
+        elif self.n < 2 * max(0.5, times[slowest]) * FEWEST_INDEPENDENT_SAMPLES:
             assessment.reject(
                 f"The chain is too short: '{slowest}' has tau = {times[slowest]:.3g} or more, which calls "
                 f"for at least {2 * FEWEST_INDEPENDENT_SAMPLES} times as many samples. {IMPROVE}"

@@ -11,6 +11,9 @@ from nelsa.statistics.autocorrelation import integrated_time
 
 # The relative uncertainty that rounding leaves in a mean.
 ROUNDING = 64 * np.finfo(float).eps
+# A quantity is withheld if it is undefined in this share of replicas that scatter by so many errors.
+# That takes a margin of about four errors.
+SCATTER, FRAGILE_SHARE = 3.0, 0.09
 
 
 class Derived(NamedTuple):
@@ -18,6 +21,8 @@ class Derived(NamedTuple):
     error: np.ndarray
     #: Whether it depends on a quantity that never varied.
     frozen: bool
+    #: Where it stops being defined within the means' errors, as the log of a number near zero does.
+    fragile: np.ndarray
 
 
 def jackknife_error(replicas: np.ndarray, correlated: bool = False) -> np.ndarray:
@@ -50,11 +55,14 @@ def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str,
     found = {}
     with np.errstate(all="ignore"):
         responses = derive(moved)
+        reach = SCATTER * replicas.assessment.widening * np.sqrt(len(next(iter(means.values()))))
+        scattered = derive({name: mean[0] + reach * (mean[1:] - mean[0]) for name, mean in means.items()})
         for name, rows in derive(dict(means)).items():
             response = responses[name]
             floor_squared = np.square(response[2:] - response[0]).sum(0)
             error = np.sqrt(
                 replicas.assessment.widening**2 * _variance(rows[1:], replicas.groups) + floor_squared
             )
-            found[name] = Derived(rows[0], error, bool((np.isnan(response[1]) & ~np.isnan(rows[0])).any()))
+            frozen = bool((np.isnan(response[1]) & ~np.isnan(rows[0])).any())
+            found[name] = Derived(rows[0], error, frozen, np.isnan(scattered[name]).mean(0) > FRAGILE_SHARE)
     return found

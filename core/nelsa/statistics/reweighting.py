@@ -9,6 +9,7 @@ from torch import Tensor
 from nelsa.errors import InputError
 from nelsa.interfaces.estimator import Chunk, Ensemble, Replicas
 from nelsa.interfaces.lattice import Means, Target
+from nelsa.interfaces.space import Discrete
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import ChainSummary
 from nelsa.statistics.coverage import check_coverage
@@ -22,8 +23,8 @@ class Tally:
 
     def __init__(self, n: int, target: Target, correlated: bool) -> None:
         self.target, self.sums = target, BlockSums(n)
-        self.chain = ChainSummary(n) if correlated else None
-        self._highest_action = -math.inf
+        self.chain = ChainSummary(n, target.lattice.sectors) if correlated else None
+        self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
 
     def add(self, chunk: Chunk, log_w: Tensor) -> None:
@@ -34,11 +35,14 @@ class Tally:
             self.chain.add(action, values)
         highest, place = action.max(0)
         if highest > self._highest_action:
-            self._highest_action = float(highest)
+            self._highest_action, self._its_log_w = float(highest), float(log_w[place])
             self._most_excited = {name: value[place].numpy().copy() for name, value in values.items()}
 
     def unseen_excitation(self, means: Means, n: float) -> Means:
         """How one more sample among `n`, like the most excited one, would move the means."""
+        if not isinstance(self.target.lattice.space, Discrete):
+            # A continuous model has no ground state to hide in. If that sample is light, it was sought out.
+            n *= math.exp(min(600, max(0, self.sums.log_mean_weight()[0] - self._its_log_w)))
         return {name: (value - means[name][0]) / n for name, value in self._most_excited.items()}
 
     def replicas(self, assessment: Assessment, unseen: bool = True) -> Replicas:

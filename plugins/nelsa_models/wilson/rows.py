@@ -3,11 +3,13 @@
 Calls into BLAS would cost more than the arithmetic of rows this short.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
 # Sums may be reordered, and products fused; NaN and infinity keep their meaning.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 inlined = numba.njit(forceinline=True, **_OPTIONS)
 compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)
 
@@ -51,40 +53,62 @@ def set_identity(matrix: np.ndarray) -> None:
 
 
 @compiled
-def add_product(to: np.ndarray, factor: float, left: np.ndarray, right: np.ndarray, transposed: bool) -> None:
-    """to += factor left right, with as many of left's columns (rows, if `transposed`) as right has rows."""
-    for i in range(len(to)):
-        for j in range(len(right)):
-            add_row(to, i, factor * (entry(left, j, i) if transposed else entry(left, i, j)), right, j)
+def copy(to: np.ndarray, source: np.ndarray) -> None:
+    # Assigning a slice is several times slower, to compile and to run.
+    for row in range(len(to)):
+        for part in range(2):
+            for c in range(to.shape[2]):
+                to[row, part, c] = source[row, part, c]
 
 
 @compiled
-def eliminate(matrix: np.ndarray, count: int) -> tuple[float, complex]:
-    """Makes the first `count` rows (1, 0) by column operations, which the later rows undergo too.
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    found = np.zeros((len(left), 2, right.shape[2]))
+    for i in range(len(left)):
+        for j in range(len(right)):
+            add_row(found, i, entry(left, i, j), right, j)
+    return found
 
-    Returns ln|det| and the phase of the block that has become 1.
+
+@compiled
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(matrix.T)
+
+
+@compiled
+def eliminate(matrix: np.ndarray, candidates: int, pivots: np.ndarray) -> tuple[float, complex]:
+    """Column operations, after which row `pivots[j]` is the j-th unit vector.
+
+    Each pivot is its column's largest among the first `candidates` rows. Returns the log of the size of
+    their product, and its phase.
     """
-    log_det, phase = 0.0, 1 + 0j
-    lead = np.empty((1, 2, matrix.shape[2]))
-    for p in range(count):
+    log_size, phase = 0.0, 1 + 0j
+    lead, settled = np.empty((1, 2, matrix.shape[2])), np.zeros(len(matrix), np.bool_)
+    for p in range(len(pivots)):
         best, largest = p, -1.0
-        for c in range(p, count):
-            size = matrix[p, 0, c] ** 2 + matrix[p, 1, c] ** 2
-            if size > largest:
-                best, largest = c, size
-        if best != p:
-            phase = -phase
-            for row in range(p, len(matrix)):
-                for part in range(2):
-                    matrix[row, part, p], matrix[row, part, best] = matrix[row, part, best], matrix[row, part, p]
-        pivot = entry(matrix, p, p)
-        log_det += np.log(largest) / 2
+        for row in range(candidates):
+            size = matrix[row, 0, p] ** 2 + matrix[row, 1, p] ** 2
+            if size > largest and not settled[row]:
+                best, largest = row, size
+        pivot, pivots[p], settled[best] = entry(matrix, best, p), best, True
+        log_size += np.log(largest) / 2
         phase *= pivot * largest**-0.5
         inverse = pivot.conjugate() * (1 / largest)
-        set_row(lead, 0, -inverse, matrix, p)
-        for row in range(p + 1, len(matrix)):
+        set_row(lead, 0, -inverse, matrix, best)
+        for row in range(len(matrix)):
             factor = entry(matrix, row, p)
-            add_row(matrix, row, factor, lead, 0)
-            matrix[row, 0, p], matrix[row, 1, p] = (factor * inverse).real, (factor * inverse).imag
-    set_identity(matrix[:count])
-    return log_det, phase
+            if factor != 0 and not settled[row]:
+                add_row(matrix, row, factor, lead, 0)
+                matrix[row, 0, p], matrix[row, 1, p] = (factor * inverse).real, (factor * inverse).imag
+        matrix[best] = 0
+        matrix[best, 0, p] = 1
+    return log_size, phase
+
+
+@compiled
+def parity(permutation: np.ndarray) -> int:
+    sign = 1
+    for i in range(len(permutation)):
+        for j in range(i):
+            sign *= 1 - 2 * (permutation[j] > permutation[i])
+    return sign

@@ -1,29 +1,41 @@
 """The Wilson determinant and propagators, from sweeps through the time slices.
 
 A basis of 2L solutions is carried once round the time direction, and det D follows from how far it is
-from closing. Its rows v grow exponentially, so after every `stretch` slices they are made (1, 0) again by
-column operations, at a cost of O(L^3). The adjoint sweep runs the same slices backwards.
+from closing. Solutions grow exponentially, so after every `stretch` slices the basis is normalised again by
+pivoted column operations, at a cost of O(L^3). The adjoint sweep runs the same slices backwards.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nelsa_models.wilson.rows import add_product, add_row, compiled, dot, eliminate, set_identity
+from nelsa_models.wilson.rows import (
+    add_row,
+    compiled,
+    copy,
+    dot,
+    eliminate,
+    entry,
+    parity,
+    product,
+    set_identity,
+    transposed,
+)
 from nelsa_models.wilson.slices import decay_of, loop_of, solve, step
 
 DETERMINANT, GRADIENT, OBSERVABLES = range(3)
 
 
 class Trail(NamedTuple):
-    """What the forward sweep leaves for the others. Without them, one entry of each is used again and again."""
+    """What the forward sweep leaves for the others. Without them, one entry of each is used throughout."""
 
     #: For each slice, the basis as (v, u), and as (w, a).
     entering: np.ndarray
     solved: np.ndarray
-    #: For each stretch but the first: (v, u, v on the first slice, the former v columns in the new ones).
+    #: For each stretch, three squares: the basis there, the basis on the first slice, and the operations.
     starts: np.ndarray
-    #: The matrix that closes the loop, which becomes 1, and then its inverse.
+    pivots: np.ndarray
+    #: The inverse of the basis on the last slice less that on the first.
     closing: np.ndarray
 
 
@@ -31,46 +43,41 @@ class Trail(NamedTuple):
 def _forward(links: np.ndarray, kappa: float, stretch: int, trail: Trail, keep: bool) -> tuple[float, float]:
     """ln|det D| and its sign."""
     _, time, size = links.shape
-    entering, solved, starts, closing = trail
-    log_det = time * size * np.log(2 * kappa**2 / decay_of(kappa))
-    phase = (-1.0) ** size * np.prod(links[0])
+    entering, solved, starts, pivots, closing = trail
+    log_det, span = time * size * np.log(2 * kappa**2 / decay_of(kappa)), 2 * size
+    phase, start, gap = (-1.0) ** size * np.prod(links[0]), starts[0], np.empty((2 * span, 2, span))
     set_identity(entering[0])
-    start = starts[0]
-    set_identity(start[2 * size : 3 * size])
+    set_identity(start[span : 2 * span])
     for t in range(time):
         here, state = t * keep, entering[t * keep]
         if t and t % stretch == 0:
             former, start = start, starts[t // stretch * keep]
-            _copy(start[2 * size : 3 * size], former[2 * size : 3 * size])
-            _copy(start[: 2 * size], state)
-            set_identity(start[3 * size :])
-            log_size, turn = eliminate(start[: (3 + keep) * size], size)
+            copy(start[:span], state)
+            copy(start[span : 2 * span], former[span : 2 * span])
+            set_identity(start[2 * span :])
+            log_size, turn = eliminate(start[: (2 + keep) * span], 2 * span, pivots[t // stretch * keep])
             log_det, phase = log_det + log_size, phase * turn
-            _copy(state, start[: 2 * size])
+            copy(state, start)
         log_det += 2 * np.log(abs(1 - loop_of(links[1, t], kappa)))
         solve(state, links[1, t], kappa, solved[here])
-        step(solved[here], links[0, t], kappa, entering[here + keep] if t + 1 < time else closing)
-    for x in range(size):
-        add_row(closing, x, -1 + 0j, start, 2 * size + x)
-        closing[size + x, 0, size + x] -= 1
-    set_identity(closing[2 * size :])
-    log_size, turn = eliminate(closing[: (2 + 2 * keep) * size], 2 * size)
-    return log_det + log_size, 1.0 if (phase * turn).real > 0 else -1.0
+        step(solved[here], links[0, t], kappa, entering[here + keep] if t + 1 < time else gap)
+    for row in range(span):
+        add_row(gap, row, -1 + 0j, start, span + row)
+    set_identity(gap[span:])
+    log_size, turn = eliminate(gap[: (1 + keep) * span], span, pivots[0])
+    if keep:
+        copy(closing, product(gap[span:], transposed(gap[:span])))
+    return log_det + log_size, parity(pivots[0]) * np.sign((phase * turn).real)
 
 
 @compiled
 def _backward(links: np.ndarray, kappa: float, stretch: int, trail: Trail, gradient: np.ndarray) -> float:
     """Fills in the gradient of ln|det D|, and returns Re tr 1/D."""
     _, time, size = links.shape
-    entering, solved, starts, closing = trail
-    # Adjoints of the basis: (v, u, v on the first slice).
-    adjoint, stepped = np.zeros((3 * size, 2, 2 * size)), np.empty((2 * size, 2, 2 * size))
-    for row in range(2 * size):
-        for column in range(2 * size):
-            for part in range(2):
-                adjoint[row, part, column] = closing[2 * size + column, part, row]
-    for x in range(size):
-        add_row(adjoint, 2 * size + x, -1 + 0j, adjoint, x)
+    entering, solved, starts, pivots, closing = trail
+    # Of the basis on this slice, and on the first.
+    stepped = transposed(closing)
+    adjoint = np.concatenate((stepped, -stepped))
     trace = 0.0
     for t in range(time - 1, -1, -1):
         hops, v, wa = links[1, t], entering[t], solved[t]
@@ -86,41 +93,39 @@ def _backward(links: np.ndarray, kappa: float, stretch: int, trail: Trail, gradi
             forth -= dot(stepped, x, v, y) + dot(adjoint, size + x, v, y)
             back = dot(adjoint, size + y, wa, size + x) + dot(adjoint, size + y, v, x)
             back -= dot(stepped, y, wa, size + x) + dot(stepped, y, v, x)
-            gradient[1, t, x] = (kappa * (hops[x].conjugate() * back - hops[x] * forth) + 2 * round_trips).imag
+            gradient[1, t, x] = (
+                kappa * (hops[x].conjugate() * back - hops[x] * forth) + 2 * round_trips
+            ).imag
             trace += (dot(stepped, x, v, x) - dot(adjoint, size + x, wa, size + x)).real
         if t and t % stretch == 0:
-            _undo_normalising(adjoint, starts[t // stretch], stepped)
+            adjoint = _before_normalising(adjoint, starts[t // stretch], pivots[t // stretch])
     return trace
 
 
 @compiled
-def _undo_normalising(adjoint: np.ndarray, start: np.ndarray, scratch: np.ndarray) -> None:
-    size = len(start) // 4
-    # The adjoint of v has grown, and its errors too. Invariance under column operations gives it afresh.
-    set_identity(adjoint[:size])
-    add_product(adjoint[:size], -1.0, start[size : 3 * size], adjoint[size:], True)
-    for row in range(3 * size):
-        _copy(scratch[:1], adjoint[row : row + 1])
-        for column in range(size):
-            value = dot(scratch, 0, start, 3 * size + column)
-            adjoint[row, 0, column], adjoint[row, 1, column] = value.real, value.imag
+def _before_normalising(adjoint: np.ndarray, start: np.ndarray, pivots: np.ndarray) -> np.ndarray:
+    # The pivot rows' adjoints have grown, with their errors. Invariance under column operations renews them.
+    others = np.ones(len(adjoint), np.bool_)
+    for row in pivots:
+        others[row] = False
+    for column, pivot in enumerate(pivots):
+        adjoint[pivot] = 0
+        adjoint[pivot, 0, column] = 1
+        for row in range(len(adjoint)):
+            if others[row]:
+                add_row(adjoint, pivot, -entry(start, row, column), adjoint, row)
+    return product(adjoint, transposed(start[len(adjoint) :]))
 
 
 @compiled
 def _correlate(links: np.ndarray, kappa: float, stretch: int, trail: Trail, correlator: np.ndarray) -> None:
-    """Adds up |1/D|^2 by distance in time, from upper sources on the first slice and lower ones on the last."""
+    """Adds up |1/D|^2 by distance, from upper sources on the first slice and lower ones on the last."""
     _, time, size = links.shape
-    entering, solved, starts, closing = trail
-    mixing = closing[2 * size :]
+    entering, solved, starts, _, mixing = trail
     for first in range((time - 1) // stretch * stretch, -1, -stretch):
-        state, wa = np.zeros((2 * size, 2, 2 * size)), solved[0]
-        _copy(state, mixing)
+        state, wa = product(entering[first], mixing), solved[0]
         if first:
-            state[size:], former = 0, starts[first // stretch, 3 * size :]
-            add_product(state[size:], 1.0, entering[first, size:], mixing, False)
-            wa[:] = 0
-            add_product(wa[:size], 1.0, former, mixing, False)
-            _copy(mixing[:size], wa[:size])
+            mixing = product(starts[first // stretch, 4 * size :], mixing)
         for t in range(first, min(first + stretch, time)):
             solve(state, links[1, t], kappa, wa)
             lower = upper = 0.0
@@ -135,25 +140,17 @@ def _correlate(links: np.ndarray, kappa: float, stretch: int, trail: Trail, corr
 
 
 @compiled
-def _copy(to: np.ndarray, source: np.ndarray) -> None:
-    # Assigning a slice is several times slower, to compile and to run.
-    for row in range(len(to)):
-        for part in range(2):
-            for c in range(to.shape[2]):
-                to[row, part, c] = source[row, part, c]
-
-
-@compiled
 def evaluate(angles: np.ndarray, kappa: float, stretch: int, depth: int) -> tuple[np.ndarray, ...]:
-    """For each configuration (ln|det D|, its sign, tr 1/D), the gradient and the correlator, as `depth` asks."""
+    """By configuration: (ln|det D|, its sign, tr 1/D), the gradient and the correlator, up to `depth`."""
     n, _, time, size = angles.shape
     keep = depth > DETERMINANT
     slices, stretches = (time, (time - 1) // stretch + 1) if keep else (1, 1)
     trail = Trail(
         np.empty((slices, 2 * size, 2, 2 * size)),
         np.empty((slices, 2 * size, 2, 2 * size)),
-        np.empty((stretches, 4 * size, 2, 2 * size)),
-        np.empty((4 * size, 2, 2 * size)),
+        np.empty((stretches, 6 * size, 2, 2 * size)),
+        np.empty((stretches, 2 * size), np.int64),
+        np.empty((2 * size, 2, 2 * size)),
     )
     scalars, gradient, correlator = np.zeros((n, 3)), np.zeros((n * keep, 2, time, size)), np.zeros((n, time))
     links = np.empty((2, time, size), np.complex128)

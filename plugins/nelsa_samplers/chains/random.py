@@ -29,8 +29,13 @@ def bits(stream: np.ndarray) -> np.uint64:
 
 
 @inlined
+def uniform(stream: np.ndarray) -> float:
+    return np.int64(bits(stream) >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
 def below(count: int, stream: np.ndarray) -> np.int64:
-    return np.int64(np.int64(bits(stream) >> np.uint64(11)) * 2.0**-53 * count)
+    return np.int64(uniform(stream) * count)
 
 
 @inlined
@@ -42,3 +47,8 @@ def accepts(cost: float, stream: np.ndarray) -> bool:
     if abs(margin) <= HALF_WIDTHS[cell]:
         return np.int64(word >> np.uint64(11)) * 2.0**-53 < np.exp(-cost)
     return margin < 0
+
+
+@inlined
+def normal(stream: np.ndarray) -> float:
+    return np.sqrt(-2 * np.log(1 - uniform(stream))) * np.cos(2 * np.pi * uniform(stream))

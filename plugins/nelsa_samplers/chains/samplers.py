@@ -1,24 +1,49 @@
-"""Metropolis, Wolff and parallel tempering."""
+"""Metropolis, Wolff, hybrid Monte Carlo and parallel tempering."""
 
 import math
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Choice, InputError, Local, MarkovChain, Target, Walker, build
+from nelsa import (
+    Choice,
+    Circle,
+    Continuous,
+    GaugeField,
+    InputError,
+    Lattice,
+    Local,
+    LocalField,
+    MarkovChain,
+    Target,
+    Walker,
+    build,
+)
+from nelsa_samplers.chains.field_walkers import AngleWalker, ExchangeWalker, MatterWalker, VectorWalker
+from nelsa_samplers.chains.hybrid import HybridWalker
 from nelsa_samplers.chains.walker import CompiledWalker
 
 # The cost of changing one site, at most, in the hottest replica: well into the disordered phase.
 HOTTEST_FLIP_COST = 2.0
+HOTTEST_FIELD = 0.5
 
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
 Thermalization = Annotated[
     int | None,
     Field(ge=0, le=10**9, description="Samples discarded; by default 100 autocorrelation times or more"),
 ]
-Updates = Annotated[Choice, Field(description="The chain that each replica runs: metropolis or wolff")]
+Trajectories = Annotated[int, Field(ge=1, le=10**6, description="Trajectories between samples")]
+Span = Annotated[float, Field(gt=0, le=1e6)]
+Length = Annotated[
+    Span | None, Field(description="A trajectory's mean length; by default set by the field's size")
+]
+StepSize = Annotated[
+    Span | None, Field(description="By default tuned, so that 3 in 4 trajectories are accepted")
+]
+Updates = Annotated[Choice, Field(description="The chain that each replica runs: metropolis, wolff or hmc")]
 Hottest = Annotated[
     float | None, Field(gt=0, le=1, description="The hottest replica's beta over the model's")
 ]
@@ -27,47 +52,77 @@ Replicas = Annotated[
 ]
 
 
-class CompiledChain(MarkovChain):
+class Chain(MarkovChain):
+    """Makes walkers of one `kind`, with its `settings`."""
+
     concurrent = True
 
-    def __init__(self, lattice: Local, thermalization: int | None, **updates: Any) -> None:
+    def __init__(self, lattice: Lattice, thermalization: int | None, kind: Any, **settings: Any) -> None:
         super().__init__()
-        self.thermalization, self.space, self.walker_settings = thermalization, lattice.space, updates
+        # In a tuple, so that the lattice is not saved with the sampler.
+        self._lattice, self.thermalization, self.kind, self.settings = (
+            (lattice,),
+            thermalization,
+            kind,
+            settings,
+        )
+        self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
 
     def walker(self, start: Tensor) -> Walker:
-        return CompiledWalker(self.space, start, **self.walker_settings)
+        return self.kind(self._lattice[0], start, **self.settings)
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | ({} if self.compiled else {"sample": {"n": 20_000}})
 
     def check(self, target: Target) -> None:
         if target.bias is not None:
             raise InputError(
                 "Cluster updates and replica exchange need a local action, which a multicanonical bias is "
-                "not. Use 'metropolis'."
+                "not. Use 'metropolis', on a discrete model."
             )
 
 
-class Metropolis(CompiledChain):
-    """Single-site Metropolis sweeps.
+class Metropolis(Chain):
+    """Metropolis updates of one variable at a time. A continuous one's step is tuned during thermalisation.
 
-    After each sample's sweeps, a relabelling of all the states, such as the spin flip, is proposed too,
-    so that an ordered model visits all of its phases.
+    After each sample's sweeps, a global change such as the spin flip is proposed too, so that an ordered
+    model visits all of its phases. With fermions, groups of moves face a second test, on the determinant.
     """
 
-    def __init__(self, lattice: Local, *, sweeps: Sweeps = 1, thermalization: Thermalization = None) -> None:
-        super().__init__(lattice, thermalization, sweeps=sweeps)
+    def __init__(
+        self,
+        lattice: Local | LocalField | GaugeField,
+        *,
+        sweeps: Sweeps = 1,
+        thermalization: Thermalization = None,
+    ) -> None:
+        kind: type[Walker] = CompiledWalker
+        if isinstance(lattice, GaugeField):
+            kind = AngleWalker if lattice.quenched else MatterWalker
+        elif isinstance(lattice, LocalField):
+            kind = AngleWalker if lattice.angular else VectorWalker
+        super().__init__(lattice, thermalization, kind, sweeps=sweeps)
 
     def check(self, target: Target) -> None:
-        """Every target will do."""
+        if self.kind is not CompiledWalker:
+            super().check(target)
 
 
-class Wolff(CompiledChain):
+class Wolff(Chain):
     """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
 
     The number of clusters in a sweep is fixed during thermalisation. With frustrated bonds the updates
-    are right, but slow to mix.
+    are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones also
+    get Metropolis sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
     """
 
-    def __init__(self, lattice: Local, *, sweeps: Sweeps = 1, thermalization: Thermalization = None) -> None:
-        super().__init__(lattice, thermalization, cluster_sweeps=sweeps)
+    def __init__(
+        self, lattice: Local | LocalField, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
+    ) -> None:
+        if isinstance(lattice, LocalField):
+            super().__init__(lattice, thermalization, VectorWalker, sweeps=sweeps, cluster_sweeps=sweeps)
+            return
+        super().__init__(lattice, thermalization, CompiledWalker, cluster_sweeps=sweeps)
         pair = lattice.interactions(Target.of(lattice)).pair
         if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
             raise InputError(
@@ -76,7 +131,31 @@ class Wolff(CompiledChain):
             )
 
 
-class Tempering(CompiledChain):
+class HybridMonteCarlo(Chain):
+    """Leapfrog trajectories with a Metropolis test (Duane et al., Phys. Lett. B 195, 216).
+
+    Lengths vary by half and steps by a fifth, at random. Fermions enter through their exact determinant.
+    """
+
+    def __init__(
+        self,
+        lattice: Continuous,
+        *,
+        length: Length = None,
+        step_size: StepSize = None,
+        trajectories: Trajectories = 1,
+        thermalization: Thermalization = None,
+    ) -> None:
+        length = length or (1.5 if isinstance(lattice.space, Circle) else 3 * lattice.spread)
+        super().__init__(
+            lattice, thermalization, HybridWalker, sweeps=trajectories, length=length, step_size=step_size
+        )
+        self.length = length
+        # Autograd holds Python's lock, for which two chains would only wait.
+        self.concurrent = self.compiled
+
+
+class Tempering(Chain):
     """Parallel tempering (Hukushima and Nemoto, cond-mat/9512035), on a geometric ladder of temperatures.
 
     Only the replica at the model's own temperature is recorded.
@@ -84,7 +163,7 @@ class Tempering(CompiledChain):
 
     def __init__(
         self,
-        lattice: Local,
+        lattice: Local | Continuous,
         *,
         updates: Updates = Choice(name="metropolis"),  # noqa: B008
         hottest: Hottest = None,
@@ -92,15 +171,25 @@ class Tempering(CompiledChain):
         thermalization: Thermalization = None,
     ) -> None:
         chain, filled = build("sampler", updates, lattice=lattice)
-        if not isinstance(chain, Metropolis | Wolff):
+        if not isinstance(chain, Metropolis | Wolff | HybridMonteCarlo):
             raise InputError(
-                f"'tempering' cannot run '{filled.name}' in its replicas. Use metropolis or wolff."
+                f"'tempering' cannot run '{filled.name}' in its replicas. Use metropolis, wolff or hmc."
             )
-        cost = lattice.interactions(Target.of(lattice)).flip_cost
-        hottest = hottest or HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / 0.8)
+        if isinstance(lattice, Local):
+            cost = lattice.interactions(Target.of(lattice)).flip_cost
+            hottest = hottest or HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / 0.8)
+        hottest = hottest or HOTTEST_FIELD
         # Neighbours overlap when ln(beta) differs by about 1 / sqrt(V C), with the specific heat C near 1/2.
         replicas = replicas or min(1024, 2 + int(-math.log(hottest) * math.sqrt(lattice.space.size / 2)))
-        super().__init__(
-            lattice, thermalization, **chain.walker_settings, ladder=np.geomspace(1, hottest, replicas)
-        )
+        super().__init__(lattice, thermalization, chain.kind, **chain.settings)
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
+        self.ladder, self.compiled = np.geomspace(1, hottest, replicas), isinstance(lattice, Local)
+        self.concurrent = self.compiled
+
+    def walker(self, start: Tensor) -> Walker:
+        make = partial(self.kind, self._lattice[0], start, **self.settings)
+        return (
+            make(ladder=self.ladder)
+            if self.compiled
+            else ExchangeWalker([make() for _ in self.ladder], self.ladder)
+        )

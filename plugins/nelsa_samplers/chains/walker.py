@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Discrete, Interactions, Local, Target, Walker, draw_seed
+from nelsa import Interactions, Local, Target, Walker, draw_seed
 from nelsa_samplers.chains import kernels
 from nelsa_samplers.chains.random import new_stream
 
@@ -30,13 +30,13 @@ class CompiledWalker(Walker):
 
     def __init__(
         self,
-        space: Discrete,
+        lattice: Local,
         start: Tensor,
         sweeps: int = 0,
         cluster_sweeps: float = 0,
         ladder: Sequence[float] = (1.0,),
     ) -> None:
-        self.space, self.device = space, start.device
+        self.space, self.device = lattice.space, start.device
         self.sweeps, self.cluster_sweeps = sweeps, cluster_sweeps
         self.ladder = np.array(ladder)
         states = self.space.states(start).flatten().cpu().numpy().astype(np.uint8)

@@ -74,7 +74,9 @@ class Conditioner(nn.Module):
         self.register_buffer("writes", torch.from_numpy(writes.ravel()), persistent=False)
         self.taps, sizes = len(writes), [len(visible), *network.hidden, outputs]
         # Each matrix has a column for each (tap, channel), and one for the bias.
-        weights = [torch.randn(b, self.taps * a + 1) * (1.5 / (self.taps * a)) ** 0.5 for a, b in pairwise(sizes)]
+        weights = [
+            torch.randn(b, self.taps * a + 1) * (1.5 / (self.taps * a)) ** 0.5 for a, b in pairwise(sizes)
+        ]
         weights[-1] *= LAST_LAYER_SCALE
         self.weights = nn.ParameterList(weights)
         #: The activations that training keeps for each sample.
@@ -83,7 +85,9 @@ class Conditioner(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """From (feature * site, sample) to (output, site * sample)."""
         (first, *middle, last), n = self.weights, features.shape[1]
-        inputs = functional.pad(features, (0, 0, 0, 1)).index_select(0, self.reads).view(first.shape[1] - 1, -1)
+        inputs = (
+            functional.pad(features, (0, 0, 0, 1)).index_select(0, self.reads).view(first.shape[1] - 1, -1)
+        )
         hidden = functional.leaky_relu_(torch.addmm(first[:, -1].contiguous(), inputs.T, first[:, :-1].T))
         for weight, dilation in zip(middle, self.dilations, strict=True):
             hidden = functional.leaky_relu_(self._convolve(hidden, weight, dilation, n))
@@ -99,4 +103,4 @@ class Conditioner(nn.Module):
         grid = padded.view(1, *(sites.shape[:-1] or [1]), -1, channels).movedim(-1, 1)
         kernel = weight[:, :-1].contiguous().view(-1, *self.kernel, channels).movedim(-1, 1)
         out = convolve(grid, kernel, 0, (*[dilation] * (axes - 1), dilation * n), weight[:, -1].contiguous())
-        return out.movedim(1, -1).reshape(len(hidden), -1)
+        return out.movedim(1, -1).reshape(len(hidden), -1).contiguous()

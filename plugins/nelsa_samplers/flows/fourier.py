@@ -14,7 +14,7 @@ LEARNING_SCALE = 5.0
 class FourierScaling(Bijection):
     """Multiplies each Fourier mode by a learned positive number (Komijani and Marinkovic, arXiv:2301.01504).
 
-    Its log is piecewise linear in the log of the lattice momentum squared, with a term for the grid's anisotropy.
+    Its log is piecewise linear in the log of the lattice momentum squared, plus a term for anisotropy.
     """
 
     basis: Tensor

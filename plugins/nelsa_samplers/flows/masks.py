@@ -33,10 +33,12 @@ def link_mask(kind: LinkMask, extents: tuple[int, ...], index: int) -> np.ndarra
     every fourth link along each line, two places on in the next (Albergo et al., arXiv:2202.11712).
     """
     if any(extent % LINK_PERIOD for extent in extents):
-        below, above = ([max(1, round_(e / LINK_PERIOD)) * LINK_PERIOD for e in extents] for round_ in (np.floor, np.ceil))
+        below, above = (
+            [max(1, round_(e / LINK_PERIOD)) * LINK_PERIOD for e in extents] for round_ in (np.floor, np.ceil)
+        )
         near = " or ".join(dict.fromkeys(str([int(extent) for extent in each]) for each in (below, above)))
         raise InputError(
-            f"The '{kind}' mask repeats every {LINK_PERIOD} sites, so it cannot tile the shape {list(extents)}. "
+            f"The '{kind}' mask repeats every {LINK_PERIOD} sites, so it cannot tile {list(extents)}. "
             f"Choose multiples of {LINK_PERIOD}, such as {near}, or the sampler 'plaquette', which takes any."
         )
     positions, active = np.indices(extents), np.zeros((2, *extents), bool)

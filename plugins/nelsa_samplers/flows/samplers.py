@@ -25,7 +25,7 @@ from nelsa_samplers.flows.gauge_coupling import PlaquetteCoupling
 from nelsa_samplers.flows.masks import LinkMask, SiteMask, link_mask, site_mask
 from nelsa_samplers.flows.splines import CircularSpline, Spline
 from nelsa_samplers.flows.transforms import Affine, Projections, Transform
-from nelsa_samplers.invariance import keeps_action
+from nelsa_samplers.invariance import is_isotropic, keeps_action
 
 # One layer's activations, for the samples that are drawn at once.
 FLOATS_AT_ONCE = 2**22
@@ -40,8 +40,12 @@ Step = Annotated[int, Field(ge=1, le=64)]
 Dilation = Annotated[Step | list[Step], Field(description="One number, or one more than `hidden` has")]
 Sites = Annotated[SiteMask, Field(description="Which sites a layer changes")]
 Links = Annotated[LinkMask, Field(description="Which links a layer changes")]
-SignFlip = Annotated[bool, Field(description="Build in the sign flip, if the action has it; doubles the cost")]
-Fourier = Annotated[bool, Field(description="Begin a real field's flow with a learned scaling of its Fourier modes")]
+SignFlip = Annotated[
+    bool, Field(description="Build in the action's sign flip, at twice the cost, and rotation of angles")
+]
+Fourier = Annotated[
+    bool, Field(description="Begin a real field's flow with a learned scaling of its Fourier modes")
+]
 Bins = Annotated[int, Field(ge=2, le=64, description="Of each spline")]
 Kind = Annotated[Literal["spline", "ncp"], Field(description="Circular splines, or non-compact projections")]
 Mixed = Annotated[int, Field(ge=1, le=64, description="How many projections are mixed")]
@@ -50,7 +54,7 @@ Prior = Annotated[Choice | None, Field(description="A sampler, such as plaquette
 
 
 class LatticeFlow(Flow):
-    steps = 2000
+    steps = 1200
 
     def __init__(self, prior: Density, layers: list[Any]) -> None:
         super().__init__(prior, layers)
@@ -67,7 +71,9 @@ class LatticeFlow(Flow):
         return 8 * batch * self.floats + self.prior.training_bytes(batch)
 
 
-def _network(lattice: Continuous, layers: int, hidden: list[int], kernel: int, dilation: int | list[int]) -> Network:
+def _network(
+    lattice: Continuous, layers: int, hidden: list[int], kernel: int, dilation: int | list[int]
+) -> Network:
     taps, widest = kernel ** len(lattice.extents), max(hidden)
     size = 4 * layers * taps * (len(hidden) * widest**2 + 8 * lattice.space.size)
     require_memory(size + 8 * lattice.space.size * taps * widest, "This flow", "Choose a smaller one.")
@@ -85,15 +91,22 @@ class ScalarFlow(LatticeFlow):
         symmetric: bool,
         fourier: bool,
     ) -> None:
-        sign_flip = symmetric and keeps_action(lattice, torch.neg)
+        sign_flip, rotation = (
+            symmetric and keeps_action(lattice, torch.neg),
+            symmetric and is_isotropic(lattice),
+        )
         masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
         layers: list[Bijection] = [FourierScaling(lattice)] if fourier and not lattice.angular else []
-        layers += [Coupling(lattice, active, transform, network, sign_flip) for active in masks if active.any()]
+        layers += [
+            Coupling(lattice, active, transform, network, sign_flip, rotation)
+            for active in masks
+            if active.any()
+        ]
         super().__init__(Noise(lattice.space, lattice.spread), layers)
 
 
 class AffineFlow(ScalarFlow):
-    """Affine coupling layers with convolutional networks, for real fields (Albergo et al., arXiv:1904.12072)."""
+    """Affine coupling layers with convolutions, for real fields (Albergo et al., arXiv:1904.12072)."""
 
     def __init__(
         self,
@@ -142,12 +155,12 @@ class GaugeFlow(LatticeFlow):
         self,
         lattice: GaugeField,
         *,
-        layers: Layers = 8,
-        hidden: Hidden = [16, 16],  # noqa: B006
+        layers: Layers = 16,
+        hidden: Hidden = [16],  # noqa: B006
         kernel: Kernel = 3,
         dilation: Dilation = 1,
         coupling: Kind = "spline",
-        bins: Bins = 8,
+        bins: Bins = 4,
         projections: Mixed = 3,
         mask: Links = "stripes",
         rectangles: Rectangles = False,
@@ -158,6 +171,8 @@ class GaugeFlow(LatticeFlow):
         masks = [link_mask(mask, lattice.extents, index) for index in range(layers)]
         source = Noise(lattice.space) if prior is None else build("sampler", prior, lattice=lattice)[0]
         if not isinstance(source, Density):
-            raise InputError("A flow's prior needs an exact density, which a Markov chain lacks. Use 'plaquette'.")
+            raise InputError(
+                "A flow's prior needs an exact density, which a Markov chain lacks. Use 'plaquette'."
+            )
         couplings = [PlaquetteCoupling(lattice, active, transform, network, rectangles) for active in masks]
         super().__init__(source, couplings)

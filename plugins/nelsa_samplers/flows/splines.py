@@ -1,4 +1,4 @@
-"""Rational quadratic splines (Durkan et al., arXiv:1906.04032; on the circle, Rezende et al., arXiv:2002.02428)."""
+"""Rational quadratic splines (Durkan et al., arXiv:1906.04032; circular ones, arXiv:2002.02428)."""
 
 import math
 
@@ -16,8 +16,10 @@ LEAST_SLOPE = 0.01
 SLOPE_OFFSET = math.log(math.expm1(1 - LEAST_SLOPE))
 
 
-def rational_quadratic(x: Tensor, sizes: Tensor, slopes: Tensor, bound: float, inverse: bool) -> tuple[Tensor, Tensor]:
-    """Maps [-bound, bound] onto itself. `sizes` is (width or height, bin, value), and `slopes` is (knot, value)."""
+def rational_quadratic(
+    x: Tensor, sizes: Tensor, slopes: Tensor, bound: float, inverse: bool
+) -> tuple[Tensor, Tensor]:
+    """Maps [-bound, bound] onto itself. `sizes` is (x or y, bin, value), and `slopes` is (knot, value)."""
     bins = sizes.shape[1]
     summing = torch.ones(bins + 1, bins, dtype=x.dtype, device=x.device).tril(-1) * (2 * bound)
     knots = summing @ (sizes.softmax(1) * (1 - NARROWEST_BIN) + NARROWEST_BIN / bins) - bound

@@ -1,4 +1,4 @@
-"""The networks of a band: one hidden layer, with weights = the band's shared ones + those of a site's class."""
+"""The networks of a band: one hidden layer, with the band's shared weights plus those of a site's class."""
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,8 @@ OWN_SCALE = 0.3
 # A unit whose input is this much smaller is nearly linear, and costs no second matrix product.
 LINEAR_RANGE = 16
 VECTOR_LINEAR_SCALE = 0.5
-VECTOR_HIDDEN_SCALE = 1.0
-VECTOR_OUTPUT_SCALE = 1.0
+VECTOR_HIDDEN_SCALE = 2.0
+VECTOR_OUTPUT_SCALE = 0.7
 
 
 def _nearness(context: Tensor, features: int) -> Tensor:
@@ -31,7 +31,9 @@ class StateNetworks(BandNetworks):
     unit_scales: Tensor
     linear_outputs: Tensor
 
-    def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: StateConditional) -> None:
+    def __init__(
+        self, band: Band, context: Tensor, start: int, hidden: int, family: StateConditional
+    ) -> None:
         super().__init__(band, context, start, family)
         classes, outputs = self.class_count, family.outputs
         self.own_scale, nearness = OWN_SCALE if band.alike else 1.0, _nearness(context, family.features)
@@ -75,7 +77,9 @@ class VectorNetworks(BandNetworks):
         self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
         self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
         self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
-        self.register_buffer("takes_linear", (torch.arange(family.vectors) < family.linear)[:, None].float(), False)
+        self.register_buffer(
+            "takes_linear", (torch.arange(family.vectors) < family.linear)[:, None].float(), False
+        )
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=OWN_SCALE)
@@ -95,4 +99,6 @@ class VectorNetworks(BandNetworks):
         squares = hidden * hidden
         gates = (squares if copies == 1 else squares.sum(2, keepdim=True)).add_(1).rsqrt_()
         turning = torch.baddbmm(linear, to_vectors, (gates * hidden).flatten(2))
-        return torch.cat([turning.view(sites, vectors * copies, -1), torch.baddbmm(offset, to_scalars, gates[:, :, 0])], 1)
+        return torch.cat(
+            [turning.view(sites, vectors * copies, -1), torch.baddbmm(offset, to_scalars, gates[:, :, 0])], 1
+        )

@@ -24,7 +24,9 @@ class HeatBath(nn.Module, ABC):
 
     neighbours: Tensor
 
-    def __init__(self, links: sparse.csr_array, sites: np.ndarray, row_of: np.ndarray, family: Conditional) -> None:
+    def __init__(
+        self, links: sparse.csr_array, sites: np.ndarray, row_of: np.ndarray, family: Conditional
+    ) -> None:
         super().__init__()
         self.sites, self.family, self.links = sites, family, links
         self.start = links.shape[0] - len(sites)
@@ -44,7 +46,7 @@ class HeatBath(nn.Module, ABC):
     def settle(
         self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
     ) -> Tensor:
-        """The log probability of `rows`, given their neighbours' weighted sum. With `rng`, draws them first."""
+        """The log probability of `rows`, given their neighbours' `pull`. With `rng`, draws them first."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).float().to(self.neighbours.device)
@@ -52,11 +54,16 @@ class HeatBath(nn.Module, ABC):
     def by_site(self, strengths: np.ndarray) -> np.ndarray:
         return np.append(strengths, 0)[self._entries]
 
-    def log_probs(self, field: Tensor, target: Target, rng: torch.Generator | None = None) -> Iterator[Tensor]:
+    def log_probs(
+        self, field: Tensor, target: Target, rng: torch.Generator | None = None
+    ) -> Iterator[Tensor]:
         """A cache-full of sites at a time. With `rng`, their rows of `field` are drawn first."""
         if not len(self.sites):
             return
-        key, (cached_key, cached) = (target.lattice, dict(target.at), target.scale, field.device), self._cached
+        key, (cached_key, cached) = (
+            (target.lattice, dict(target.at), target.scale, field.device),
+            self._cached,
+        )
         if key != cached_key:
             strengths, prepared = self.prepare(target)
             self._cached = key, (cached := (self.tensor(self.by_site(strengths))[:, None], prepared))
@@ -66,7 +73,9 @@ class HeatBath(nn.Module, ABC):
         for first in range(0, len(self.sites), most):
             part = slice(first, first + most)
             around = gather(field.view(len(field), 1, -1), self.neighbours[part])
-            yield self.settle(torch.bmm(strength[part], around).view_as(rows[part]), rows[part], part, prepared, rng)
+            yield self.settle(
+                torch.bmm(strength[part], around).view_as(rows[part]), rows[part], part, prepared, rng
+            )
 
 
 class StateBath(HeatBath):
@@ -114,7 +123,9 @@ class QuarticBath(HeatBath):
         # An extent of 1 bonds each site to itself.
         quadratic -= hopping * lattice.geometry.adjacency()[1].mean()
         strongest = PULL_MARGIN * (8 + abs(hopping) * self.neighbours.shape[1] * lattice.components**0.5)
-        site = QuarticSite(quadratic, quartic * unit**2, lattice.components, strongest, self.neighbours.device)
+        site = QuarticSite(
+            quadratic, quartic * unit**2, lattice.components, strongest, self.neighbours.device
+        )
         return hopping * self.links.data, site
 
     def settle(

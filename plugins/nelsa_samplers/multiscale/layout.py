@@ -34,7 +34,12 @@ def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarra
 
 
 def plan(
-    geometry: Geometry, links: sparse.csr_array, shared: bool, contexts: list[int], colours: list[int], heat_bath: bool
+    geometry: Geometry,
+    links: sparse.csr_array,
+    shared: bool,
+    contexts: list[int],
+    colours: list[int],
+    heat_bath: bool,
 ) -> tuple[dict[int, Band], np.ndarray]:
     """The bands by level, coarsest first, and the sites that are left to the heat bath.
 

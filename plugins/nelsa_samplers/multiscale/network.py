@@ -60,12 +60,16 @@ class BandNetworks(nn.Module, ABC):
         waiting: list[Tensor] = []
         scored = drawn = self.rows.start
         with torch.no_grad():
-            for rows, context, luck, *piece in self.pieces(field, (noise[self.rows], *weights), by_stage=True):
+            for rows, context, luck, *piece in self.pieces(
+                field, (noise[self.rows], *weights), by_stage=True
+            ):
                 waiting.append(self.logits(gather(field, context), *piece))
                 self.family.choose(waiting[-1], luck, rows)
                 drawn += len(rows)
                 # Small stages are scored together, which saves calls.
-                if drawn == self.rows.stop or 2 * (drawn - scored) * waiting[0][0].numel() > floats_at_once(field.device):
+                if drawn == self.rows.stop or 2 * (drawn - scored) * waiting[0][0].numel() > floats_at_once(
+                    field.device
+                ):
                     log_q = log_q + self.family.log_prob(torch.cat(waiting), field[scored:drawn])
                     waiting, scored = [], drawn
         return _WithGradient.apply(log_q, self, field, *weights)

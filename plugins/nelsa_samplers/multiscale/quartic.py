@@ -26,8 +26,8 @@ class QuarticSite:
         cubics = CubicSpline(np.arange(KNOTS + 1), self._log_normaliser(pulls)).c
         # Each knot's envelope serves the cell after it.
         tables = np.vstack([cubics, self._envelope((pulls[1:] + pulls[:-1]) / 2)])
-        tables = torch.from_numpy(np.append(tables, np.full((5, 1), np.nan), 1)).to(device)
-        self._cubics, self._stiffness = tables[:4], tables[4].float()
+        padded = torch.from_numpy(np.append(tables, np.full((5, 1), np.nan), 1)).to(device)
+        self._cubics, self._stiffness = padded[:4], padded[4].float()
 
     def _envelope(self, pulls: np.ndarray) -> np.ndarray:
         """The c for which exp(pull . v - c v^2) has its mean v^2 where it touches the density."""

@@ -26,7 +26,8 @@ HiddenSizes = Annotated[Count | list[Count] | None, Field(description="Hidden un
 Colours = Annotated[Count | list[Count] | None, Field(description="Stages for each sublattice" + BY_LEVEL)]
 ExactLast = Annotated[bool, Field(description="Draw an independent set of sites last, exactly")]
 Modes = Annotated[
-    Annotated[int, Field(ge=1, le=64)] | None, Field(description="Of each site's mixture, for continuous fields")
+    Annotated[int, Field(ge=1, le=64)] | None,
+    Field(description="Of each site's mixture, for continuous fields"),
 ]
 
 

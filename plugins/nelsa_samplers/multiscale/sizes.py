@@ -56,8 +56,16 @@ def default_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
 
 
 def field_sizes(lattice: ScalarField) -> Sizes:
-    return Sizes([20, 24], [16, 24], [4, 4], modes=4)
+    dimensions, large = sum(extent > 1 for extent in lattice.extents), lattice.geometry.volume > 512
+    context = [8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
+    colours = [8] if large or dimensions > 2 else [4]
+    # Vortices make the conditionals of angles and vectors harder.
+    if lattice.angular or lattice.components > 1:
+        return Sizes(context, [16, 24], colours, effort=2, modes=3)
+    return Sizes(context, [16, 24] if large else [12, 16], colours, modes=6 if large else 4)
 
 
 def field_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
-    return {"steps": 1000, "batch": 1024, "learning_rate": 0.01, "strategies": []}
+    steps = 100 * effort * round(max(3, volume**0.5 * max(1, classes / 60) ** 0.25))
+    batch, rate = (1024, 0.02) if volume <= 512 else (256, 0.01) if volume <= 8192 else (128, 0.006)
+    return {"steps": steps, "batch": batch, "learning_rate": rate, "strategies": []}

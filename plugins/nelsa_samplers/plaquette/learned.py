@@ -36,7 +36,9 @@ class LearnedFluxes(nn.Module):
     charges: Tensor
     offsets: Tensor
 
-    def __init__(self, extents: tuple[int, ...], beta: float, context: int, hidden: list[int], modes: int) -> None:
+    def __init__(
+        self, extents: tuple[int, ...], beta: float, context: int, hidden: list[int], modes: int
+    ) -> None:
         super().__init__()
         self.volume = volume = math.prod(extents)
         # Fermions add to the coupling. This is only where learning starts.
@@ -51,7 +53,9 @@ class LearnedFluxes(nn.Module):
             "widths": self.unit * widths,
             "places": np.stack([4 * np.log(widths), 1 / after, after**-0.5, 2 * after / volume - 1]),
             "charges": np.arange(-((volume - 1) // 2), (volume + 1) // 2),
-            "offsets": np.stack([np.linspace(-0.3, 0.3, modes) * (modes > 1), np.full(modes, -0.65), np.zeros(modes)]),
+            "offsets": np.stack(
+                [np.linspace(-0.3, 0.3, modes) * (modes > 1), np.full(modes, -0.65), np.zeros(modes)]
+            ),
         }
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array).float(), persistent=False)
@@ -67,10 +71,12 @@ class LearnedFluxes(nn.Module):
         # Normal near zero and exponential beyond, so that no sector is starved.
         guess = -4 * ((1 + size.square() / (4 * variance)).sqrt() - 1)
         learned = CHARGE_SCALE * self.by_charge
-        return (guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]).log_softmax(0)
+        return (guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]).log_softmax(
+            0
+        )
 
     def _weights(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
-        """The first layer with a row for the linear term, its bias as (unit, site, 1), and the later layers."""
+        """The first layer with a row for the linear term, its bias as (unit, site, 1), and the rest."""
         (first, bias), *later = self.network.layers()
         bias = bias + self.by_place @ self.places + SITE_SCALE * self.by_site[..., 0].T
         return torch.cat([0.3 * self.linear, first]), nn.functional.pad(bias, (0, 0, 1, 0))[..., None], later
@@ -88,11 +94,18 @@ class LearnedFluxes(nn.Module):
         """`left` is the flux that each of these sites and those after it must add up to."""
         (first, bias, later), reads, n = weights, self.reads[sites], field.shape[2]
         inputs = field.view(-1, n).index_select(0, reads.T.ravel()).view(reads.shape[1], -1)
-        linear, hidden = ((first @ inputs).view(len(first), -1, n) + bias[:, sites]).split([1, len(first) - 1])
-        outputs = continued(hidden.flatten(1), later).view(3, -1, len(reads), n) + self.offsets[:, :, None, None]
+        linear, hidden = ((first @ inputs).view(len(first), -1, n) + bias[:, sites]).split(
+            [1, len(first) - 1]
+        )
+        outputs = (
+            continued(hidden.flatten(1), later).view(3, -1, len(reads), n) + self.offsets[:, :, None, None]
+        )
         shifts, log_scales, scores = outputs.transpose(1, 2).unbind()
         widths = self.widths[sites, None, None]
-        room = math.pi * (self.volume - 1 - torch.arange(sites.start, sites.stop, device=left.device))[:, None, None]
+        room = (
+            math.pi
+            * (self.volume - 1 - torch.arange(sites.start, sites.stop, device=left.device))[:, None, None]
+        )
         ends = torch.stack([left - room, left + room]).clamp(-math.pi, math.pi)
         means = self.unit * field[sites, OWN : OWN + 1] + widths * (shifts + linear.transpose(0, 1))
         return CutLogistics(means.clamp(*ends), log_scales + widths.log(), scores, ends)
@@ -103,13 +116,21 @@ class LearnedFluxes(nn.Module):
         charge = self.charges[torch.multinomial(shares, n, replacement=True, generator=rng)]
         field = charge.new_zeros(self.volume + 1, FEATURES, n)
         field[-1] = self._charge_row(charge)
-        normal, uniform = (f(count, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand))
+        normal, uniform = (
+            f(count, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand)
+        )
         mean, left = math.tau * charge / (self.volume * self.unit), math.tau * charge.view(1, 1, n)
-        fluxes, centred, rough = charge.new_empty(self.volume, n), charge.new_empty(count, n), torch.zeros_like(charge)
+        fluxes, centred, rough = (
+            charge.new_empty(self.volume, n),
+            charge.new_empty(count, n),
+            torch.zeros_like(charge),
+        )
         for site in range(count):
             torch.addmm(mean, self.filters[site, :, :site], centred[:site], out=field[site, OWN:-1])
             field[site, -1] = rough
-            flux = self._conditional(field, slice(site, site + 1), left, weights).draw(normal[site], uniform[site])
+            flux = self._conditional(field, slice(site, site + 1), left, weights).draw(
+                normal[site], uniform[site]
+            )
             torch.cat(self._own_features(flux[0]), out=field[site, :OWN])
             fluxes[site], centred[site] = flux[0, 0], flux[0, 0] / self.unit - mean
             rough.add_(field[site, 1], alpha=self.volume**-0.5)
@@ -126,10 +147,15 @@ class LearnedFluxes(nn.Module):
         left = fluxes.flip(0).cumsum(0).flip(0)[:-1, None].float()
         drawn, mean = fluxes[:-1].float(), math.tau * charge / (self.volume * self.unit)
         own = torch.stack(self._own_features(drawn), 1)
-        guides = (self.filters.flatten(0, 1) @ (drawn / self.unit - mean)).view(count, len(SCREENINGS), n) + mean
+        guides = (self.filters.flatten(0, 1) @ (drawn / self.unit - mean)).view(
+            count, len(SCREENINGS), n
+        ) + mean
         rough = (own[:, 1:2].cumsum(0) - own[:, 1:2]) * self.volume**-0.5
         last = self._charge_row(charge)[None]
-        field, weights = torch.cat([torch.cat([own, guides, rough], 1), torch.zeros_like(last), last]), self._weights()
+        field, weights = (
+            torch.cat([torch.cat([own, guides, rough], 1), torch.zeros_like(last), last]),
+            self._weights(),
+        )
         most = max(1, floats_at_once(field.device) // (n * self.reads.shape[1]))
         for start in range(0, count, most):
             sites = slice(start, min(count, start + most))
@@ -143,7 +169,9 @@ def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:
     offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
     offsets = offsets[:, np.argsort(np.square(offsets).sum(0), kind="stable")[1 : context + 1]]
     sites = np.arange(volume - 1)[:, None]
-    around = np.ravel_multi_index(tuple(np.array(np.divmod(sites, extents[1])) + offsets[:, None]), extents, "wrap")
+    around = np.ravel_multi_index(
+        tuple(np.array(np.divmod(sites, extents[1])) + offsets[:, None]), extents, "wrap"
+    )
     known = np.where(around < sites, around, volume - 1)
     own = (known[:, :, None] * FEATURES + np.arange(OWN)).reshape(volume - 1, OWN * context)
     charge = np.broadcast_to(volume * FEATURES + np.arange(5), (volume - 1, 5))

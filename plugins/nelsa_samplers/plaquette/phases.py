@@ -24,7 +24,9 @@ class LearnedPhases(nn.Module):
         super().__init__()
         self.family, self.roughness = VonMisesMixture(MODES, biased=True), roughness
         angles = math.tau * (MOMENTA / extents) @ np.indices(extents).reshape(2, -1)
-        waves = np.vstack([np.cos(angles), np.sin(angles), np.ones_like(angles[:1])]) * 2 / angles.shape[1] ** 0.5
+        waves = (
+            np.vstack([np.cos(angles), np.sin(angles), np.ones_like(angles[:1])]) * 2 / angles.shape[1] ** 0.5
+        )
         self.register_buffer("waves", torch.from_numpy(waves).float(), persistent=False)
         inputs, outputs = 2 * len(waves) + len(CHARGES), 4 * MODES
         self.first = Perceptron([inputs, HIDDEN, HIDDEN, outputs])
@@ -39,7 +41,9 @@ class LearnedPhases(nn.Module):
         sectors = (charge == fluxes.new_tensor(CHARGES)[:, None]).float()
         return torch.cat([self.waves @ fluxes, self.waves @ (fluxes.cos() - self.roughness), sectors])
 
-    def forward(self, fluxes: Tensor, phases: Tensor | None, rng: torch.Generator | None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, fluxes: Tensor, phases: Tensor | None, rng: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
         """The phases, which are drawn if they are None, and their log density."""
         family, inputs, n = self.family, self._summary(fluxes), fluxes.shape[1]
         found, log_q = [], fluxes.new_zeros(n)

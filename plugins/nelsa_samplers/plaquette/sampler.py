@@ -16,7 +16,9 @@ from nelsa_samplers.plaquette.variables import links_from, phases_of
 # The guides are dense filters.
 MOST_LEARNED_SITES = 96**2
 
-Context = Annotated[int, Field(ge=1, le=512, description="Nearby plaquettes that each one sees, if drawn earlier")]
+Context = Annotated[
+    int, Field(ge=1, le=512, description="Nearby plaquettes that each one sees, if drawn earlier")
+]
 Hidden = Annotated[
     list[Annotated[int, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8, description="Hidden units")
 ]
@@ -42,7 +44,11 @@ class Plaquette(Density):
         modes: Modes = 3,
     ) -> None:
         super().__init__()
-        self.plaquettes, self.extents, self.volume = lattice.plaquettes, lattice.extents, lattice.geometry.volume
+        self.plaquettes, self.extents, self.volume = (
+            lattice.plaquettes,
+            lattice.extents,
+            lattice.geometry.volume,
+        )
         self.quenched = self.reparameterizable = lattice.quenched
         self.floats = self.volume * (3 * context + 3 * sum(hidden) + 20 * modes)
         if self.quenched:
@@ -82,7 +88,10 @@ class Plaquette(Density):
             return Draw(x, self.log_prob(x, target))
         fluxes = self.fluxes.draw(n, rng)
         phases, log_q = self.phases(fluxes.float(), None, rng)
-        return Draw(links_from(fluxes, phases, self.extents, rng), self._on_links(self.fluxes.log_prob(fluxes) + log_q))
+        return Draw(
+            links_from(fluxes, phases, self.extents, rng),
+            self._on_links(self.fluxes.log_prob(fluxes) + log_q),
+        )
 
     @torch.no_grad()
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:

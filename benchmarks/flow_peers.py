@@ -1,0 +1,175 @@
+"""Flows and the fermion action beside NeuMC's (nmcmc/neumc), on its own architectures.
+
+NeuMC is measured if `neumc` is importable. A training step includes the optimiser. NeuMC's figures are
+the best of a few repeats and batch sizes, and its sampling leaves out the action. Ours are means, and our
+sampling includes measurements and storage. Arguments pick the cases whose titles contain them.
+"""
+
+import importlib.util
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import nelsa
+from nelsa.workers import Workers
+
+PHI4 = {"name": "phi4", "shape": [16, 16], "mu2": -4, "lam": 27}
+AFFINE = {"name": "affine-flow", "layers": 16, "hidden": [16, 16, 16], "symmetric": False, "fourier": False}
+U1 = {"name": "u1", "shape": [8, 8], "beta": 2}
+U1_FLOW = {"name": "gauge-flow", "layers": 16, "hidden": [32, 32], "bins": 8}
+SCHWINGER = U1 | {"name": "schwinger", "kappa": 0.276}
+SCHWINGER_FLOW = U1_FLOW | {
+    "layers": 48,
+    "hidden": [64, 64],
+    "dilation": [1, 2, 3],
+    "mask": "sparse",
+    "rectangles": True,
+}
+THEIR_ESTIMATORS = {"reparameterization": "RT", "reinforce": "REINFORCE", "path": "PathGradient"}
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def their_flow(model, flow):
+    """NeuMC's prior, layers and action for one of our recipes."""
+    import neumc
+
+    shape = tuple(model["shape"])
+    if model["name"] == "phi4":
+        masks = neumc.nf.scalar_masks.checkerboard_masks_gen(shape, device="cpu")
+        layers = neumc.nf.affine_cpl.make_scalar_affine_layers(
+            lattice_shape=shape,
+            n_layers=flow["layers"],
+            masks=masks,
+            hidden_channels=flow["hidden"],
+            kernel_size=3,
+            device="cpu",
+        )
+        prior = neumc.nf.prior.SimpleNormal(torch.zeros(shape), torch.ones(shape), device="cpu")
+        return prior, layers, neumc.physics.phi4.ScalarPhi4Action(model["mu2"], model["lam"])
+    settings = {
+        "lattice_shape": shape,
+        "n_layers": flow["layers"],
+        "float_dtype": "float32",
+        "coupling": "cs",
+    }
+    settings |= {"n_knots": flow["bins"] + 1, "masking": "2x1" if flow.get("rectangles") else "u1"}
+    settings["nn"] = {
+        "hidden_channels": flow["hidden"],
+        "kernel_size": 3,
+        "dilation": flow.get("dilation", 1),
+    }
+    built = neumc.nf.u1_model_asm.assemble_model_from_dict(settings, "cpu")
+    if "kappa" in model:
+        return (
+            built["prior"],
+            built["layers"],
+            neumc.physics.schwinger.QEDAction(model["beta"], model["kappa"]),
+        )
+    return built["prior"], built["layers"], neumc.physics.u1.U1GaugeAction(model["beta"])
+
+
+def our_step(model, flow, gradient, batch):
+    stamps = []
+    with tempfile.TemporaryDirectory() as folder:
+        recipe = {
+            "lattice": model,
+            "sampler": flow,
+            "train": {"steps": 20, "gradient": gradient, "batch": batch, "learning_rate": 1e-3},
+        }
+        nelsa.train(
+            recipe,
+            Path(folder, "run.h5"),
+            device="cpu",
+            observer=lambda _: stamps.append(time.perf_counter()),
+        )
+    # The last ten steps, with the one in ten that renews the optimiser's bases.
+    return (stamps[19] - stamps[9]) / 10
+
+
+def their_step(model, flow, gradient, batch):
+    from neumc.training import gradient_estimator
+
+    prior, layers, action = their_flow(model, flow)
+    estimator = getattr(gradient_estimator, f"{THEIR_ESTIMATORS[gradient]}Estimator")(prior, layers, action)
+    optimizer = torch.optim.Adam(layers.parameters(), lr=1e-4)
+    return min(
+        seconds(lambda: (optimizer.zero_grad(), estimator.step(batch), optimizer.step())) for _ in range(4)
+    )
+
+
+def our_sample(model, flow):
+    with tempfile.TemporaryDirectory() as folder:
+        recipe = {"lattice": model, "sampler": flow, "train": {"steps": 0}}
+        return (
+            nelsa.train(recipe, Path(folder, "run.h5"), device="cpu").sample(2**15).seconds["sample"] / 2**15
+        )
+
+
+@torch.no_grad()
+def their_sample(model, flow):
+    prior, layers, _ = their_flow(model, flow)
+    return min(seconds(partial(layers.sample, prior, n)) / n for n in (64, 256, 1024) for _ in range(3))
+
+
+def our_action(size):
+    lattice, n = (
+        nelsa.create("lattice", "schwinger", shape=[size, size], beta=2, kappa=0.276),
+        max(4, 2**21 // size**3),
+    )
+    batches = [torch.randn(n, 2, size, size, dtype=torch.float64)] * 8
+    with Workers(torch.device("cpu"), 4) as workers:
+        return min(seconds(lambda: list(workers.map(lattice.terms, batches))) for _ in range(3)) / (8 * n)
+
+
+def their_action(size):
+    from neumc.physics.schwinger import Dirac
+
+    def log_det(links):
+        return torch.logdet(Dirac(links, 0.276, "cpu", float_dtype=torch.complex128))
+
+    counts = {8: (256, 1024), 16: (32, 128), 32: (4,)}[size]
+    return min(
+        seconds(partial(log_det, torch.randn(n, 2, size, size).double())) / n
+        for n in counts
+        for _ in range(2)
+    )
+
+
+# Title; our timer and theirs; their arguments; the ratio aimed at.
+CASES = [
+    ("phi4 sampling", our_sample, their_sample, (PHI4, AFFINE), 2),
+    *(
+        (f"phi4 step, {name}", our_step, their_step, (PHI4, AFFINE, name, 256), 2)
+        for name in THEIR_ESTIMATORS
+    ),
+    ("u1 step, reparameterization", our_step, their_step, (U1, U1_FLOW, "reparameterization", 256), 2),
+    ("schwinger step, reinforce", our_step, their_step, (SCHWINGER, SCHWINGER_FLOW, "reinforce", 64), 2),
+    *(
+        (f"fermion action, L = {size}", our_action, their_action, (size,), aim)
+        for size, aim in ((8, 4), (16, 8), (32, 30))
+    ),
+    ("fermion action, L = 64", our_action, None, (64,), None),
+]
+
+if __name__ == "__main__":
+    importable = importlib.util.find_spec("neumc") is not None
+    for title, ours, theirs, arguments, aim in CASES:
+        if sys.argv[1:] and not any(word in title for word in sys.argv[1:]):
+            continue
+        our_time, comparison = (
+            ours(*arguments),
+            "" if importable else "; NeuMC skipped, as it is not importable",
+        )
+        if importable and theirs:
+            their_time = theirs(*arguments)
+            comparison = f" against {1e3 * their_time:.4g} ms, {their_time / our_time:.1f}x (target {aim}x)"
+        print(f"{title}: {1e3 * our_time:.4g} ms{comparison}", flush=True)
