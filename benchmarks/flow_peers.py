@@ -1,8 +1,7 @@
 """Flows and the fermion action beside NeuMC's (nmcmc/neumc), on its own architectures.
 
-NeuMC is measured if `neumc` is importable. A training step includes the optimiser. NeuMC's figures are
-the best of a few repeats and batch sizes, and its sampling leaves out the action. Ours are means, and our
-sampling includes measurements and storage. Arguments pick the cases whose titles contain them.
+NeuMC is measured if `neumc` is importable. A training step includes the optimiser. NeuMC's sampling leaves
+out the action; ours includes measurements and storage. Arguments pick the cases whose titles contain them.
 """
 
 import importlib.util
@@ -58,7 +57,7 @@ def their_flow(model, flow):
     settings = {
         "lattice_shape": shape,
         "n_layers": flow["layers"],
-        "float_dtype": "float32",
+        "float_dtype": torch.float32,
         "coupling": "cs",
     }
     settings |= {"n_knots": flow["bins"] + 1, "masking": "2x1" if flow.get("rectangles") else "u1"}
@@ -106,18 +105,21 @@ def their_step(model, flow, gradient, batch):
     )
 
 
-def our_sample(model, flow):
+def our_sample(model, flow, _):
     with tempfile.TemporaryDirectory() as folder:
         recipe = {"lattice": model, "sampler": flow, "train": {"steps": 0}}
-        return (
-            nelsa.train(recipe, Path(folder, "run.h5"), device="cpu").sample(2**15).seconds["sample"] / 2**15
-        )
+        run = nelsa.train(recipe, Path(folder, "run.h5"), device="cpu")
+        return min(run.sample(2**14, out=Path(folder, f"{k}.h5")).seconds["sample"] for k in range(3)) / 2**14
 
 
 @torch.no_grad()
-def their_sample(model, flow):
+def their_sample(model, flow, batches):
     prior, layers, _ = their_flow(model, flow)
-    return min(seconds(partial(layers.sample, prior, n)) / n for n in (64, 256, 1024) for _ in range(3))
+
+    def draw(n):
+        return [layers.sample(prior, n) for _ in range(4096 // n)]
+
+    return min(seconds(partial(draw, n)) / 4096 for n in batches for _ in range(3))
 
 
 def our_action(size):
@@ -146,7 +148,14 @@ def their_action(size):
 
 # Title; our timer and theirs; their arguments; the ratio aimed at.
 CASES = [
-    ("phi4 sampling", our_sample, their_sample, (PHI4, AFFINE), 2),
+    ("phi4 sampling, at NeuMC's own batch of 1024", our_sample, their_sample, (PHI4, AFFINE, [1024]), 2),
+    (
+        "phi4 sampling, at the batch best for NeuMC",
+        our_sample,
+        their_sample,
+        (PHI4, AFFINE, [64, 128, 256]),
+        2,
+    ),
     *(
         (f"phi4 step, {name}", our_step, their_step, (PHI4, AFFINE, name, 256), 2)
         for name in THEIR_ESTIMATORS

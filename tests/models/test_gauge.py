@@ -83,7 +83,14 @@ def test_actions_and_observables_are_gauge_invariant(shape, rng):
         assert torch.allclose(value, after[name], atol=1e-6), name
     for symmetry in lattice.symmetries():
         action = [lattice.action(lattice.terms(each), lattice.couplings) for each in (x, symmetry.apply(x))]
-        assert torch.allclose(*action)
+        assert torch.allclose(*action) == symmetry.exact
+
+
+def test_the_instanton_adds_a_unit_of_charge():
+    lattice = u1((5, 3))
+    (apply,) = [symmetry.apply for symmetry in lattice.symmetries() if symmetry.name == "instanton"]
+    found = everything(lattice, apply(torch.zeros(1, 2, 5, 3)))
+    assert (float(found["charge"]), float(found["plaquette"])) == pytest.approx((1, math.cos(math.tau / 15)))
 
 
 def test_a_wilson_loop_is_the_product_of_its_links(rng):

@@ -1,5 +1,6 @@
 """Models of real or angular variables."""
 
+import math
 from abc import abstractmethod
 from typing import NamedTuple
 
@@ -111,4 +112,10 @@ class GaugeField(Continuous):
         return (x.new_tensor(self.SIGNS) @ sides.view(4, -1)).view(-1, len(x))
 
     def symmetries(self) -> list[Symmetry]:
-        return [Symmetry("conjugate", torch.neg), *shifts(self.geometry)]
+        time, space = self.extents
+        # Links whose flux is the same in every plaquette, and adds up to one turn.
+        instanton = torch.zeros(self.space.shape)
+        instanton[0, -1] = -math.tau * torch.arange(space) / space
+        instanton[1] = math.tau * torch.arange(time)[:, None] / (time * space)
+        charging = Symmetry("instanton", lambda x: wrap(x + instanton.to(x)), exact=False)
+        return [Symmetry("conjugate", torch.neg), charging, *shifts(self.geometry)]

@@ -20,6 +20,8 @@ from nelsa_samplers.convolve import convolve
 
 # New layers are close to the identity.
 LAST_LAYER_SCALE = 0.05
+# Copying an activation takes about as long as this many products.
+COPY_COST = 12
 
 
 class Network(NamedTuple):
@@ -64,15 +66,25 @@ class Conditioner(nn.Module):
     ) -> None:
         super().__init__()
         first, *self.dilations, last = network.dilations()
-        # A ring is treated as a grid with one row.
-        self.extents, self.kernel = extents, (1,) * (len(extents) == 1) + (network.kernel,) * len(extents)
-        # Hidden features are read from a last row of zeros.
+        self.extents, self.side, volume = extents, network.kernel, visible.shape[1]
+        # The first layer also fills the margin that the second needs, if that costs less than copying.
+        grid = _padded(extents, self.dilations[0] * (self.side // 2) if self.dilations else 0).ravel()
+        self.fills_margin = (1 - volume / len(grid)) * len(visible) * self.side ** len(extents) < COPY_COST
+        grid = grid if self.fills_margin else torch.arange(volume)
+        # What is not visible is read from a row of zeros, and the bias from a row of ones.
         rows = np.where(visible, np.arange(visible.size).reshape(visible.shape), visible.size)
-        reads = rows[:, _taps(extents, network.kernel, first)].swapaxes(0, 1)
-        self.register_buffer("reads", torch.from_numpy(reads.ravel()).int(), persistent=False)
-        writes = _taps(extents, network.kernel, last)[:, sites]
-        self.register_buffer("writes", torch.from_numpy(writes.ravel()), persistent=False)
+        reads = (
+            rows[:, _taps(extents, self.side, first)[:, grid.numpy()]].swapaxes(0, 1).reshape(-1, len(grid))
+        )
+        reads = np.append(reads, np.full(len(grid), visible.size + 1))
+        writes = _taps(extents, self.side, last)[:, sites]
         self.taps, sizes = len(writes), [len(visible), *network.hidden, outputs]
+        # The last layer gathers whichever is less: its inputs, or its products with every tap.
+        self.multiply_first = outputs * volume < sizes[-2] * len(sites)
+        if self.multiply_first:
+            writes = np.arange(self.taps * outputs).reshape(-1, outputs, 1) * volume + writes[:, None]
+        self.register_buffer("reads", torch.from_numpy(reads).int(), persistent=False)
+        self.register_buffer("writes", torch.from_numpy(writes.ravel()), persistent=False)
         # Each matrix has a column for each (tap, channel), and one for the bias.
         weights = [
             torch.randn(b, self.taps * a + 1) * (1.5 / (self.taps * a)) ** 0.5 for a, b in pairwise(sizes)
@@ -80,27 +92,38 @@ class Conditioner(nn.Module):
         weights[-1] *= LAST_LAYER_SCALE
         self.weights = nn.ParameterList(weights)
         #: The activations that training keeps for each sample.
-        self.floats = reads.size + 3 * visible.shape[1] * sum(network.hidden) + writes.size * sizes[-2]
+        self.floats = reads.size + 2 * len(grid) * sum(network.hidden)
+        self.floats += writes.size * (1 if self.multiply_first else sizes[-2])
 
     def forward(self, features: Tensor) -> Tensor:
         """From (feature * site, sample) to (output, site * sample)."""
         (first, *middle, last), n = self.weights, features.shape[1]
-        inputs = (
-            functional.pad(features, (0, 0, 0, 1)).index_select(0, self.reads).view(first.shape[1] - 1, -1)
-        )
-        hidden = functional.leaky_relu_(torch.addmm(first[:, -1].contiguous(), inputs.T, first[:, :-1].T))
-        for weight, dilation in zip(middle, self.dilations, strict=True):
-            hidden = functional.leaky_relu_(self._convolve(hidden, weight, dilation, n))
+        inputs = functional.pad(features, (0, 0, 0, 2))
+        inputs[-1] = 1
+        windows = inputs.index_select(0, self.reads).view(first.shape[1], -1)
+        # With a transposed view here, the product that gives its gradient is eight times slower.
+        hidden = functional.leaky_relu_(windows.T @ first.T.contiguous())
+        for index, (weight, dilation) in enumerate(zip(middle, self.dilations, strict=True)):
+            hidden = self._convolve(hidden, weight, dilation, n, padded=self.fills_margin and index == 0)
         channels = hidden.shape[1]
-        around = hidden.view(-1, n * channels).index_select(0, self.writes).view(self.taps, -1, channels)
-        by_tap = last[:, :-1].unflatten(1, (self.taps, channels)).transpose(0, 1)
-        return torch.bmm(by_tap, around.mT).sum(0) + last[:, -1:]
+        if self.multiply_first:
+            by_tap = last[:, :-1].unflatten(1, (self.taps, channels)).transpose(0, 1)
+            parts = (by_tap.flatten(0, 1) @ hidden.T).view(-1, n).index_select(0, self.writes)
+            return parts.view(self.taps, len(last), -1).sum(0) + last[:, -1:]
+        # As a convolution down the taps, which is much faster than the same matrix products.
+        around = hidden.view(-1, n * channels).index_select(0, self.writes).view(1, self.taps, -1, channels)
+        kernel = last[:, :-1].contiguous().view(-1, self.taps, 1, channels)
+        out = convolve(around.movedim(-1, 1), kernel.movedim(-1, 1), 0, 1, last[:, -1].contiguous())
+        return out[0, :, 0].contiguous()
 
-    def _convolve(self, hidden: Tensor, weight: Tensor, dilation: int, n: int) -> Tensor:
-        channels, axes = hidden.shape[1], len(self.kernel)
-        sites = _padded(self.extents, dilation * (self.kernel[-1] // 2)).to(hidden.device)
-        padded = hidden.view(-1, n * channels).index_select(0, sites.ravel())
-        grid = padded.view(1, *(sites.shape[:-1] or [1]), -1, channels).movedim(-1, 1)
-        kernel = weight[:, :-1].contiguous().view(-1, *self.kernel, channels).movedim(-1, 1)
-        out = convolve(grid, kernel, 0, (*[dilation] * (axes - 1), dilation * n), weight[:, -1].contiguous())
-        return out.movedim(1, -1).reshape(len(hidden), -1).contiguous()
+    def _convolve(self, hidden: Tensor, weight: Tensor, dilation: int, n: int, padded: bool) -> Tensor:
+        channels, sites = hidden.shape[1], _padded(self.extents, dilation * (self.side // 2))
+        if not padded:
+            hidden = hidden.view(-1, n * channels).index_select(0, sites.ravel().to(hidden.device))
+        # A ring is a grid with one row.
+        rows = sites.shape[:-1] or (1,)
+        box = (self.side,) * sites.dim() if sites.dim() > 1 else (1, self.side)
+        grid = hidden.view(1, *rows, -1, channels).movedim(-1, 1)
+        kernel = weight[:, :-1].contiguous().view(-1, *box, channels).movedim(-1, 1)
+        out = convolve(grid, kernel, 0, (*[dilation] * len(rows), dilation * n), weight[:, -1].contiguous())
+        return functional.leaky_relu_(out).movedim(1, -1).reshape(-1, len(weight)).contiguous()

@@ -10,31 +10,31 @@ from torch import Tensor, nn
 from nelsa_samplers.multiscale.network import floats_at_once
 from nelsa_samplers.plaquette.logistic import CutLogistics
 from nelsa_samplers.plaquette.perceptron import Perceptron, continued
-from nelsa_samplers.plaquette.screening import conditionals
+from nelsa_samplers.plaquette.screening import Screening
 
-# The guides' photon masses squared, in units of that of two massless flavours. The first is the usual one.
-SCREENINGS = (1.0, 0.0, 3.0)
-# Each site has its own features, and guides that sum up all the sites before it.
-OWN, GUIDES = 3, len(SCREENINGS) + 1
-FEATURES = OWN + GUIDES
+# A site's features: three of its own flux, for later sites to read; its expected flux; and its summaries of
+# the sites before it, which are the clouds', the flux and the roughness so far, and three of the charge.
+OWN, EXPECTED, SUMMARIES = slice(0, 3), slice(3, 4), slice(4, None)
+FEATURES = 4 + Screening.FEATURES + 5
 CHARGES_LEARNED = 16
-CHARGE_SCALE = 3.0
-SITE_SCALE = 1.0
+# The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
+CHARGE_SCALE, SITE_SCALE, LINEAR_SCALE = 3.0, 0.3, 0.3
+
+Weights = tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]
 
 
 class LearnedFluxes(nn.Module):
     """Draws Q, and then fluxes from -pi to pi in raster order, so that the last can complete 2 pi Q.
 
-    The *field* is (site, feature, sample), with a last row for the charge. The last site's row stays zero, as
-    it is never drawn, and stands for whatever is not known yet.
+    A negative charge is the mirror image of a positive one. The *field* is (site, feature, sample). The last
+    site's row stays zero, as that site is never drawn, and stands for whatever is not known yet.
     """
 
-    filters: Tensor
-    widths: Tensor
     reads: Tensor
     places: Tensor
     charges: Tensor
     offsets: Tensor
+    rooms: Tensor
 
     def __init__(
         self, extents: tuple[int, ...], beta: float, context: int, hidden: list[int], modes: int
@@ -42,129 +42,150 @@ class LearnedFluxes(nn.Module):
         super().__init__()
         self.volume = volume = math.prod(extents)
         # Fermions add to the coupling. This is only where learning starts.
-        beta += 0.3
-        self.roughness = float(ive(1, beta) / ive(0, beta))
+        self.roughness = float(ive(1, beta + 0.3) / ive(0, beta + 0.3))
         self.unit = min(1.6, math.sqrt(-2 * math.log(self.roughness)))
-        self.unevenness = self.unit**2 / (1 + self.unit**2)
-        models = [conditionals(extents, each * 2 / math.pi * self.unit**2) for each in SCREENINGS]
-        widths, after = models[0][1], np.arange(volume - 1, 0, -1)
+        self.screening = Screening(extents, self.unit)
+        widths, after = self.screening.widths.numpy() / self.unit, np.arange(volume - 1, 0, -1)
         arrays = {
-            "filters": np.stack([each[0] for each in models], 1, dtype=np.float32),
-            "widths": self.unit * widths,
             "places": np.stack([4 * np.log(widths), 1 / after, after**-0.5, 2 * after / volume - 1]),
-            "charges": np.arange(-((volume - 1) // 2), (volume + 1) // 2),
+            "charges": np.arange((volume + 1) // 2),
             "offsets": np.stack(
                 [np.linspace(-0.3, 0.3, modes) * (modes > 1), np.full(modes, -0.65), np.zeros(modes)]
             ),
+            # How much flux the sites after each one can take up, either way.
+            "rooms": np.pi * np.stack([-after, after])[..., None, None],
         }
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array).float(), persistent=False)
         self.register_buffer("reads", torch.from_numpy(_reads(extents, context)), persistent=False)
-        self.network = Perceptron([self.reads.shape[1], *hidden, 3 * modes])
+        self.network = Perceptron([len(self.reads), *hidden, 3 * modes])
         self.by_place = nn.Parameter(torch.zeros(hidden[0], len(self.places)))
         self.by_site = nn.Parameter(torch.zeros(volume - 1, hidden[0], 1))
-        self.linear = nn.Parameter(torch.zeros(1, self.reads.shape[1]))
+        self.linear = nn.Parameter(torch.zeros(1, len(self.reads)))
         self.by_charge = nn.Parameter(torch.zeros(CHARGES_LEARNED + 1))
 
     def _log_charge_shares(self) -> Tensor:
-        size, variance = self.charges.abs(), 0.1 + self.volume * (self.unit / math.tau) ** 2 / 3
+        """Of |Q|."""
+        size, variance = self.charges, 0.1 + self.volume * (self.unit / math.tau) ** 2 / 3
         # Normal near zero and exponential beyond, so that no sector is starved.
         guess = -4 * ((1 + size.square() / (4 * variance)).sqrt() - 1)
         learned = CHARGE_SCALE * self.by_charge
-        return (guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]).log_softmax(
-            0
-        )
+        logits = guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]
+        return (logits + math.log(2) * size.sign()).log_softmax(0)
 
-    def _weights(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
+    def _weights(self) -> Weights:
         """The first layer with a row for the linear term, its bias as (unit, site, 1), and the rest."""
         (first, bias), *later = self.network.layers()
         bias = bias + self.by_place @ self.places + SITE_SCALE * self.by_site[..., 0].T
-        return torch.cat([0.3 * self.linear, first]), nn.functional.pad(bias, (0, 0, 1, 0))[..., None], later
+        return (
+            torch.cat([LINEAR_SCALE * self.linear, first]),
+            nn.functional.pad(bias, (0, 0, 1, 0))[..., None],
+            later,
+        )
 
-    def _own_features(self, fluxes: Tensor) -> list[Tensor]:
-        sine = fluxes.sin()
-        return [sine / self.unit, (fluxes.cos() - self.roughness) / self.unevenness, (fluxes - sine) / 2]
+    def _own(self, fluxes: Tensor) -> Tensor:
+        sine, rough = fluxes.sin(), (fluxes.cos() - self.roughness) * (1 + self.unit**-2)
+        return torch.cat([sine / self.unit, rough, (fluxes - sine) / 2], 1)
 
-    def _charge_row(self, charge: Tensor) -> Tensor:
-        size, spread = charge.abs(), charge * math.tau / (self.unit * self.volume**0.5)
-        features = [spread, spread.square() / 2, charge.sign(), size.clamp(max=1), (size - 1).clamp(0, 1)]
-        return torch.stack(features + [torch.zeros_like(charge)] * (FEATURES - len(features)))
+    def _summaries(
+        self, potential: Tensor, centred: Tensor, rough: Tensor, charge: Tensor, sites: slice
+    ) -> Tensor:
+        """For a block of sites, from the `centred` fluxes and the roughness of those before it."""
+        root, after = self.volume**0.5, self.volume - sites.start
+        sums = [centred.sum(0) / (self.unit * min(after, 4 * root) ** 0.5), rough.sum(0) / root]
+        sums += [charge * math.tau / (self.unit * root), charge.clamp(max=1), (charge - 1).clamp(0, 1)]
+        clouds = self.screening.clouds(potential, rough, charge, sites)
+        return torch.cat([clouds, torch.stack(sums).expand(len(clouds), -1, -1)], 1)
 
-    def _conditional(self, field: Tensor, sites: slice, left: Tensor, weights: tuple) -> CutLogistics:
+    def _conditional(self, field: Tensor, sites: slice, left: Tensor, weights: Weights) -> CutLogistics:
         """`left` is the flux that each of these sites and those after it must add up to."""
-        (first, bias, later), reads, n = weights, self.reads[sites], field.shape[2]
-        inputs = field.view(-1, n).index_select(0, reads.T.ravel()).view(reads.shape[1], -1)
-        linear, hidden = ((first @ inputs).view(len(first), -1, n) + bias[:, sites]).split(
-            [1, len(first) - 1]
+        (first, bias, later), n = weights, field.shape[2]
+        inputs = field.view(-1, n).index_select(0, self.reads[:, sites].ravel()).view(len(self.reads), -1)
+        linear, hidden = (
+            (first @ inputs).view(len(first), -1, n).add_(bias[:, sites]).split([1, len(first) - 1])
         )
         outputs = (
-            continued(hidden.flatten(1), later).view(3, -1, len(reads), n) + self.offsets[:, :, None, None]
+            continued(hidden.flatten(1), later).view(3, -1, len(left), n) + self.offsets[:, :, None, None]
         )
         shifts, log_scales, scores = outputs.transpose(1, 2).unbind()
-        widths = self.widths[sites, None, None]
-        room = (
-            math.pi
-            * (self.volume - 1 - torch.arange(sites.start, sites.stop, device=left.device))[:, None, None]
+        widths, ends = (
+            self.screening.widths[sites, None, None],
+            (left + self.rooms[:, sites]).clamp(-math.pi, math.pi),
         )
-        ends = torch.stack([left - room, left + room]).clamp(-math.pi, math.pi)
-        means = self.unit * field[sites, OWN : OWN + 1] + widths * (shifts + linear.transpose(0, 1))
+        means = torch.addcmul(field[sites, EXPECTED], widths, shifts + linear.transpose(0, 1))
         return CutLogistics(means.clamp(*ends), log_scales + widths.log(), scores, ends)
 
-    @torch.no_grad()
-    def draw(self, n: int, rng: torch.Generator) -> Tensor:
-        shares, weights, count = self._log_charge_shares().exp(), self._weights(), self.volume - 1
-        charge = self.charges[torch.multinomial(shares, n, replacement=True, generator=rng)]
-        field = charge.new_zeros(self.volume + 1, FEATURES, n)
-        field[-1] = self._charge_row(charge)
+    def draw(self, n: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The fluxes, and their log density."""
+        with torch.no_grad():
+            charge = self.charges[torch.multinomial(self._log_charge_shares().exp(), n, True, generator=rng)]
+            fluxes, field = self._fill(charge, rng)
+            flips = torch.randint(2, (n,), generator=rng, device=rng.device) * charge.sign()
+        return fluxes * (1 - 2 * flips), self._score(fluxes, charge, field)
+
+    def _fill(self, charge: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+        n, screening, weights = len(charge), self.screening, self._weights()
         normal, uniform = (
-            f(count, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand)
+            f(self.volume, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand)
         )
-        mean, left = math.tau * charge / (self.volume * self.unit), math.tau * charge.view(1, 1, n)
-        fluxes, centred, rough = (
-            charge.new_empty(self.volume, n),
-            charge.new_empty(count, n),
-            torch.zeros_like(charge),
+        mean, left = math.tau * charge / self.volume, math.tau * charge.view(1, 1, n)
+        field, (fluxes, centred, potential) = (
+            charge.new_zeros(self.volume, FEATURES, n),
+            charge.new_zeros(3, self.volume, n),
         )
-        for site in range(count):
-            torch.addmm(mean, self.filters[site, :, :site], centred[:site], out=field[site, OWN:-1])
-            field[site, -1] = rough
-            flux = self._conditional(field, slice(site, site + 1), left, weights).draw(
-                normal[site], uniform[site]
+        for block in screening.blocks():
+            before = slice(block.start)
+            field[block, SUMMARIES] = self._summaries(
+                potential, centred[before], field[before, 1], charge, block
             )
-            torch.cat(self._own_features(flux[0]), out=field[site, :OWN])
-            fluxes[site], centred[site] = flux[0, 0], flux[0, 0] / self.unit - mean
-            rough.add_(field[site, 1], alpha=self.volume**-0.5)
-            left = left - flux
+            for site in range(block.start, block.stop):
+                one = slice(site, site + 1)
+                torch.addmm(mean, screening.filters[one, :site], centred[:site], out=field[site, EXPECTED])
+                flux = self._conditional(field, one, left, weights).draw(normal[site], uniform[site])
+                field[one, OWN], fluxes[one], centred[one], left = (
+                    self._own(flux),
+                    flux,
+                    flux - mean,
+                    left - flux,
+                )
+            potential = screening.moved(potential, block, fluxes[block] - field[block, EXPECTED][:, 0])
         # In float64, so that the sum is exact.
         fluxes = fluxes.double()
-        fluxes[-1] = math.tau * charge.double() - fluxes[:-1].sum(0)
-        return fluxes
+        fluxes[-1] = math.tau * charge.double() - fluxes.sum(0)
+        return fluxes, field
 
     def log_prob(self, fluxes: Tensor) -> Tensor:
-        charge, n, count = (fluxes.sum(0) / math.tau).round().float(), fluxes.shape[1], self.volume - 1
-        place = (charge - self.charges[0]).nan_to_num().long().clamp(0, len(self.charges) - 1)
-        log_q = self._log_charge_shares()[place].double()
-        left = fluxes.flip(0).cumsum(0).flip(0)[:-1, None].float()
-        drawn, mean = fluxes[:-1].float(), math.tau * charge / (self.volume * self.unit)
-        own = torch.stack(self._own_features(drawn), 1)
-        guides = (self.filters.flatten(0, 1) @ (drawn / self.unit - mean)).view(
-            count, len(SCREENINGS), n
-        ) + mean
-        rough = (own[:, 1:2].cumsum(0) - own[:, 1:2]) * self.volume**-0.5
-        last = self._charge_row(charge)[None]
-        field, weights = (
-            torch.cat([torch.cat([own, guides, rough], 1), torch.zeros_like(last), last]),
+        signed, screening = (fluxes.detach().sum(0) / math.tau).round().float().nan_to_num(), self.screening
+        charge, fluxes = signed.abs(), torch.where(signed < 0, -fluxes, fluxes)
+        drawn, mean = fluxes[:-1].float(), math.tau * charge / self.volume
+        own, centred = self._own(drawn[:, None]), drawn - mean
+        expected, potential = torch.addmm(mean, screening.filters, centred), mean.new_zeros(fluxes.shape)
+        summaries = [own.new_empty(0, FEATURES - SUMMARIES.start, len(mean))]
+        for block in screening.blocks():
+            summaries.append(
+                self._summaries(potential, centred[: block.start], own[: block.start, 1], charge, block)
+            )
+            potential = screening.moved(potential, block, drawn[block] - expected[block])
+        field = torch.cat([own, expected[:, None], torch.cat(summaries)], 1)
+        return self._score(fluxes, charge, nn.functional.pad(field, (0, 0, 0, 0, 0, 1)))
+
+    def _score(self, fluxes: Tensor, charge: Tensor, field: Tensor) -> Tensor:
+        shares = self._log_charge_shares()[charge.long().clamp(max=len(self.charges) - 1)]
+        log_q, weights, count = (
+            (shares - math.log(2) * charge.sign()).double(),
             self._weights(),
+            self.volume - 1,
         )
-        most = max(1, floats_at_once(field.device) // (n * self.reads.shape[1]))
+        left, drawn = fluxes.flip(0).cumsum(0).flip(0)[:, None].float(), fluxes[:, None].float()
+        most = max(1, floats_at_once(field.device) // (len(charge) * len(self.reads)))
         for start in range(0, count, most):
             sites = slice(start, min(count, start + most))
-            log_q = log_q + self._conditional(field, sites, left[sites], weights).log_prob(drawn[sites, None])
+            log_q = log_q + self._conditional(field, sites, left[sites], weights).log_prob(drawn[sites])
         return log_q
 
 
 def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:
-    """For each site but the last, the rows of the flattened field that its network reads."""
+    """The rows of the flattened field that the network reads, as (input, site), for all sites but the last."""
     volume, reach = math.prod(extents), math.isqrt(context) + 1
     offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
     offsets = offsets[:, np.argsort(np.square(offsets).sum(0), kind="stable")[1 : context + 1]]
@@ -173,6 +194,5 @@ def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:
         tuple(np.array(np.divmod(sites, extents[1])) + offsets[:, None]), extents, "wrap"
     )
     known = np.where(around < sites, around, volume - 1)
-    own = (known[:, :, None] * FEATURES + np.arange(OWN)).reshape(volume - 1, OWN * context)
-    charge = np.broadcast_to(volume * FEATURES + np.arange(5), (volume - 1, 5))
-    return np.hstack([own, sites * FEATURES + np.arange(OWN, FEATURES), charge])
+    own = (known[:, :, None] * FEATURES + np.arange(OWN.stop)).reshape(volume - 1, OWN.stop * context)
+    return np.hstack([own, sites * FEATURES + np.arange(OWN.stop, FEATURES)]).T.copy()

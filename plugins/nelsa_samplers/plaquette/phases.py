@@ -11,7 +11,9 @@ from nelsa_samplers.plaquette.perceptron import Perceptron
 
 MOMENTA = np.array([[1, 0], [0, 1], [1, 1], [1, -1], [2, 0], [0, 2]])
 CHARGES = (-2.0, -1.0, 0.0, 1.0, 2.0)
-MODES, HIDDEN = 3, 64
+MODES, HIDDEN = 3, 32
+# They have one value a sample to learn from, so at the fluxes' rate they would mostly follow noise.
+OUTPUT_SCALE = 0.25
 
 
 class LearnedPhases(nn.Module):
@@ -48,7 +50,7 @@ class LearnedPhases(nn.Module):
         family, inputs, n = self.family, self._summary(fluxes), fluxes.shape[1]
         found, log_q = [], fluxes.new_zeros(n)
         for direction, network in enumerate((self.first, self.second)):
-            logits = (network(inputs) + self.start)[None]
+            logits = (OUTPUT_SCALE * network(inputs) + self.start)[None]
             if phases is None:
                 assert rng is not None
                 features = fluxes.new_empty(1, 1, 2 * n)

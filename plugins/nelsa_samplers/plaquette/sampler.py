@@ -39,8 +39,8 @@ class Plaquette(Density):
         self,
         lattice: GaugeField,
         *,
-        context: Context = 20,
-        hidden: Hidden = [48, 32],  # noqa: B006
+        context: Context = 8,
+        hidden: Hidden = [32, 32],  # noqa: B006
         modes: Modes = 3,
     ) -> None:
         super().__init__()
@@ -65,8 +65,11 @@ class Plaquette(Density):
     def defaults(self) -> dict[str, Any]:
         if self.quenched:
             return super().defaults() | {"train": {}}
-        gradient = {"name": "reinforce", "alpha": 0.5}
-        train = {"gradient": gradient, "steps": 1000, "batch": 1024, "learning_rate": 0.01}
+        # The determinant's zeros make KL(q || p) shun regions that p still needs.
+        gradient, small = {"name": "reinforce", "alpha": 0.8}, self.volume < 200
+        steps = 100 * round(max(3, 1.6 * self.volume**0.5) if small else 0.8 * self.volume**0.5)
+        batch = 2048 if 200 <= self.volume <= 1024 else 1024 if small else 256
+        train = {"gradient": gradient, "steps": steps, "batch": batch, "learning_rate": 0.015}
         return super().defaults() | {"train": train, "sample": {"n": 10**5 if self.volume <= 1024 else 10**4}}
 
     def training_bytes(self, batch: int) -> int:
@@ -86,12 +89,9 @@ class Plaquette(Density):
             x = links_from(self._pure(target).draw(n, rng), phases, self.extents, rng)
             # Scored after rounding, which would otherwise be most of the weights' scatter.
             return Draw(x, self.log_prob(x, target))
-        fluxes = self.fluxes.draw(n, rng)
-        phases, log_q = self.phases(fluxes.float(), None, rng)
-        return Draw(
-            links_from(fluxes, phases, self.extents, rng),
-            self._on_links(self.fluxes.log_prob(fluxes) + log_q),
-        )
+        fluxes, log_q = self.fluxes.draw(n, rng)
+        phases, of_phases = self.phases(fluxes.float(), None, rng)
+        return Draw(links_from(fluxes, phases, self.extents, rng), self._on_links(log_q + of_phases))
 
     @torch.no_grad()
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:

@@ -1,22 +1,83 @@
-"""Gaussian models of the flux, whose conditional means guide the network.
+"""What the plaquettes drawn so far say about the next, in an approximate model of light fermions.
 
-Light fermions give the photon a mass m: the flux's spectrum is k^2 / (k^2 + m^2). That couples each
-plaquette to all the others, in a way that no small window could learn.
+They give the photon a mass m, so the flux is nearly Gaussian with the spectrum k^2 / (k^2 + m^2). Each of
+their zero modes also brings a factor sum_x exp(+-2 phi(x)), where phi is the flux's Coulomb potential, and
+so gathers a cloud of flux. Both couple each plaquette to all the others, as no small window could learn.
 """
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
+import torch
 from scipy import linalg
+from torch import Tensor, nn
+
+# The clouds are worked out anew at most this often in a draw, and at most for every fourth site.
+MOST_BLOCKS, SHORTEST_BLOCK = 64, 4
 
 
-def conditionals(extents: tuple[int, ...], mass_squared: float) -> tuple[np.ndarray, np.ndarray]:
-    """For fluxes of zero sum in raster order, but for the last: the filter that gives each one's mean from
-    those before it, and its width in units of that of a free one.
-    """
-    momenta = sum(np.ix_(*(4 * np.sin(np.pi * np.arange(n) / n) ** 2 for n in extents)))
-    by_offset = np.fft.ifft2(momenta / (momenta + mass_squared + 1e-12)).real.ravel()
-    t, x = np.indices(extents, np.int32).reshape(2, -1)[:, :-1]
-    covariance = by_offset[(t[:, None] - t) % extents[0] * extents[1] + (x[:, None] - x) % extents[1]]
-    factor = np.linalg.cholesky(covariance)
-    widths = factor.diagonal().copy()
-    whitening = linalg.solve_triangular(factor / widths, np.eye(len(widths)), lower=True, unit_diagonal=True)
-    return -np.tril(whitening, -1), widths
+class Screening(nn.Module):
+    """For the fluxes in raster order, less their mean, and without the last one. `unit` is a free one's width."""
+
+    #: How many features `clouds` gives.
+    FEATURES = 9
+
+    filters: Tensor
+    widths: Tensor
+    gains: Tensor
+    unknown: Tensor
+
+    def __init__(self, extents: tuple[int, ...], unit: float) -> None:
+        super().__init__()
+        volume = math.prod(extents)
+        momenta = np.asarray(sum(np.ix_(*(4 * np.sin(np.pi * np.arange(n) / n) ** 2 for n in extents))))
+        potential = unit**2 / (momenta + 2 / np.pi * unit**2) * (momenta > 0)
+        t, x = np.indices(extents, np.int32).reshape(2, -1)
+        offsets = (t[:-1, None] - t) % extents[0] * extents[1] + (x[:-1, None] - x) % extents[1]
+        factor = np.linalg.cholesky(np.fft.ifft2(potential * momenta).real.ravel()[offsets[:, :-1]])
+        whitening, widths = linalg.solve_triangular(factor, np.eye(volume - 1), lower=True), factor.diagonal()
+        # Row i: how far 2 phi is expected to move when flux i is one width more than expected.
+        gains = 2 * whitening @ np.fft.ifft2(potential).real.ravel()[offsets]
+        self.block = max(SHORTEST_BLOCK, math.ceil(volume / MOST_BLOCKS))
+        # Whatever part of 2 phi is known no longer adds half its variance to the log of <exp(2 phi)>.
+        unknown = (np.square(gains) - np.square(gains).cumsum(0))[:: self.block, :, None] / 2 - math.log(
+            volume
+        )
+        arrays = {
+            "filters": -np.tril(whitening, -1) * widths[:, None],
+            "widths": widths,
+            "gains": gains,
+            "unknown": unknown,
+        }
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
+
+    def blocks(self) -> Iterator[slice]:
+        count = len(self.widths)
+        return (slice(start, min(count, start + self.block)) for start in range(0, count, self.block))
+
+    def moved(self, potential: Tensor, sites: slice, surprises: Tensor) -> Tensor:
+        """The expected 2 phi, as (site, sample), once these fluxes have exceeded their means by `surprises`."""
+        return torch.addmm(potential, self.gains[sites].T / self.widths[sites], surprises)
+
+    def clouds(self, potential: Tensor, roughness: Tensor, charge: Tensor, sites: slice) -> Tensor:
+        """Features of the block `sites`, as (site, feature, sample), given the `roughness` of those before it.
+
+        For each sign: the cloud's size, its pull on the site, its density there, and the roughness within it,
+        which sets the zero mode's mass. Last comes the pull of as many clouds as the charge needs.
+        """
+        unknown, count = self.unknown[sites.start // self.block], sites.stop - sites.start
+        features = []
+        for sign in (1, -1):
+            density = unknown.add(potential, alpha=sign).clamp(max=40).exp()
+            size = density.sum(0)
+            mass = (density[: sites.start] * roughness).sum(0) * (len(density) ** 0.5 / 4 / size)
+            here = (density[sites] * (len(density) / size)).log1p()
+            features += [
+                size.log().expand(count, -1),
+                self.gains[sites] @ density * (4 / size),
+                here,
+                mass.expand(count, -1),
+            ]
+        return torch.stack([*features, features[1] * charge], 1)
