@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +15,15 @@ import nelsa
 from nelsa_cli.display import console
 
 
-def plugins() -> None:
+def plugins(
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a reference with every setting.")
+    ] = False,
+) -> None:
     """List the installed models, samplers, estimators and recipes."""
+    if markdown:
+        typer.echo("\n".join(_reference()))
+        return
     table = Table("kind", "name", "summary", box=box.SIMPLE_HEAD)
     for component in nelsa.components():
         table.add_row(component.kind, component.name, component.summary)
@@ -63,6 +72,29 @@ def init(
             f"Cannot create {path}: {error.strerror}. Name another file with --out."
         ) from None
     typer.echo(f"Wrote {path}. Edit it, and give it to `nelsa run`.")
+
+
+def _reference() -> Iterator[str]:
+    yield "# Components\n\n`nelsa plugins --markdown` writes this page from what is installed."
+    for kind in nelsa.KINDS:
+        yield f"\n## {kind}"
+        if kind == "recipe":
+            yield "\n| Name | What it shows |\n|---|---|"
+            yield from (f"| `{each.name}` | {each.summary} |" for each in nelsa.components(kind))
+            continue
+        for component in nelsa.components(kind):
+            text = inspect.getdoc(component.load()) or component.summary
+            yield f"\n### {component.name}\n\n{_literal(text)}"
+            if settings := nelsa.settings_of(component):
+                yield "\n| Setting | Takes | Default | Meaning |\n|---|---|---|---|"
+                for each in settings:
+                    cells = f"`{each.name}`", _takes(each.schema), _default(each), _literal(each.description)
+                    yield f"| {' | '.join(cells)} |"
+
+
+def _literal(text: str) -> str:
+    """Markdown would read formulas as markup."""
+    return re.sub(r"([|*<])", r"\\\1", text)
 
 
 def _named(name: str, kinds: tuple[str, ...]) -> list[nelsa.Component]:

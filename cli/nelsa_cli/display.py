@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 import nelsa
 
@@ -24,10 +25,15 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def leads() -> bool:
+    """Under `torchrun`, only the first process speaks."""
+    return os.environ.get("RANK", "0") == "0" or int(os.environ.get("WORLD_SIZE", 1)) < 2
+
+
 @contextmanager
 def live_progress() -> Iterator[nelsa.Observer]:
     """Bars on a terminal; in a log file, a line now and then."""
-    screen = console(stderr=True)
+    screen = Console(quiet=True) if not leads() else console(stderr=True)
     columns = TextColumn("{task.description:<6}"), BarColumn(), TaskProgressColumn()
     bars = Progress(
         *columns,
@@ -44,11 +50,13 @@ def live_progress() -> Iterator[nelsa.Observer]:
         ess = "" if progress.ess is None else f"ESS {progress.ess:.3f}"
         if progress.phase not in tasks:
             tasks[progress.phase] = bars.add_task(progress.phase, total=1, ess=ess)
+        elif progress.fraction < bars.tasks[tasks[progress.phase]].completed:
+            bars.reset(tasks[progress.phase], ess=ess)
         bars.update(tasks[progress.phase], completed=progress.fraction, ess=ess)
         if screen.is_terminal:
             bars.start()
         elif progress.fraction == 1 or time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
-            logged, left = time.monotonic(), bars.tasks[-1].time_remaining
+            logged, left = time.monotonic(), bars.tasks[tasks[progress.phase]].time_remaining
             screen.print(
                 f"{progress.phase} {progress.fraction:.0%}  {ess}" + (f"  {left} s left" if left else "")
             )
@@ -68,24 +76,24 @@ def show_results(
         document = {"results": [result.as_dict() for result in results], "seconds": seconds, "files": files}
         print(json.dumps(document, allow_nan=False))
         return
-    screen, lattice = console(), runs[0].lattice
+    screen = console()
     for result in results:
-        couplings = ", ".join(f"{name} = {value:.10g}" for name, value in result.at.items())
-        shape = " x ".join(map(str, lattice.extents))
-        screen.print(f"\n{runs[0].recipe.lattice.name} {shape}, {couplings}", style="bold")
+        screen.print(f"\n{runs[0].title(result.at)}", style="bold")
         if result.label:
             screen.print(result.label, style="yellow")
-        screen.print(_table(result))
-        screen.print(f"{result.estimator}, {result.n:,} samples{_diagnostics(result)}")
-        screen.print(f"Verdict: {result.verdict}", style=VERDICT_STYLES[result.verdict])
-        for reason in result.reasons:
-            screen.print(reason)
-        if result.verdict != "unreliable":
-            for name, observable in result.observables.items():
-                if observable.reason:
-                    screen.print(f"{name}: {observable.reason}")
+        screen.print(_table(result), result.summary())
+        show_verdict(result)
+    for run in (each for each in runs if not each.finished):
+        screen.print(f"{run.path} is unfinished; these are the samples that it has so far.", style="yellow")
     times = ", ".join(f"{phase} {spent:.1f} s" for phase, spent in seconds.items())
     screen.print(f"\n{', '.join(files)}: {times}", style="dim", soft_wrap=True)
+
+
+def show_verdict(result: nelsa.Result) -> None:
+    screen = console()
+    screen.print(f"Verdict: {result.verdict}", style=VERDICT_STYLES[result.verdict])
+    for line in (*result.reasons, *result.remarks()):
+        screen.print(line)
 
 
 def show_histogram(found: nelsa.Histogram, observable: str, quantity: str, as_json: bool) -> None:
@@ -106,25 +114,8 @@ def show_histogram(found: nelsa.Histogram, observable: str, quantity: str, as_js
 
 
 def _table(result: nelsa.Result) -> Table:
-    compared = any(observable.exact is not None for observable in result.observables.values())
-    table = Table("observable", box=box.SIMPLE_HEAD)
-    for header in ("estimate", "exact", "deviation")[: 3 if compared else 1]:
-        table.add_column(header, justify="right")
-    for name, observable in result.observables.items():
-        exact = "" if observable.exact is None else f"{observable.exact:.10g}"
-        pull = "" if observable.pull is None else f"{observable.pull:+.1f} sigma"
-        table.add_row(*(name, str(observable), exact, pull)[: len(table.columns)])
+    (first, *others), *rows = result.cells()
+    table = Table(first, *(Column(header, justify="right") for header in others), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
     return table
-
-
-def _diagnostics(result: nelsa.Result) -> str:
-    labels = {
-        "ess": "ESS {:.4f}",
-        "pareto_k": "Pareto k {:.2f}",
-        "acceptance": "acceptance {:.3f}",
-        "tau": "tau {:.3g}",
-    }
-    found = result.diagnostics
-    return "".join(
-        f", {label.format(found[key])}" for key, label in labels.items() if found.get(key) is not None
-    )

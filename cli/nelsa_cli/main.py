@@ -1,13 +1,17 @@
 """The entry point: lists the commands, and turns errors into messages."""
 
 import logging
+import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from nelsa import InputError, RunError
-from nelsa_cli import catalogue, work
+from nelsa import InputError, Interrupted, RunError
+from nelsa_cli import analysis, catalogue, new_plugin, scanning, work
+from nelsa_cli.display import leads
 
 app = typer.Typer(
     help="Neural samplers for lattice models. Try: nelsa run ising",
@@ -17,17 +21,45 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _reporting_signals(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would turn both signals into a bare Ctrl-C."""
+
+    @wraps(command)
+    def wrapped(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except Interrupted as stop:
+            typer.echo(str(stop), err=True)
+            raise typer.Exit(128 + stop.number) from None
+
+    return wrapped
+
+
 for command in (
     work.run,
     work.train,
     work.sample,
     work.estimate,
     work.histogram,
+    analysis.diagnose,
+    analysis.report,
+    scanning.scan,
+    analysis.import_,
+    analysis.export,
     catalogue.init,
     catalogue.plugins,
     catalogue.describe,
+    new_plugin.new_plugin,
 ):
-    app.command()(command)
+    app.command(command.__name__.strip("_").replace("_", "-"))(_reporting_signals(command))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if leads():
+            print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +74,9 @@ def _options(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    logging.basicConfig(format="Warning: %(message)s")
+    notices = logging.getLogger("nelsa")
+    notices.handlers[:] = [_Notices()]
+    notices.setLevel(logging.INFO)
 
 
 def main(arguments: list[str] | None = None) -> None:

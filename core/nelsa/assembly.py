@@ -1,7 +1,9 @@
 """From a recipe to components, with every check made before any work starts."""
 
+import json
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,8 +20,11 @@ from nelsa.recipe import Choice, Estimate, Recipe, Sample, Train
 from nelsa.registry import find
 from nelsa.resources import require_memory, seeded_initialisation, stream_seed
 from nelsa.settings import alternatives, build, class_of
+from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading
 
 DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01}
+# A network from other couplings on the same lattice trains for this many times fewer steps.
+WARM_START_GAIN = 3
 # The gradient, the optimiser's moments and bases, and its temporaries.
 COPIES_OF_PARAMETERS = 16
 
@@ -84,15 +89,63 @@ def _default_strategies(recipe: Recipe, sampler: Sampler) -> list[Choice]:
     return Train.read(sampler.defaults().get("train", {}), "the sampler's defaults").strategies or []
 
 
+def stored_model(path: Path, device: torch.device) -> Model:
+    with reading(path) as file:
+        if "imported" in file.attrs:
+            raise InputError(f"{path} holds imported samples, and no sampler. Name a run that nelsa trained.")
+        recipe = read_recipe(file)
+        model = build_model(recipe, build("lattice", recipe.lattice, read_inputs(file))[0], device)
+        load_state(file, model.modules())
+    return model
+
+
+def starting_point(recipe: Recipe, inputs: Inputs) -> Model | None:
+    """The model of the run `train.start`. If the recipe names no sampler, it gets that run's."""
+    if recipe.train.start is None:
+        return None
+    path = inputs.folder / Path(recipe.train.start).expanduser()
+    model = stored_model(path, torch.device("cpu"))
+    with reading(path) as file:
+        if recipe.sampler is None and (
+            given := json.loads(file.attrs.get("request", file.attrs["recipe"])).get("sampler")
+        ):
+            recipe.sampler = Choice.read(given, f"the recipe of {path}")
+    return model
+
+
+def _inherit(model: Model, start: Model) -> None:
+    kinds = [
+        (
+            type(each.lattice),
+            type(each.sampler),
+            getattr(each.lattice, "components", 1),
+            getattr(each.lattice.space, "q", 0),
+            len(each.lattice.extents),
+        )
+        for each in (model, start)
+    ]
+    before = [weight.detach().clone() for weight in model.sampler.parameters()]
+    if kinds[0] == kinds[1]:
+        model.sampler.inherit(start.sampler)
+    if all(map(torch.equal, before, model.sampler.parameters())):
+        raise InputError(
+            "The run in train.start has no trained weights that fit this recipe. "
+            "It needs the same kind of lattice, "
+            "sampler and strategies; only couplings and extents may differ."
+        )
+
+
 def assemble(
-    recipe: Recipe, device: torch.device, inputs: Inputs | None = None
+    recipe: Recipe, device: torch.device, inputs: Inputs | None = None, start: Model | None = None
 ) -> tuple[Model, GradientEstimator | None]:
     """Everything that a new run needs. Every default is filled in in `recipe`."""
     lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
     lattice.check_local_action()
     model = build_model(recipe, lattice, device)
     model.final_target(lattice.couplings)
-    _fill_defaults(recipe, model)
+    if start is not None:
+        _inherit(model, start)
+    _fill_defaults(recipe, model, start is not None and start.lattice.extents == lattice.extents)
     train, gradient, wired = recipe.train, None, {"lattice": lattice, "sampler": model.sampler}
     weights = sum(parameter.nbytes for parameter in model.sampler.parameters())
     if train.gradient is not None:
@@ -114,12 +167,13 @@ def assemble(
     return model, gradient
 
 
-def _fill_defaults(recipe: Recipe, model: Model) -> None:
+def _fill_defaults(recipe: Recipe, model: Model, warm: bool) -> None:
     fragment = model.sampler.defaults()
     train: dict[str, Any] = DEFAULT_TRAINING | fragment.get("train", {})
     sample = {"n": _default_samples(model.lattice)} | fragment.get("sample", {})
     for strategy in model.strategies:
         strategy.adjust_defaults(train, sample)
+    train["steps"] //= WARM_START_GAIN if warm else 1
     if recipe.train.seconds is not None:
         del train["steps"]
     given = recipe.model_dump(exclude_none=True)

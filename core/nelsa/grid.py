@@ -20,7 +20,7 @@ def parse_couplings(texts: Iterable[str]) -> list[dict[str, float]]:
         name, _, given = text.partition("=")
         name = next((seen for seen in values if seen.casefold() == name.strip().casefold()), name.strip())
         try:
-            values.setdefault(name, []).extend(_values(given))
+            values.setdefault(name, []).extend(grid_values(given))
         except ValueError:
             raise InputError(
                 f"Cannot read the coupling '{text}'. Write it as in beta=0.45, or as a grid of 2 to "
@@ -31,7 +31,7 @@ def parse_couplings(texts: Iterable[str]) -> list[dict[str, float]]:
     return [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
 
 
-def _values(text: str) -> list[float]:
+def grid_values(text: str) -> list[float]:
     if ":" not in text:
         return [float(text)]
     first, last, count = text.split(":")

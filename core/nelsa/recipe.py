@@ -46,6 +46,7 @@ class Train(Table):
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     gradient: Choice | None = None
     strategies: list[Choice] | None = None
+    start: str | None = None
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -57,6 +58,7 @@ class Train(Table):
 class Sample(Table):
     n: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] | None = None
     configurations: bool = True
+    reference: bool = True
 
 
 class Estimate(Table):

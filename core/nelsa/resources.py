@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +19,15 @@ TWISTER_OFFSET, TWISTER_WORDS = 3, 624
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA where there is one, and the CPU otherwise."""
+    """`auto` is CUDA where there is one, and the CPU otherwise.
+
+    Under `torchrun`, each process has its GPU.
+    """
     name = name.casefold()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % max(1, torch.cuda.device_count())}"
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
         raise InputError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N.")
     device = torch.device(name)

@@ -1,19 +1,33 @@
 """Estimates, as users see them."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 import numpy as np
 
+from nelsa.errors import InputError
 from nelsa.interfaces.estimator import Replicas
 from nelsa.interfaces.lattice import Target
 from nelsa.statistics.jackknife import propagate
 
+SUMMARY = {
+    "ess": "ESS {:.4f}",
+    "pareto_k": "Pareto k {:.2f}",
+    "acceptance": "acceptance {:.3f}",
+    "tau": "tau {:.3g}",
+}
+
 
 @dataclass(frozen=True)
 class Observable:
-    """A value with its standard error; both are None, with a `reason`, when it cannot be trusted."""
+    """A value with its standard error; both are None when it cannot be trusted.
+
+    `reason` says why, or why the error is wider than the verdict alone would make it.
+    """
 
     value: float | None
     error: float | None
@@ -67,12 +81,84 @@ class Result:
         return self.observables[name]
 
     def __str__(self) -> str:
-        rows = (f"{name:<20} {observable}" for name, observable in self.observables.items())
+        width = max(map(len, self.observables), default=0)
+        rows = (f"{name:<{width}}  {observable}" for name, observable in self.observables.items())
         return "\n".join([*filter(None, [self.label]), *rows, f"verdict: {self.verdict}", *self.reasons])
+
+    def summary(self) -> str:
+        found = (
+            label.format(self.diagnostics[key])
+            for key, label in SUMMARY.items()
+            if self.diagnostics.get(key) is not None
+        )
+        return ", ".join([self.estimator, f"{self.n:,} samples", *found])
+
+    def cells(self) -> list[list[str]]:
+        """A table as text, with its header. It has exact values if any are known."""
+        table = [["observable", "estimate", "exact", "deviation"]]
+        for name, each in self.observables.items():
+            exact, pull = (
+                "" if each.exact is None else f"{each.exact:.10g}",
+                "" if each.pull is None else f"{each.pull:+.1f} sigma",
+            )
+            table.append([name, str(each), exact, pull])
+        return table if any(row[2] for row in table[1:]) else [row[:2] for row in table]
+
+    def remarks(self) -> list[str]:
+        """What is said of single observables, with those that share a reason together."""
+        names: dict[str, list[str]] = {}
+        for name, each in self.observables.items():
+            if each.reason and self.verdict != "unreliable":
+                names.setdefault(each.reason, []).append(name)
+        return [f"{', '.join(group)}: {reason}" for reason, group in names.items()]
+
+    def table_html(self) -> str:
+        rows = []
+        for tag, (name, *numbers) in zip(
+            itertools.chain(["th"], itertools.repeat("td")), self.cells(), strict=False
+        ):
+            cells = "".join(f'<{tag} class="number">{escape(each)}</{tag}>' for each in numbers)
+            rows.append(f"<tr><{tag}>{escape(name)}</{tag}>{cells}</tr>")
+        return f"<table>{''.join(rows)}</table>" + "".join(
+            f"<p>{escape(each)}</p>" for each in self.remarks()
+        )
+
+    def _repr_html_(self) -> str:
+        lines = [f"{self.summary()}.", *filter(None, [self.label]), *self.reasons]
+        return f"<p><b>Verdict: {escape(self.verdict)}.</b> {escape(' '.join(lines))}</p>{self.table_html()}"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each observable."""
+        common = {
+            "verdict": self.verdict,
+            "estimator": self.estimator,
+            "n": self.n,
+            "ess": self.diagnostics.get("ess"),
+        }
+        return [
+            self.at | {"observable": name} | vars(each) | common for name, each in self.observables.items()
+        ]
+
+    def to_frame(self) -> Any:
+        return to_frame([self])
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for strict JSON."""
         return {**vars(self), "observables": {name: vars(each) for name, each in self.observables.items()}}
+
+
+def to_frame(results: Iterable[Result]) -> Any:
+    """A tidy pandas data frame, in which what is withheld is NaN."""
+    try:
+        import pandas
+    except ImportError:
+        raise InputError("Data frames need pandas. Install it with: pip install pandas") from None
+    return pandas.DataFrame([row for result in results for row in result.rows()]).astype(
+        dict.fromkeys(("value", "error", "exact"), float)
+    )
 
 
 def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: bool = False) -> Result:
@@ -87,13 +173,12 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
             finite, reason = math.isfinite(value) and math.isfinite(error), None
             if assessment.verdict == "unreliable":
                 reason = "The verdict is unreliable."
-            elif derived.frozen:
-                reason = (
-                    "It rests on a quantity that never varied, so its error is unknown. Draw more samples."
-                )
+            elif derived.doubt and derived.doubt.widening == math.inf:
+                reason = derived.doubt.reason
             elif not finite or derived.fragile[index]:
                 reason = "It is lost in the noise of what it is derived from. Draw more samples."
             shown = finite and (unchecked or reason is None)
+            reason = reason or (derived.doubt and derived.doubt.reason)
             observables[key] = Observable(
                 value if shown else None, error if shown else None, exact.get(key), reason
             )

@@ -4,27 +4,36 @@ import copy
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from nelsa.assembly import Model, build_model
+from nelsa import interrupts
+from nelsa.assembly import Model, stored_model
+from nelsa.custom import Derive, Extended, Observe, Observed
+from nelsa.drawing import Drawing, unfinished_count
 from nelsa.errors import InputError, suggest
 from nelsa.histograms import Histogram, density_of_states, histogram
+from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.progress import Observer, silent
 from nelsa.recipe import Choice, Sample
-from nelsa.resources import choose_device, generator, stream_seed
+from nelsa.resources import choose_device, generator
 from nelsa.results import Result, make_result
-from nelsa.sampling import Sampling, stored_bytes
+from nelsa.sampling import example_row
 from nelsa.settings import build, check_settings
 from nelsa.storage.reading import StoredEnsemble, load_state, read_inputs, read_recipe, reading
+from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
-from nelsa.storage.writing import append_samples, copy_model
 from nelsa.tables import spelling
+from nelsa.team import Team
+
+CHECKPOINT_SECONDS = 30.0
 
 PathName = str | PathLike[str]
 EstimatorChoice = str | Mapping[str, Any] | None
@@ -46,10 +55,7 @@ class Run:
     @cached_property
     def model(self) -> Model:
         """The lattice, the trained sampler and the strategies, on this run's device."""
-        model = build_model(self.recipe, copy.deepcopy(self.lattice), self.device)
-        with reading(self.path) as file:
-            load_state(file, model.modules())
-        return model
+        return stored_model(self.path, self.device)
 
     def _samples_attribute(self, name: str, default: Any) -> Any:
         with reading(self.path) as file:
@@ -58,7 +64,13 @@ class Run:
     @property
     def n(self) -> int:
         with reading(self.path) as file:
-            return len(file.get("samples/log_q", ()))
+            return sum(map(len, present_rows(file["samples"]))) if "samples" in file else 0
+
+    @property
+    def finished(self) -> bool:
+        """False while its training or a draw is under way, or after one was cut short."""
+        with reading(self.path) as file:
+            return "checkpoint" not in file and not unfinished_count(file)
 
     @property
     def at(self) -> dict[str, float]:
@@ -75,6 +87,22 @@ class Run:
     def result(self) -> Result:
         """The estimate that the recipe asks for."""
         return self.estimate()
+
+    def title(self, at: Mapping[str, float] | None = None) -> str:
+        couplings = (f"{name} = {value:.10g}" for name, value in (at or self.at).items())
+        return ", ".join(
+            [f"{self.recipe.lattice.name} {' x '.join(map(str, self.lattice.extents))}", *couplings]
+        )
+
+    def history(self) -> dict[str, np.ndarray]:
+        """The `step`, `seconds`, `ess` and `mean_log_w` of each step of the latest round of training."""
+        with reading(self.path) as file:
+            return {name: column[:] for name, column in file["training"].items()}
+
+    def remedies(self) -> list[str]:
+        """What `run` did about unreliable verdicts: "train" for training on, or a symmetry built in."""
+        with reading(self.path) as file:
+            return json.loads(file.attrs.get("remedies", "[]"))
 
     def same_model(self, lattice: Lattice) -> bool:
         """Whether `lattice` is this run's, up to the couplings that can be reweighted."""
@@ -93,7 +121,7 @@ class Run:
         return StoredEnsemble(self.path, self.lattice)
 
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
-        return self.lattice.space.unpack(self.ensemble().packed_configurations(slice(start, stop)))
+        return self.lattice.space.unpack(self.ensemble().column("configurations", slice(start, stop)))
 
     def couplings(self, changes: Mapping[str, float]) -> dict[str, float]:
         """This run's couplings with `changes`, which must be ones that the lattice can reweight."""
@@ -116,9 +144,13 @@ class Run:
         at: Mapping[str, float] | None = None,
         out: PathName | None = None,
         overwrite: bool = False,
+        checkpoint: float = CHECKPOINT_SECONDS,
         observer: Observer = silent,
     ) -> "Run":
-        """Add `n` fresh samples to this run, or put them with the sampler in the new file `out`."""
+        """Add `n` fresh samples to this run, or put them with the sampler in the new file `out`.
+
+        Work is saved every `checkpoint` seconds, and the same call continues it.
+        """
         settings = self.recipe.sample
         n = Sample.read({"n": settings.n if n is None else n}, "the number of samples").n
         assert n is not None
@@ -127,31 +159,81 @@ class Run:
             raise InputError("Samples at other couplings go in a file of their own. Name it with --out.")
         if out is not None and Path(out).resolve() == self.path.resolve():
             raise InputError(f"{out} is the run itself. Leave --out away to add samples to it.")
-        destination = Destination(self.path, True) if out is None else Destination(Path(out), overwrite)
-        target = self.model.final_target(couplings)
-        size = stored_bytes(self.lattice, n, settings.configurations)
-        destination.require_space(size + self.path.stat().st_size)
-
-        lineage = self._samples_attribute("streams", [0])[-1]
-        purpose = (
-            self.recipe.model_dump(include={"lattice", "sampler"}),
-            couplings,
-            int(lineage),
-            out and Path(out).name,
+        destination, team = (
+            Destination(self.path if out is None else Path(out)),
+            Team.of_launcher(self.device),
         )
-        stream = stream_seed(self.recipe.seed or 0, "sample", *purpose)
-        sampling = Sampling(self.model.sampler, target, n, stream, self.device, settings.configurations)
-        with destination.writing(self.path if out is None else None) as file:
-            if out is not None:
-                with reading(self.path) as source:
-                    copy_model(source, file)
-            append_samples(file, sampling, observer)
+        drawing = self._drawing(couplings, destination, team)
+        with interrupts.deferred(), ExitStack() as stack:
+            unfinished = team.lead(
+                lambda: self._claim(stack.enter_context(destination), drawing, n, overwrite)
+            )
+            if unfinished:
+                drawing.complete(observer, checkpoint)
+            if unfinished != n:
+                team.lead(lambda: drawing.begin(self.path, n))
+                drawing.complete(observer, checkpoint)
         vars(self).pop("result", None)
         return self if out is None else Run(out, str(self.device))
+
+    def _drawing(self, at: Mapping[str, float], destination: Destination, team: Team) -> Drawing:
+        example = example_row(self.lattice, self.recipe.sample.configurations)
+        return Drawing(
+            self.model, self.recipe, example, self.model.final_target(at), destination, self.device, team
+        )
+
+    def _claim(self, destination: Destination, drawing: Drawing, n: int, overwrite: bool) -> int:
+        """The size of the unfinished draw at the destination, which this call will complete."""
+        with reading(self.path) as file:
+            if "checkpoint" in file:
+                raise InputError(f"The training of {self.path} is unfinished. Repeat its command first.")
+            if destination.path == self.path.resolve():
+                return unfinished_count(file)
+        if overwrite or not destination.path.exists():
+            return 0
+        if not drawing.was_begun(self.path, n):
+            destination.require_new()
+        return n
+
+    def draw_as_planned(
+        self, destination: Destination, team: Team, observer: Observer, checkpoint: float
+    ) -> None:
+        """For the job that holds this run's lock: whatever is missing of the recipe's samples."""
+        drawing = self._drawing(self.at, destination, team)
+        with reading(self.path) as file:
+            begun, unfinished = team.lead(lambda: ("samples" in file, unfinished_count(file)))
+        if not begun:
+            team.lead(lambda: drawing.begin(self.path, self.recipe.sample.n or 0))
+        if unfinished or not begun:
+            drawing.complete(observer, checkpoint)
 
     def estimate(self, estimator: EstimatorChoice = None, *, unchecked: bool = False, **at: float) -> Result:
         """Observables at this run's couplings, or reweighted to others, as in `estimate(beta=0.45)`."""
         return estimate([self], [at], estimator, unchecked=unchecked)[0]
+
+    def measure(
+        self,
+        observe: Observe | None = None,
+        derive: Derive | None = None,
+        estimator: EstimatorChoice = None,
+        *,
+        unchecked: bool = False,
+        **at: float,
+    ) -> Result:
+        """Your own quantities, with reweighting, errors and a verdict.
+
+        `observe` maps a float64 batch of configurations to named values, with the sample first. `derive` maps
+        their means and the lattice's results, which have the jackknife replica first, to more of them.
+        """
+        if observe is None and derive is None:
+            raise InputError(
+                "`measure` needs `observe`, `derive` or both. `estimate` gives the lattice's own results."
+            )
+        method, name = _estimator(self, estimator)
+        ensemble, target = self.ensemble(), Target(Extended(self.lattice, derive), self.couplings(at))
+        method.check(ensemble.correlated)
+        replicas = method.estimate([ensemble if observe is None else Observed(ensemble, observe)], target)
+        return make_result(replicas, target, name, unchecked)
 
     def histogram(self, observable: str = "energy", **at: float) -> Histogram:
         """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`."""
@@ -172,18 +254,21 @@ def estimate(
     """One result for each set of couplings, from the samples of all the runs together."""
     opened = [each if isinstance(each, Run) else Run(each, "cpu") for each in runs]
     first = opened[0]
-    choice = first.recipe.estimate.estimator if estimator is None else Choice.read(estimator, "the estimator")
-    assert choice is not None
-    method, choice = build("estimator", choice)
+    method, name = _estimator(first, estimator)
     points = [first.couplings(changes) for changes in at]
     ensembles = [each.ensemble() for each in opened]
     for ensemble in ensembles:
         method.check(ensemble.correlated)
     _check_poolable(opened, ensembles)
     targets = (Target(first.lattice, point) for point in points)
-    return [
-        make_result(method.estimate(ensembles, target), target, choice.name, unchecked) for target in targets
-    ]
+    return [make_result(method.estimate(ensembles, target), target, name, unchecked) for target in targets]
+
+
+def _estimator(run: Run, given: EstimatorChoice) -> tuple[Estimator, str]:
+    choice = run.recipe.estimate.estimator if given is None else Choice.read(given, "the estimator")
+    assert choice is not None
+    method, filled = build("estimator", choice)
+    return method, filled.name
 
 
 def _check_poolable(runs: Sequence[Run], ensembles: Sequence[StoredEnsemble]) -> None:

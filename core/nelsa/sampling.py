@@ -1,7 +1,7 @@
 """Draws and measures in batches, so that memory does not grow with their number."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,110 +9,144 @@ import torch
 from torch import Tensor
 
 from nelsa.errors import RunError
-from nelsa.interfaces.chain import MarkovChain
+from nelsa.interfaces.chain import MarkovChain, Source
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Density, Draw, Sampler
+from nelsa.interfaces.resumable import Snapshot
+from nelsa.interfaces.sampler import Sampler
 from nelsa.resources import generator, stream_seed
+from nelsa.team import Team
 from nelsa.workers import Workers
 
 MOST_WORKERS = 4
-FEWEST_PROBED, MOST_PROBED = 256, 2048
 
+#: Arrays by their paths within a group of the run file.
 Columns = dict[str, np.ndarray]
 
 
 class Measured(NamedTuple):
-    """The samples from `start` on, keyed by paths within the run file's groups "samples" and "probes"."""
+    """The samples from `start` on."""
 
     start: int
-    samples: Columns
-    probes: Columns
+    columns: Columns
+
+
+def measure(
+    target: Target, x: Tensor, log_density: Tensor | None = None, configurations: bool = False
+) -> Columns:
+    """Without `log_density`, the samples are those of a chain that aimed at `target`."""
+    lattice, at = target.lattice, target.at
+    terms = lattice.terms(x)
+    log_q = -target.action(terms) if log_density is None else log_density
+    columns = {"log_q": log_q, "log_w": Target(lattice, at).log_weight(terms, log_q)}
+    columns |= {f"terms/{name}": value for name, value in terms.items()}
+    columns |= {f"observables/{name}": value for name, value in lattice.measure(x, terms, at).items()}
+    return arrays(columns) | ({"configurations": lattice.space.pack(x)} if configurations else {})
+
+
+def arrays(columns: dict[str, Tensor]) -> Columns:
+    return {name: value.double().cpu().numpy() for name, value in columns.items()}
+
+
+def example_row(lattice: Lattice, configurations: bool) -> Columns:
+    """Shows the names, shapes and types of what is stored."""
+    return measure(Target.of(lattice), lattice.space.random(1, generator(0)), None, configurations)
 
 
 def stored_bytes(lattice: Lattice, n: int, configurations: bool) -> int:
     """The space that `n` samples take in a run file."""
-    x = lattice.space.random(1, generator(0))
-    terms = lattice.terms(x)
-    columns = [*terms.values(), *lattice.measure(x, terms, lattice.couplings).values()]
-    numbers = 2 + sum(column.numel() for column in columns)
-    return n * (8 * numbers + configurations * lattice.space.pack(x).nbytes)
+    return n * sum(column.nbytes for column in example_row(lattice, configurations).values())
 
 
-@dataclass
+def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None = None) -> int:
+    sites = lattice.space.size
+    if device.type == "cpu":
+        return min(
+            (sampler and sampler.batch_limit()) or 2**14,
+            2**14,
+            max(2**20 // sites, min(128, 2**24 // sites), 1),
+        )
+    return min(2**18, max(2**26 // sites, 1))
+
+
 class Sampling:
-    """Each batch or chain has its own random stream, so the samples do not depend on the thread count."""
+    """Each batch has its own random stream, so the samples depend on no count of threads or processes.
 
-    sampler: Sampler
-    target: Target
-    n: int
-    seed: int
-    device: torch.device
-    configurations: bool
+    A Markov chain gives the first half of the samples from a random start, and the second from a uniform one.
+    """
 
-    @property
-    def batch_size(self) -> int:
-        sites = self.target.lattice.space.size
-        if self.device.type == "cpu":
-            return min(2**14, max(2**20 // sites, min(128, 2**24 // sites), 1))
-        return min(2**18, max(2**26 // sites, 1))
+    def __init__(
+        self,
+        sampler: Sampler,
+        target: Target,
+        n: int,
+        batch: int,
+        seed: int,
+        device: torch.device,
+        configurations: bool,
+        team: Team,
+    ) -> None:
+        self.sampler, self.target, self.n, self.batch, self.seed = sampler, target, n, batch, seed
+        self.device, self.configurations, self.team = device, configurations, team
+        self.halves = range(n // 2), range(n // 2, n)
+        own = range(team.rank, 2, team.size) if isinstance(sampler, MarkovChain) else ()
+        self._chains = {which: Source(sampler) for which in own}  # type: ignore[arg-type]
+        #: How many samples each chain has given.
+        self.walked = 0
 
-    def batches(self) -> Generator[Measured, None, None]:
+    def snapshot(self) -> Snapshot:
+        """Of the chains, between two rounds. Every process of the team must call this."""
+        shares = self.team.gather({str(which): chain.snapshot() for which, chain in self._chains.items()})
+        return {
+            "seed": self.seed,
+            "walked": self.walked,
+            "chains": {k: v for each in shares for k, v in each.items()},
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.walked = snapshot["walked"]
+        for which, chain in self._chains.items():
+            chain.restore(snapshot["chains"][str(which)])
+
+    def rounds(self, missing: Sequence[int]) -> Generator[list[Measured], None, None]:
+        """Batches from the whole team, which only its leader gets.
+
+        Independent ones begin at the rows `missing`.
+        """
         with Workers(self.device, MOST_WORKERS if self.sampler.concurrent else 1) as workers:
             if isinstance(self.sampler, MarkovChain):
-                yield from self._two_chains(self.sampler, workers)
+                own = (self._walk(workers) for _ in range(self.walked, len(self.halves[1]), self.batch))
             else:
-                yield from workers.map(self._independent, range(0, self.n, self.batch_size))
+                batches = workers.map(self._independent, missing[self.team.rank :: self.team.size])
+                own = (list(itertools.islice(batches, 1)) for _ in missing[:: self.team.size])
+            for share in own:
+                yield [batch for each in self.team.gather(share, to_all=False) for batch in each]
 
-    def _rng(self, start: int) -> torch.Generator:
-        return generator(stream_seed(self.seed, start), self.device)
+    def _rng(self, *purpose: object) -> torch.Generator:
+        return generator(stream_seed(self.seed, *purpose), self.device)
 
     @torch.no_grad()
     def _independent(self, start: int) -> Measured:
-        draw = self.sampler.sample(min(self.batch_size, self.n - start), self.target, self._rng(start))
-        return Measured(start, self._measure(*draw), self._probe(draw) if start == 0 else {})
-
-    def _two_chains(self, chain: MarkovChain, workers: Workers) -> Generator[Measured, None, None]:
-        """The first half of the samples comes from a random start, and the second from a uniform one."""
-        halves = range(self.n // 2), range(self.n // 2, self.n)
-        rngs = [self._rng(half.start) for half in halves]
-        walkers = list(
-            workers.map(lambda i: chain.thermalized(self.target, rngs[i], i == 0, self.n // 4), (0, 1))
+        return self._measured(
+            start, *self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
         )
 
+    def _walk(self, workers: Workers) -> list[Measured]:
         @torch.no_grad()
-        def advance(job: tuple[int, range]) -> Measured:
-            which, rows = job
-            return Measured(
-                rows.start, self._measure(walkers[which].advance(len(rows), self.target, rngs[which])), {}
+        def advance(which: int) -> Measured | None:
+            rows = self.halves[which][self.walked : self.walked + self.batch]
+            if not rows:
+                return None
+            walker = self._chains[which].walker(
+                self.target, self._rng("start", which), which == 0, self.n // 4
             )
+            return self._measured(rows.start, walker.advance(len(rows), self.target, self._rng(rows.start)))
 
-        for done in range(0, len(halves[1]), self.batch_size):
-            jobs = [(which, half[done : done + self.batch_size]) for which, half in enumerate(halves)]
-            yield from workers.map(advance, [job for job in jobs if job[1]])
+        found = [each for each in workers.map(advance, self._chains) if each]
+        self.walked += self.batch
+        return found
 
-    def _measure(self, x: Tensor, log_density: Tensor | None = None) -> Columns:
-        lattice, at = self.target.lattice, self.target.at
-        terms = lattice.terms(x)
-        log_q = -self.target.action(terms) if log_density is None else log_density
-        columns = {"log_q": log_q, "log_w": Target(lattice, at).log_weight(terms, log_q)}
-        if not columns["log_w"].isfinite().all():
+    def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:
+        columns = measure(self.target, x, log_density, self.configurations)
+        if not np.isfinite(columns["log_w"]).all():
             raise RunError("The sampler drew a configuration whose action or density is not finite.")
-        columns |= {f"terms/{name}": value for name, value in terms.items()}
-        columns |= {f"observables/{name}": value for name, value in lattice.measure(x, terms, at).items()}
-        return _arrays(columns) | ({"configurations": lattice.space.pack(x)} if self.configurations else {})
-
-    def _probe(self, draw: Draw) -> Columns:
-        """What the sampler makes of the images of its draws under each symmetry."""
-        if not isinstance(self.sampler, Density):
-            return {}
-        lattice, count, columns = self.target.lattice, min(MOST_PROBED, max(FEWEST_PROBED, self.n // 100)), {}
-        for name, apply, _ in lattice.symmetries():
-            images = apply(draw.x[:count])
-            columns[f"{name}/source_log_q"] = draw.log_density[:count]
-            columns[f"{name}/log_q"] = self.sampler.log_prob(images, self.target)
-            columns |= {f"{name}/terms/{term}": value for term, value in lattice.terms(images).items()}
-        return _arrays(columns)
-
-
-def _arrays(columns: dict[str, Tensor]) -> Columns:
-    return {name: value.double().cpu().numpy() for name, value in columns.items()}
+        return Measured(start, columns)

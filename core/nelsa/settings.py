@@ -1,7 +1,7 @@
 """A component's constructor is its schema: positional parameters are wired, keyword-only ones are set."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from types import UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -104,15 +104,18 @@ def _misfit(component: Component, wired: Mapping[str, Any]) -> str | None:
     return None
 
 
-def alternatives(kind: str, wired: Mapping[str, Any]) -> str:
-    """A sentence that lists the installed components of `kind` that accept `wired`."""
-    names = []
+def fitting(kind: str, wired: Mapping[str, Any]) -> Iterator[Component]:
+    """The installed components of `kind` that accept `wired`."""
     for component in components(kind):
         try:
             if _misfit(component, wired) is None:
-                names.append(component.name)
+                yield component
         except InputError:
             continue  # A broken plugin is no alternative; it is reported when it is asked for.
+
+
+def alternatives(kind: str, wired: Mapping[str, Any]) -> str:
+    names = [component.name for component in fitting(kind, wired)]
     return f"These would fit: {', '.join(names)}." if names else f"No installed {kind} fits."
 
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from nelsa.interfaces.resumable import Resumable, Snapshot
+
 MEAN_DECAY = 0.9
 POWER_DECAY = 0.97
 REFRESH_EVERY = 10
 WIDEST_ROTATED_AXIS = 512
 
 
-class Soap:
+class Soap(Resumable):
     """Adam in the eigenbases of G G^T and G^T G (Vyas et al., arXiv:2409.11321).
 
     A parameter is a stack of independent matrices over its last two axes; a vector is one column.
@@ -21,7 +23,25 @@ class Soap:
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.stacks: list[_Stack] = []
-        self._unseen = [parameter for parameter in parameters if parameter.numel()]
+        self._weights = [parameter for parameter in parameters if parameter.numel()]
+        self._unseen = list(self._weights)
+
+    def snapshot(self) -> Snapshot:
+        places = {weight: place for place, weight in enumerate(self._weights)}
+        return {
+            "stacks": [
+                each.snapshot() | {"weights": [places[w] for w in each.weights]} for each in self.stacks
+            ]
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.stacks = [
+            _Stack([self._weights[place] for place in each["weights"]]) for each in snapshot["stacks"]
+        ]
+        for stack, each in zip(self.stacks, snapshot["stacks"], strict=True):
+            stack.restore(each)
+        stacked = {weight for stack in self.stacks for weight in stack.weights}
+        self._unseen = [weight for weight in self._weights if weight not in stacked]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
@@ -41,18 +61,20 @@ def _matrices(weight: Tensor) -> Tensor:
     return weight.reshape(-1, *weight.shape[-2:]) if weight.dim() > 1 else weight.reshape(1, -1, 1)
 
 
-class _Stack:
+class _Stack(Resumable):
+    remembered = ("steps", "mean", "power", "bases", "grams")
+
     def __init__(self, weights: list[Tensor]) -> None:
         self.weights, self.steps = weights, 0
         self.counts = [len(_matrices(weight)) for weight in weights]
         matrices = torch.cat([_matrices(weight) for weight in weights])
         self.mean, self.power = torch.zeros_like(matrices), torch.zeros_like(matrices)
         self.bases = {
-            axis: torch.eye(size).to(matrices).repeat(len(matrices), 1, 1)
-            for axis in (1, 2)
+            side: torch.eye(size).to(matrices).repeat(len(matrices), 1, 1)
+            for side, axis in (("rows", 1), ("columns", 2))
             if 1 < (size := matrices.shape[axis]) <= WIDEST_ROTATED_AXIS
         }
-        self.grams = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
+        self.grams = {side: torch.zeros_like(basis) for side, basis in self.bases.items()}
 
     def update(self, learning_rate: float) -> None:
         grad = torch.cat([_matrices(torch.zeros_like(w) if w.grad is None else w.grad) for w in self.weights])
@@ -65,27 +87,27 @@ class _Stack:
             self.weights, self._rotated(direction, back=True).split(self.counts), strict=True
         ):
             weight.sub_(move.view(weight.shape), alpha=learning_rate * debias)
-        for axis, gram in self.grams.items():
-            factor = grad if axis == 1 else grad.mT
+        for side, gram in self.grams.items():
+            factor = grad if side == "rows" else grad.mT
             gram.baddbmm_(factor, factor.mT, beta=POWER_DECAY)
             if self.steps < REFRESH_EVERY or self.steps % REFRESH_EVERY == 0:
-                self._refresh(axis)
+                self._refresh(side)
 
     def _rotated(self, stack: Tensor, back: bool = False) -> Tensor:
-        if 1 in self.bases:
-            stack = torch.bmm(self.bases[1] if back else self.bases[1].mT, stack)
-        if 2 in self.bases:
-            stack = torch.bmm(stack, self.bases[2].mT if back else self.bases[2])
+        if "rows" in self.bases:
+            stack = torch.bmm(self.bases["rows"] if back else self.bases["rows"].mT, stack)
+        if "columns" in self.bases:
+            stack = torch.bmm(stack, self.bases["columns"].mT if back else self.bases["columns"])
         return stack
 
-    def _refresh(self, axis: int) -> None:
+    def _refresh(self, side: str) -> None:
         """One step of subspace iteration, with the second moments carried over to the new basis."""
-        old = self.bases[axis]
-        pushed = self.grams[axis] @ old
+        old = self.bases[side]
+        pushed = self.grams[side] @ old
         eigenvalues = (old * pushed).sum(1, keepdim=True)
         # The shift keeps directions that have had no gradient yet where they are.
         pushed = pushed / (eigenvalues.amax(2, keepdim=True) + 1e-30) + 1e-6 * old
         order = eigenvalues.argsort(dim=2, descending=True, stable=True).expand_as(old)
-        self.bases[axis] = torch.linalg.qr(pushed.gather(2, order)).Q
-        overlap = (self.bases[axis].mT @ old).square()
-        self.power = overlap @ self.power if axis == 1 else self.power @ overlap.mT
+        self.bases[side] = torch.linalg.qr(pushed.gather(2, order)).Q.contiguous()
+        overlap = (self.bases[side].mT @ old).square()
+        self.power = overlap @ self.power if side == "rows" else self.power @ overlap.mT

@@ -2,34 +2,39 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nelsa import interrupts
 from nelsa.errors import InputError, RunError
-from nelsa.interfaces.chain import MarkovChain, Walker
+from nelsa.interfaces.chain import MarkovChain, Source
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
 from nelsa.progress import Observer, Progress, silent
-from nelsa.resources import draw_seed, generator
+from nelsa.resources import draw_seed, generator, stream_seed
+from nelsa.shared_step import SharedStep
 from nelsa.soap import Soap
+from nelsa.team import Team
 from nelsa.workers import Workers
 
 WARM_UP_STEPS = 10
 MAX_FAILED_STEPS = 20
+# Machines that round differently would drift apart.
+REALIGN_EVERY = 100
 HISTORY = ("step", "seconds", "ess", "mean_log_w")
+
+History = dict[str, np.ndarray]
 
 
 class Diverged(RunError):
     """Training had to stop. The sampler has the last weights that gave a finite step."""
-
-    def __init__(self, message: str, history: dict[str, np.ndarray]) -> None:
-        super().__init__(message)
-        self.history = history
 
 
 def fit(
@@ -44,92 +49,160 @@ def fit(
     batch: int = 256,
     learning_rate: float = 0.01,
     observer: Observer = silent,
-) -> dict[str, np.ndarray]:
+) -> History:
     """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history.
 
     A Markov chain has no gradient; its strategies alone learn.
     """
     if (steps is None) == (seconds is None):
         raise InputError("Give exactly one of steps and seconds.")
-    gradient = gradient or _DrawOnly()
-    parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
-    optimizer, context = Soap(parameters), Context(sampler, rng)
-    rows: list[tuple[float, ...]] = []
-    failures, recent_ess = 0, 0.0
-    proven = [parameter.detach().clone() for parameter in parameters]
-    # Two gradients have the same sum in either order, so two workers keep a run reproducible.
-    halved = sampler.concurrent and gradient.concurrent and batch >= sampler.smallest_shared_batch
-    with Workers(rng.device, 2 if halved else 1) as workers:
-        streams = [generator(draw_seed(rng), rng.device) for _ in range(workers.count)]
-        for context.step, context.progress, elapsed in _clock(steps, seconds):
-            target = base
-            for strategy in strategies:
-                target = strategy.target(target, context)
-            for parameter in parameters:
-                parameter.grad = None
-            drawn = _backward(gradient, target, batch, [replace(context, rng=s) for s in streams], workers)
-            if fault := _fault(drawn, target, parameters):
-                failures += 1
-                if not all(parameter.isfinite().all() for parameter in parameters):
-                    optimizer = Soap(parameters)
-                _copy(proven, parameters)
-                if failures < MAX_FAILED_STEPS:
-                    continue
-                raise Diverged(
-                    f"{fault} was not finite for {failures} steps in a row, up to step {context.step}. Lower "
-                    "train.learning_rate, and check that the action is finite.",
-                    _history(rows),
-                )
-            failures = 0
-            _copy(parameters, proven)
-            warm_up = min(1, context.step / WARM_UP_STEPS)
-            optimizer.step(learning_rate * warm_up * (1 - context.progress) ** 1.5)
-            for strategy in strategies:
-                strategy.update(drawn, target, context)
-            ess = drawn.ess()
-            rows.append((context.step, elapsed, ess, float(drawn.log_w.mean())))
-            recent_ess += (ess - recent_ess) / min(len(rows), 20)
-            observer(Progress("train", context.progress, recent_ess if parameters else None))
-        for strategy in strategies:
-            strategy.finish(base, context)
-    if rows:
-        observer(Progress("train", 1.0, recent_ess if parameters else None))
-    return _history(rows)
+    training = Training(sampler, base, gradient, strategies, draw_seed(rng), rng.device, Team())
+    training.run(steps, seconds, batch, learning_rate, observer)
+    return training.history()
 
 
-def _history(rows: list[tuple[float, ...]]) -> dict[str, np.ndarray]:
-    return dict(zip(HISTORY, np.array(rows).reshape(-1, len(HISTORY)).T, strict=True))
+class Training(Resumable):
+    """Every step's random streams follow from the seed and its number, so they need no checkpoint."""
+
+    remembered = ("done", "elapsed", "failures", "recent_ess", "proven")
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        base: Target,
+        gradient: GradientEstimator | None,
+        strategies: Sequence[Strategy],
+        seed: int,
+        device: torch.device,
+        team: Team,
+    ) -> None:
+        self.sampler, self.base, self.strategies = sampler, base, strategies
+        self.seed, self.device, self.team = seed, device, team
+        self.gradient = gradient or _DrawOnly(sampler)
+        self.parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
+        self.optimizer, self._rows = Soap(self.parameters), array("d")
+        self.done, self.elapsed, self.failures, self.recent_ess = 0, 0.0, 0, 0.0
+        self.proven = [parameter.detach().clone() for parameter in self.parameters]
+
+    def history(self) -> History:
+        return dict(zip(HISTORY, np.array(self._rows).reshape(-1, len(HISTORY)).T, strict=True))
+
+    def snapshot(self) -> Snapshot:
+        """Every process of the team must call this."""
+        return super().snapshot() | {
+            "rows": np.array(self._rows),
+            "optimizer": self.optimizer.snapshot(),
+            "strategies": [strategy.snapshot() for strategy in self.strategies],
+            "gradients": self.team.gather(self.gradient.snapshot()),
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        self._rows = array("d", snapshot["rows"].tobytes())
+        self.optimizer.restore(snapshot["optimizer"])
+        for strategy, each in zip(self.strategies, snapshot["strategies"], strict=True):
+            strategy.restore(each)
+        if self.team.rank < len(snapshot["gradients"]):
+            self.gradient.restore(snapshot["gradients"][self.team.rank])
+
+    def run(
+        self,
+        steps: int | None,
+        seconds: float | None,
+        batch: int,
+        learning_rate: float,
+        observer: Observer = silent,
+        save: Callable[[], Any] = lambda: None,
+        every: float = math.inf,
+    ) -> None:
+        """`save` is called between steps: `every` so many seconds, and before an interruption."""
+        sampler, start, saved = self.sampler, time.perf_counter() - self.elapsed, self.elapsed
+        # Two gradients have the same sum in either order, so two workers keep a run reproducible.
+        halved = (
+            sampler.concurrent
+            and self.gradient.concurrent
+            and batch >= sampler.smallest_shared_batch * self.team.size
+        )
+        threads = -int(self.team.largest(-min(torch.get_num_threads(), 2 if halved else 1))[0])
+        with Workers(self.device, threads) as workers:
+            shared = SharedStep(self.gradient, self.team, workers, self.seed)
+            while (spent := self.elapsed if steps is None else self.done) < (budget := steps or seconds or 0):
+                self.done += 1
+                if self.done % REALIGN_EVERY == 1:
+                    self.team.follow_leader(
+                        [t for m in (sampler, *self.strategies) for t in m.state_dict().values()]
+                    )
+                self._step(shared, self._context(spent / budget), batch, learning_rate)
+                observer(Progress("train", spent / budget, self.recent_ess if self.parameters else None))
+                self.elapsed, stop = self.team.largest(time.perf_counter() - start, interrupts.requested())
+                if (stop or self.elapsed - saved >= every) and (
+                    self.elapsed if steps is None else self.done
+                ) < budget:
+                    save()
+                    saved = self.elapsed + (time.perf_counter() - start - self.elapsed) * (
+                        self.team.size == 1
+                    )
+                    if stop:
+                        raise interrupts.Interrupted(int(stop))
+            for strategy in self.strategies:
+                strategy.finish(self.base, self._context(1.0, "finish"))
+        self.elapsed = time.perf_counter() - start
+        if self._rows:
+            observer(Progress("train", 1.0, self.recent_ess if self.parameters else None))
+
+    def _context(self, progress: float, purpose: str = "strategies") -> Context:
+        return Context(
+            self.sampler,
+            generator(stream_seed(self.seed, self.done, purpose), self.device),
+            self.done,
+            progress,
+        )
+
+    def _step(self, shared: SharedStep, context: Context, batch: int, learning_rate: float) -> None:
+        target = self.base
+        for strategy in self.strategies:
+            target = strategy.target(target, context)
+        drawn = shared.backward(target, batch, context, self.parameters)
+        if fault := _fault(drawn, target, self.parameters):
+            self._step_back(fault)
+            return
+        self.failures = 0
+        _copy(self.parameters, self.proven)
+        self.optimizer.step(learning_rate * min(1, self.done / WARM_UP_STEPS) * (1 - context.progress) ** 1.5)
+        for strategy in self.strategies:
+            strategy.update(drawn, target, context)
+        ess = drawn.ess()
+        self._rows.extend((self.done, self.elapsed, ess, float(drawn.log_w.mean())))
+        self.recent_ess += (ess - self.recent_ess) / min(len(self._rows) // len(HISTORY), 20)
+
+    def _step_back(self, fault: str) -> None:
+        self.failures += 1
+        if not all(parameter.isfinite().all() for parameter in self.parameters):
+            self.optimizer = Soap(self.parameters)
+        _copy(self.proven, self.parameters)
+        if self.failures >= MAX_FAILED_STEPS:
+            raise Diverged(
+                f"{fault} was not finite for {self.failures} steps in a row, up to step {self.done}. Lower "
+                "train.learning_rate, and check that the action is finite."
+            )
 
 
 class _DrawOnly(GradientEstimator):
-    walker: Walker | None = None
+    def __init__(self, sampler: Sampler) -> None:
+        self.source = Source(sampler) if isinstance(sampler, MarkovChain) else None
 
     def backward(self, target: Target, n: int, context: Context) -> Batch:
-        if not isinstance(context.sampler, MarkovChain):
+        if self.source is None:
             raise InputError("Only a Markov chain can be trained without a gradient. Name one.")
-        self.walker = self.walker or context.sampler.thermalized(target, context.rng, most=n)
-        x = self.walker.advance(n, target, context.rng)
-        return Batch(target.lattice.terms(x), torch.zeros(n, dtype=torch.float64))
+        x = self.source.walker(target, context.rng, most=n).advance(n, target, context.rng)
+        return Batch(target.lattice.terms(x), x.new_zeros(n, dtype=torch.float64))
 
+    def snapshot(self) -> Snapshot:
+        return self.source.snapshot() if self.source else {}
 
-def _clock(steps: int | None, seconds: float | None) -> Iterator[tuple[int, float, float]]:
-    """The step, counted from 1, the share of the budget that is spent, and the seconds so far."""
-    start, done = time.perf_counter(), 0
-    while True:
-        elapsed = time.perf_counter() - start
-        spent, budget = (elapsed, seconds or 0) if steps is None else (done, steps)
-        if spent >= budget:
-            return
-        done += 1
-        yield done, spent / budget, elapsed
-
-
-def _backward(
-    gradient: GradientEstimator, target: Target, n: int, contexts: Sequence[Context], workers: Workers
-) -> Batch:
-    parts = list(workers.map(lambda each: gradient.backward(target, n // len(contexts), each), contexts))
-    terms = {name: torch.cat([part.terms[name] for part in parts]) for name in parts[0].terms}
-    return Batch(terms, torch.cat([part.log_w for part in parts]), parts[0].from_target)
+    def restore(self, snapshot: Snapshot) -> None:
+        if self.source:
+            self.source.restore(snapshot)
 
 
 @torch.no_grad()

@@ -21,6 +21,7 @@ from nelsa import (
     WeightSummary,
     add_log_z,
     assess,
+    check_independently,
 )
 
 MOST_ITERATIONS = 50
@@ -64,7 +65,9 @@ class MultiHistogram(Estimator):
             [main.unseen_excitation(means, main.sums.n)],
             groups=[(tally.sums.blocks, tally.chain is not None) for tally in tallies],
         )
-        if not joined.chains.all():
+        if joined.chains.all():
+            check_independently(replicas.assessment, ensembles)
+        else:
             add_log_z(replicas, logsumexp(log_parts, 1), weights, ensembles, target)
         return replicas
 

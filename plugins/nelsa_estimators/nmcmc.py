@@ -41,8 +41,7 @@ class NeuralMCMC(Estimator):
                 tally.add(offered.take(torch.from_numpy(places)), torch.zeros(len(places)))
                 current = offered.take(torch.from_numpy(places[-1:]))
         assessment.diagnostics["acceptance"] = accepted / n
-        assert tally.chain is not None
-        tally.chain.assess(assessment)
+        tally.assess(assessment)
         return tally.replicas(assessment)
 
 

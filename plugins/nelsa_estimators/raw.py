@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 import torch
 
-from nelsa import Assessment, Ensemble, Estimator, InputError, Replicas, Tally, Target, WeightSummary
+from nelsa import (
+    Assessment,
+    Ensemble,
+    Estimator,
+    InputError,
+    Replicas,
+    Tally,
+    Target,
+    WeightSummary,
+    check_independently,
+)
 
 
 class Raw(Estimator):
@@ -20,8 +30,9 @@ class Raw(Estimator):
                 tally.add(chunk, torch.zeros_like(chunk.log_density))
                 weights.add(chunk.log_weight(target))
         replicas = tally.replicas(Assessment(weights.assess().diagnostics))
-        if tally.chain is not None:
-            tally.chain.assess(replicas.assessment)
-        if not all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
+        tally.assess(replicas.assessment)
+        if all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
+            check_independently(replicas.assessment, ensembles)
+        else:
             replicas.label = "Means under the sampler's q, not under the model: they are biased."
         return replicas

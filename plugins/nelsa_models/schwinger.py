@@ -1,6 +1,6 @@
 """The Schwinger model."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from torch import Tensor
@@ -57,6 +57,9 @@ class Schwinger(WilsonGauge):
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         gauge = super().measure(x, terms, at)
         return gauge | determinant.observables(x, at["kappa"]) if self.fermionic else gauge
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"chain": "metropolis"}
 
     def derive(self, means: Means, at: Couplings) -> Means:
         derived = super().derive(means, at)

@@ -15,6 +15,7 @@ COMPONENTS = [
     ("strategy", "anneal", "anneal:Anneal", "Cools the target during training"),
     ("strategy", "range", "coupling_range:Range", "One network for a range of a coupling"),
     ("strategy", "population", "population:Population", "A mixture of networks, with selection"),
+    ("strategy", "symmetrize", "symmetrize:Symmetrize", "Builds a symmetry into any sampler"),
     ("strategy", "multicanonical", "multicanonical:Multicanonical", "Flattens the energy histogram"),
 ]
 

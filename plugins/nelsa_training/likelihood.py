@@ -17,8 +17,10 @@ from nelsa import (
     InputPath,
     Lattice,
     MarkovChain,
+    Resumable,
+    Snapshot,
+    Source,
     Target,
-    Walker,
 )
 
 MOST_STORED_SITES = 2**30
@@ -63,24 +65,35 @@ class Likelihood(GradientEstimator):
         terms = target.lattice.terms(x)
         return Batch(terms, target.log_weight(terms, log_q.detach()), from_target=True)
 
+    def snapshot(self) -> Snapshot:
+        return self.source.snapshot()
 
-class _FromChain:
+    def restore(self, snapshot: Snapshot) -> None:
+        self.source.restore(snapshot)
+
+
+class _FromChain(Resumable):
     def __init__(self, chain: MarkovChain) -> None:
-        self.chain = chain
-        self.walker: Walker | None = None
-        self.target: Target | None = None
+        self.source = Source(chain)
+        self.aim: list | None = None
 
     def draw(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        if self.walker is None:
-            self.walker = self.chain.thermalized(target, rng)
-        elif target != self.target:
-            self.walker.advance(SAMPLES_TO_SETTLE, target, rng)
-            self.walker.tune(target, rng)
-        self.target = target
-        return self.walker.advance(n, target, rng)
+        walker, aim = self.source.walker(target, rng), [dict(target.at), target.scale]
+        if self.aim not in (None, aim):
+            walker.advance(SAMPLES_TO_SETTLE, target, rng)
+            walker.tune(target, rng)
+        self.aim = aim
+        return walker.advance(n, target, rng)
+
+    def snapshot(self) -> Snapshot:
+        return {"aim": self.aim, "walker": self.source.snapshot()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.aim = snapshot["aim"]
+        self.source.restore(snapshot["walker"])
 
 
-class _FromRun:
+class _FromRun(Resumable):
     """Picks stored configurations in proportion to their weights under the target."""
 
     def __init__(self, run: nelsa.Run, lattice: Lattice) -> None:
@@ -93,18 +106,15 @@ class _FromRun:
         if verdict.verdict == "unreliable":
             raise InputError(f"{run.path} does not represent this model. {' '.join(verdict.reasons)}")
         count = min(ensemble.n, MOST_STORED_SAMPLES, MOST_STORED_SITES // self.space.size)
-        self.packed = ensemble.packed_configurations(slice(count))
-        chunks = ensemble.chunks()
-        self.samples = next(chunks)
-        while len(self.samples.log_density) < count:
-            self.samples = self.samples.joined(next(chunks))
+        self.packed = ensemble.column("configurations", slice(count))
+        self.samples = ensemble.head(count)
         self.target: Target | None = None
         self.cumulative = torch.empty(0)
 
     def draw(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
         if target != self.target:
             self.target = target
-            self.cumulative = self.samples.log_weight(target)[: len(self.packed)].softmax(0).cumsum(0)
+            self.cumulative = self.samples.log_weight(target).softmax(0).cumsum(0)
         luck = torch.rand(n, generator=rng, device=rng.device, dtype=torch.float64).cpu()
         rows = torch.searchsorted(self.cumulative[:-1], luck).numpy()
         return self.space.unpack(self.packed[rows]).to(rng.device)

@@ -72,6 +72,8 @@ class Population(Strategy):
     each member's share is set to the probability that it accounts for.
     """
 
+    remembered = ("rounds_done",)
+
     def __init__(
         self, sampler: Density, new_sampler: Callable[[], Sampler], *, size: Size = 4, rounds: Rounds = 4
     ) -> None:

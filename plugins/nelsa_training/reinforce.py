@@ -40,9 +40,11 @@ class Reinforce(GradientEstimator):
             terms = target.lattice.terms(x)
             log_w = target.log_weight(terms, log_q)
         if log_q.requires_grad:
-            signal = _powered(log_w, self.alpha) if self.alpha else log_w
-            # Centring on the mean and dividing by n - 1 equals leaving each sample out of its baseline.
-            log_q.backward((signal.mean() - signal) / (n - 1))
+            every = context.join(log_w)
+            signal = _powered(every, self.alpha) if self.alpha else every
+            # Centring on the mean and dividing by one less than all leaves each sample out of its baseline.
+            own = signal[context.part * n : (context.part + 1) * n]
+            log_q.backward((signal.mean() - own) * len(signal) / (n * (len(signal) - 1)))
         return Batch(terms, log_w)
 
 

@@ -11,9 +11,13 @@ class Wrapper(Density):
         self.concurrent, self.smallest_shared_batch = like.concurrent, like.smallest_shared_batch
         self.reparameterizable = like.reparameterizable
         self._defaults, self._training_bytes = like.defaults(), like.training_bytes
+        self._batch_limit = like.batch_limit()
 
     def defaults(self) -> dict[str, Any]:
         return self._defaults
 
     def training_bytes(self, batch: int) -> int:
         return self._training_bytes(batch)
+
+    def batch_limit(self) -> int | None:
+        return self._batch_limit

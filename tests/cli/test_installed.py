@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+import nelsa
 from oracles import all_configurations, grid_bonds, ising_hamiltonian
 
 ROOT = Path(__file__).parents[2]
@@ -34,19 +35,25 @@ class Bare(nelsa.Lattice):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """Wheels of nelsa and of the example plugin, installed in a folder of their own."""
+    """Wheels of nelsa, of the example plugin and of a new one, installed in a folder of their own."""
     folder = tmp_path_factory.mktemp("site")
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", folder]
+    kinds = [f"--kind={kind}" for kind in nelsa.KINDS if kind != "recipe"]
     subprocess.run(
-        [sys.executable, "-m", "pip", "install", *options, ROOT, ROOT / "examples/blume-capel"], check=True
+        [sys.executable, "-m", "nelsa_cli", "new-plugin", "Five_Kinds", *kinds], cwd=folder.parent, check=True
     )
+    packages = ROOT, ROOT / "examples/blume-capel", folder.parent / "nelsa-five-kinds"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *packages], check=True)
     return folder
 
 
+def environment(folders):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
+
+
 def command(folders, *arguments):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
     program = [sys.executable, folders[0] / "bin/nelsa", *arguments]
-    return subprocess.run(program, capture_output=True, text=True, env=environment, check=False)
+    return subprocess.run(program, capture_output=True, text=True, env=environment(folders), check=False)
 
 
 def test_the_wheel_holds_every_source_file(site):
@@ -70,8 +77,22 @@ def test_a_lattice_from_another_package_runs_on_multiscale(site):
     for name, exact in {"log_z": log_z, "energy": p @ energy / 9, "density": p @ abs(x).mean(1)}.items():
         found = result["observables"][name]
         assert abs(found["value"] - exact) < 4 * found["error"]
+    assert abs(result["diagnostics"]["covered_share"] - 1) < 4 * result["diagnostics"]["covered_share_error"]
+    assert command([site], "report", "blume-capel.h5").returncode == 0
     refused = command([site], "estimate", "blume-capel.h5", "--at", "D=0.6")
     assert (refused.returncode, "cannot reweight in 'D'" in refused.stderr) == (2, True)
+
+
+def test_a_new_plugin_of_all_five_kinds_passes_its_own_tests(site):
+    tests = [sys.executable, "-m", "pytest", "-q", site.parent / "nelsa-five-kinds/tests"]
+    done = subprocess.run(tests, capture_output=True, text=True, env=environment([site]), check=False)
+    assert "6 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("name", ["ising", "models", "3d", "a b", "../up"])
+def test_a_plugin_s_name_must_be_free_and_plain(cli, name):
+    assert cli("new-plugin", name).status == 2
+    assert not list(Path().iterdir())
 
 
 def test_broken_plugins_are_named_and_a_misfit_is_refused(site, tmp_path):

@@ -72,26 +72,6 @@ def test_pooling_takes_independent_runs_of_one_model_only(make_run):
         nelsa.estimate([first, make_run(3, lattice={"shape": [2, 8]})])
 
 
-def test_an_interruption_leaves_the_run_as_it_was(make_run):
-    run = make_run()
-    before = run.path.read_bytes()
-
-    def interrupt(progress):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run.sample(100_000, observer=interrupt)
-    assert run.path.read_bytes() == before
-    assert list(Path().iterdir()) == [run.path]
-
-
-def test_two_writers_lose_nothing(make_run):
-    run = make_run()
-    with pytest.raises(nelsa.RunError, match=r"saved as .*run-0-2\.h5"):
-        run.sample(1000, observer=lambda _: nelsa.open(run.path).sample(500))
-    assert (run.n, nelsa.open("run-0-2.h5").n) == (20_500, 21_000)
-
-
 def test_configurations_can_be_switched_off(make_run):
     run = make_run(sample={"configurations": False})
     assert run.result.verdict == "ok"

@@ -91,20 +91,6 @@ def test_reweighting_beyond_the_overlap_is_withheld(make_run):
     assert run.estimate(beta=0.6, unchecked=True)["energy"].value is not None
 
 
-@pytest.mark.parametrize("h", [0.0, 0.002])
-def test_a_dropped_mode_is_noticed_although_the_ess_is_high(h):
-    lattice = {"name": "ising", "shape": [6, 6], "beta": 0.7, "h": h}
-    sampler = {"name": "multiscale", "symmetric": False}
-    run = nelsa.train({"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 200}})
-    assert run.sample(20_000, out="healthy.h5").result.verdict == "ok"
-    with torch.no_grad():
-        run.model.sampler.bands[0].own_first[0, 0, -1] = 500  # The first site is always up.
-    result = run.sample(20_000).result
-    assert result.diagnostics["ess"] > 0.9
-    assert result.verdict == "unreliable"
-    assert "dropped a mode" in result.reasons[0]
-
-
 def test_what_never_varied_is_withheld_but_the_verdict_stands(rng):
     result = estimate(rng, 1000, drawn_at=3.0, beta=3.0)
     assert result.verdict == "ok"

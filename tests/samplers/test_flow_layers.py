@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 import nelsa
+from nelsa.testing import check_bijection
 from nelsa_samplers import flows
 from nelsa_samplers.flows.conditioner import Conditioner
 from oracles import assert_agrees, gauge_transformed
@@ -20,34 +21,20 @@ def named(transform):
     return type(transform).__name__
 
 
-def check_against_autograd(layer, lattice, rng):
-    layer = scramble(layer, 0.15).double()
-    x = lattice.space.random(2, rng).double()
-    y, _ = layer(x)
-    for direction, start in ((layer.forward, x), (layer.inverse, y.detach())):
-        jacobian = torch.autograd.functional.jacobian(
-            lambda z, f=direction: f(z[None])[0].flatten(), start[0]
-        )
-        expected = jacobian.flatten(1).slogdet()[1]
-        assert abs(expected) > 1e-4
-        assert torch.allclose(direction(start)[1][0], expected, atol=1e-9, rtol=0)
-    assert nelsa.wrap(layer.inverse(y)[0] - x).abs().max() < 1e-9
-
-
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("mask", ["checkerboard", "stripes", "tiled"])
 @pytest.mark.parametrize("transform", TRANSFORMS, ids=named)
-def test_site_couplings(transform, mask, shape, rng):
+def test_site_couplings(transform, mask, shape):
     lattice = xy(shape) if transform.angular else phi4(shape, mu2=1, lam=1, components=1 + len(shape) % 2)
     symmetric = mask != "stripes"
     layer = flows.Coupling(lattice, flows.site_mask(mask, shape, 0), transform, SMALL, symmetric, symmetric)
-    check_against_autograd(layer, lattice, rng)
+    check_bijection(layer, lattice)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_the_fourier_layer(shape, rng):
+def test_the_fourier_layer(shape):
     lattice = phi4(shape, mu2=1, lam=1, components=2)
-    check_against_autograd(flows.FourierScaling(lattice), lattice, rng)
+    check_bijection(flows.FourierScaling(lattice), lattice)
 
 
 @pytest.mark.parametrize("index", [0, 3, 6])
@@ -59,7 +46,8 @@ def test_plaquette_couplings(transform, mask, rectangles, index, rng):
     layer = flows.PlaquetteCoupling(
         lattice, flows.link_mask(mask, (4, 8), index), transform, SMALL, rectangles
     )
-    check_against_autograd(layer, lattice, rng)
+    check_bijection(layer, lattice)
+    layer = scramble(layer).double()
     x, angles = lattice.space.random(2, rng).double(), torch.randn(2, 4, 8).double()
     gap = layer(gauge_transformed(x, angles))[0] - gauge_transformed(layer(x)[0], angles)
     assert nelsa.wrap(gap).abs().max() < 1e-9

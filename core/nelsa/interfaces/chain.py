@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from nelsa import interrupts
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Draw, Sampler
 from nelsa.statistics.autocorrelation import integrated_time
 
@@ -15,14 +17,14 @@ TIMES_PER_STRETCH = 100
 SITES_AT_ONCE = 2**20
 
 
-class Walker(ABC):
-    """One chain, which remembers where it is."""
+class Walker(Resumable, ABC):
+    """One chain, which knows where it is. If it has no snapshot, a resumed run thermalises a new one."""
 
     @abstractmethod
     def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
         """The next `n` configurations."""
 
-    def tune(self, target: Target, rng: torch.Generator) -> None:  # noqa: B027
+    def tune(self, target: Target, rng: torch.Generator) -> None:
         """Adapt the updates. It is called during thermalisation only."""
 
 
@@ -31,6 +33,8 @@ class MarkovChain(Sampler):
 
     #: Samples discarded at the start; with None, enough for 100 autocorrelation times of the action.
     thermalization: int | None = None
+    #: Roughly what a sample costs, in draws of a network.
+    cost: float = 10.0
 
     @abstractmethod
     def walker(self, start: Tensor) -> Walker:
@@ -65,7 +69,33 @@ class MarkovChain(Sampler):
         return Draw(x, -target.action(target.lattice.terms(x)))
 
 
+class Source(Resumable):
+    """A walker that is made when it is first needed, from a snapshot if there is one."""
+
+    def __init__(self, chain: MarkovChain) -> None:
+        self.chain = chain
+        self._walker: Walker | None = None
+        self._snapshot: Snapshot = {}
+
+    def walker(self, target: Target, rng: torch.Generator, hot: bool = True, most: int = 2**16) -> Walker:
+        if self._walker is None and self._snapshot:
+            self._walker = self.chain.walker(target.lattice.space.random(1, torch.Generator(rng.device))[0])
+            self._walker.restore(self._snapshot)
+        self._walker = self._walker or self.chain.thermalized(target, rng, hot, most)
+        return self._walker
+
+    def snapshot(self) -> Snapshot:
+        return self._walker.snapshot() if self._walker else self._snapshot
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._walker, self._snapshot = None, snapshot
+
+
 def _actions(walker: Walker, n: int, target: Target, rng: torch.Generator) -> Tensor:
-    lattice, size = target.lattice, max(1, SITES_AT_ONCE // target.lattice.space.size)
-    batches = (walker.advance(min(size, n - done), target, rng) for done in range(0, n, size))
-    return torch.cat([lattice.action(lattice.terms(x), target.at) for x in batches] or [torch.empty(0)])
+    lattice, size, found = target.lattice, max(1, SITES_AT_ONCE // target.lattice.space.size), []
+    for done in range(0, n, size):
+        interrupts.check()
+        found.append(
+            lattice.action(lattice.terms(walker.advance(min(size, n - done), target, rng)), target.at)
+        )
+    return torch.cat(found or [torch.empty(0)])

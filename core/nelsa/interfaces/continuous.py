@@ -65,7 +65,7 @@ class LocalField(ScalarField):
     def symmetries(self) -> list[Symmetry]:
         found = [Symmetry("flip", torch.neg)]
         if self.angular:
-            found.append(Symmetry("rotate", lambda x: wrap(x + 2.0)))
+            found.append(Symmetry("rotate", lambda x: wrap(x + 2 * math.tau / 5)))
         elif self.components > 1:
             found.append(Symmetry("rotate", lambda x: x.roll(1, 1)))
         return found + shifts(self.geometry)

@@ -25,16 +25,15 @@ class Chunk(NamedTuple):
     def log_weight(self, target: Target) -> Tensor:
         return target.log_weight(self.terms, self.log_density)
 
-    def take(self, rows: Tensor) -> "Chunk":
+    def take(self, rows: Tensor | slice) -> "Chunk":
         terms, measured = ({name: value[rows] for name, value in each.items()} for each in self[1:])
         return Chunk(self.log_density[rows], terms, measured)
 
-    def joined(self, other: "Chunk") -> "Chunk":
-        terms, measured = (
-            {name: torch.cat([value, theirs[name]]) for name, value in ours.items()}
-            for ours, theirs in zip(self[1:], other[1:], strict=True)
-        )
-        return Chunk(torch.cat([self.log_density, other.log_density]), terms, measured)
+    def joined(self, *others: "Chunk") -> "Chunk":
+        parts = (self, *others)
+        terms = {name: torch.cat([part.terms[name] for part in parts]) for name in self.terms}
+        measured = {name: torch.cat([part.measured[name] for part in parts]) for name in self.measured}
+        return Chunk(torch.cat([part.log_density for part in parts]), terms, measured)
 
 
 class Probe(NamedTuple):
@@ -44,6 +43,15 @@ class Probe(NamedTuple):
     terms: Named
     log_q: Tensor
     source_log_q: Tensor
+
+
+class Reference(NamedTuple):
+    """Markov chains of the model at a run's couplings, with the run's log q of their samples if that is
+    known.
+    """
+
+    samples: Chunk
+    log_q: Tensor | None
 
 
 class Ensemble(ABC):
@@ -61,6 +69,22 @@ class Ensemble(ABC):
 
     def probes(self) -> list[Probe]:
         return []
+
+    def reference(self) -> Reference | None:
+        return None
+
+    def unprobed(self) -> tuple[Tensor, Tensor] | None:
+        """Some configurations with their log density, if their sampler could not be probed."""
+        return None
+
+    def head(self, most: int = 2**17) -> Chunk:
+        """The first samples."""
+        parts, count = [], 0
+        for chunk in self.chunks():
+            parts.append(chunk)
+            if (count := count + len(chunk.log_density)) >= most:
+                break
+        return parts[0].joined(*parts[1:]).take(slice(most))
 
 
 @dataclass

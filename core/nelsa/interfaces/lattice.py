@@ -14,6 +14,8 @@ from nelsa.errors import InputError
 from nelsa.interfaces.geometry import Geometry
 from nelsa.interfaces.space import Space
 
+HIGHEST_ORDER = 32
+
 Named = dict[str, Tensor]
 Means = dict[str, np.ndarray]
 Couplings = Mapping[str, float]
@@ -25,6 +27,17 @@ class Symmetry(NamedTuple):
     name: str
     apply: Callable[[Tensor], Tensor]
     exact: bool = True
+
+    def order(self, x: Tensor) -> int:
+        """How often it must be applied to give `x` back."""
+        image = x
+        for count in range(1, HIGHEST_ORDER + 1):
+            image = self.apply(image)
+            if torch.allclose(image.double(), x.double(), atol=1e-4):
+                return count
+        raise InputError(
+            f"'{self.name}' has more than {HIGHEST_ORDER} different powers. Choose another symmetry."
+        )
 
 
 class Lattice(nn.Module, ABC):

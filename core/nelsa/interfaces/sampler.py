@@ -1,7 +1,7 @@
 """Things that draw configurations."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,21 @@ class Sampler(nn.Module, ABC):
     def training_bytes(self, batch: int) -> int:
         """Roughly the memory that a training step needs, beyond the configurations and the optimiser."""
         return 0
+
+    def batch_limit(self) -> int | None:
+        """The most samples that should be asked for at once, if it is slow.
+
+        Runs stop only between batches.
+        """
+        return None
+
+    @torch.no_grad()
+    def inherit(self, other: Self) -> None:
+        """Start from the weights of `other`, which may belong to another size of lattice."""
+        theirs = dict(other.named_parameters())
+        for name, weight in self.named_parameters():
+            if name in theirs and theirs[name].shape == weight.shape:
+                weight.copy_(theirs[name])
 
 
 class Density(Sampler):

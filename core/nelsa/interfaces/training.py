@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nelsa.interfaces.lattice import Named, Target
+from nelsa.interfaces.resumable import Resumable
 from nelsa.interfaces.sampler import Sampler
 
 
@@ -20,6 +22,10 @@ class Context:
     rng: torch.Generator
     step: int = 0
     progress: float = 0.0
+    #: When threads or processes share a batch in equal parts: which this is, and what joins a tensor from
+    #: each.
+    part: int = 0
+    join: Callable[[Tensor], Tensor] = torch.clone
 
 
 class Batch(NamedTuple):
@@ -37,7 +43,7 @@ class Batch(NamedTuple):
         return 1 / (n * float(log_w.softmax(0).square().sum()))
 
 
-class GradientEstimator(ABC):
+class GradientEstimator(Resumable, ABC):
     #: Whether two threads may each take half of a batch, and add their gradients.
     concurrent = False
     #: Whether it learns from samples of the target, and so needs none of the sampler's default strategies.
@@ -45,11 +51,14 @@ class GradientEstimator(ABC):
 
     @abstractmethod
     def backward(self, target: Target, n: int, context: Context) -> Batch:
-        """Add the gradient from `n` configurations to the sampler's `.grad`."""
+        """Add the mean gradient of `n` configurations to the sampler's `.grad`."""
 
 
-class Strategy(nn.Module):
-    """Changes what is trained, or towards what. Its buffers are saved with the run."""
+class Strategy(nn.Module, Resumable):
+    """Changes what is trained, or towards what. Its buffers are saved with the run.
+
+    Every process of a team has one, and gives it the whole batch and the same random stream.
+    """
 
     def __init__(self) -> None:
         super().__init__()

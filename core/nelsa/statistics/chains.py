@@ -11,7 +11,6 @@ from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.verdict import Assessment
 
 FEWEST_INDEPENDENT_SAMPLES = 100
-FEWEST_CROSSINGS = 50
 LARGEST_GAP_IN_ERRORS = 5
 IMPROVE = "Draw more samples, or use a sampler that mixes faster."
 
@@ -40,8 +39,11 @@ class ChainSummary:
             self._latest[name] = labels[-1:]
         self._sums.add(np.zeros(len(deviations["action"])), deviations)
 
-    def assess(self, assessment: Assessment) -> float:
-        """Add the findings to `assessment`, and return the action's tau, in samples."""
+    def assess(self, assessment: Assessment, fewest: int = FEWEST_INDEPENDENT_SAMPLES) -> float:
+        """Add the findings to `assessment`, and return the action's tau, in samples.
+
+        The chain must be worth `fewest` independent samples, and change its sector half as often.
+        """
         # At beta = 0 the action is always zero, and the chain is none the worse for it.
         if "action" in self._sums.constant and self._origins["action"] != 0:
             assessment.reject(f"The chain is frozen: its action never changed. {IMPROVE}")
@@ -58,15 +60,15 @@ class ChainSummary:
         found = assessment.diagnostics
         found["tau"] = max(times[slowest], found.get("tau") or 0)
         found["tau_action"] = max(times["action"], found.get("tau_action") or 0)
-        if frozen := [name for name in self.sectors if self._crossings[name] < FEWEST_CROSSINGS]:
+        if frozen := [name for name in self.sectors if self._crossings[name] < fewest / 2]:
             assessment.reject(
                 f"The {frozen[0]} is frozen: it changed {self._crossings[frozen[0]]} times in "
                 f"{self.n:,} samples, so the chain has not weighed its sectors. {IMPROVE}"
             )
-        elif self.n < 2 * max(0.5, times[slowest]) * FEWEST_INDEPENDENT_SAMPLES:
+        elif self.n < 2 * max(0.5, times[slowest]) * fewest:
             assessment.reject(
                 f"The chain is too short: '{slowest}' has tau = {times[slowest]:.3g} or more, which calls "
-                f"for at least {2 * FEWEST_INDEPENDENT_SAMPLES} times as many samples. {IMPROVE}"
+                f"for at least {2 * fewest} times as many samples. {IMPROVE}"
             )
         elif gaps[widest] > LARGEST_GAP_IN_ERRORS:
             assessment.reject(

@@ -4,12 +4,22 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from nelsa.interfaces.estimator import Ensemble, Probe
-from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.lattice import Named, Target
+from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.verdict import Assessment
 
 FEWEST_WITNESSES = 10
+LARGEST_CHANGE_IN_ERRORS = 5.5
+
+
+def unreached(log_mass: np.ndarray, log_draws: np.ndarray) -> np.ndarray:
+    """Marks the states with the most mass of p for each draw, which together expect less than one draw."""
+    most_neglected, mask = np.argsort(log_draws - log_mass), np.zeros(len(log_mass), bool)
+    mask[most_neglected] = np.logaddexp.accumulate(log_draws[most_neglected]) < 0
+    return mask
 
 
 def unreached_share(probe: Probe, target: Target, log_z: float, n: int) -> float:
@@ -20,9 +30,7 @@ def unreached_share(probe: Probe, target: Target, log_z: float, n: int) -> float
     log_count = math.log(len(probe.log_q))
     log_mass = target.log_weight(probe.terms, probe.source_log_q).numpy() - log_z - log_count
     log_draws = (probe.log_q - probe.source_log_q).numpy() + math.log(n) - log_count
-    most_neglected = np.argsort(log_draws - log_mass)
-    unreached = most_neglected[np.logaddexp.accumulate(log_draws[most_neglected]) < 0]
-    mass = np.exp(np.minimum(log_mass[unreached], 200))
+    mass = np.exp(np.minimum(log_mass[unreached(log_mass, log_draws)], 200))
     # A few images prove no more than a few large weights would, unless each alone outweighs the sample.
     witnessed = mass.sum() ** 2 >= FEWEST_WITNESSES * np.square(mass).sum()
     return float(mass.sum()) if witnessed or mass.sum() > 1 else 0.0
@@ -39,6 +47,39 @@ def check_coverage(
                 assessment.reject(
                     f"The sampler has dropped a mode: applying '{probe.symmetry}' to its samples gives "
                     f"states that it never draws, with at least {share / (1 + share):.1%} of the "
-                    "probability. Train again for longer, with annealing."
+                    "probability. Train again for longer, with annealing or the strategy 'symmetrize'.",
+                    undertrained=True,
                 )
+                assessment.broken_symmetry = probe.symmetry
                 return
+
+
+def check_symmetric_means(assessment: Assessment, ensemble: Ensemble) -> None:
+    """For samples whose q cannot be evaluated again: an exact symmetry must leave every mean as it is."""
+    if (selection := ensemble.unprobed()) is None:
+        return
+    (x, log_density), lattice, at = selection, ensemble.target.lattice, ensemble.target.at
+
+    def averaged(x: Tensor) -> Named:
+        terms = lattice.terms(x)
+        return lattice.averaged(lattice.measure(x, terms, at), terms, at)
+
+    w, before = Target(lattice, at).log_weight(lattice.terms(x), log_density).softmax(0).numpy(), averaged(x)
+    if np.square(w).sum() * FEWEST_WITNESSES**2 > 1:
+        return
+    for symmetry in (each for each in lattice.symmetries() if each.exact):
+        for name, after in averaged(symmetry.apply(x)).items():
+            change = (after - before[name]).numpy().reshape(len(w), -1)
+            scatter = w[:, None] * (change - w @ change)
+            error = np.sqrt(2 * integrated_time(scatter) * np.square(scatter).sum(0))
+            if not (
+                abs(w @ change) > LARGEST_CHANGE_IN_ERRORS * error + 1e-4 * after.abs().max().item()
+            ).any():
+                continue
+            found = f"The symmetry '{symmetry.name}' changes the mean of '{name}', so"
+            if not ensemble.correlated:
+                assessment.reject(f"{found} the sampler has dropped a mode. Build the symmetry into it.")
+                return
+            assessment.doubt(
+                name, math.inf, f"{found} the chain has stayed in one phase. Add global moves to it."
+            )

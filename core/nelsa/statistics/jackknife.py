@@ -8,19 +8,23 @@ import numpy as np
 from nelsa.interfaces.estimator import Replicas
 from nelsa.interfaces.lattice import Means
 from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.verdict import Doubt
 
 # The relative uncertainty that rounding leaves in a mean.
 ROUNDING = 64 * np.finfo(float).eps
 # A quantity is withheld if it is undefined in this share of replicas that scatter by so many errors.
 # That takes a margin of about four errors.
 SCATTER, FRAGILE_SHARE = 3.0, 0.09
+NEVER_VARIED = Doubt(
+    np.inf, "It rests on a quantity that never varied, so its error is unknown. Draw more samples."
+)
 
 
 class Derived(NamedTuple):
     value: np.ndarray
     error: np.ndarray
-    #: Whether it depends on a quantity that never varied.
-    frozen: bool
+    #: The gravest doubt about the means that it rests on.
+    doubt: Doubt | None
     #: Where it stops being defined within the means' errors, as the log of a number near zero does.
     fragile: np.ndarray
 
@@ -45,24 +49,27 @@ def _variance(replicas: np.ndarray, groups: list[tuple[int, bool]]) -> np.ndarra
 
 def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str, Derived]:
     """Apply `derive` to the means, and carry their errors through it."""
-    means = replicas.means
+    means, widening, doubts = replicas.means, replicas.assessment.widening, dict(replicas.assessment.doubts)
+    doubts |= dict.fromkeys(replicas.constant, NEVER_VARIED)
     shifts = [*replicas.shifts, *({name: ROUNDING * abs(mean[0])} for name, mean in means.items())]
-    # Row 0 is unchanged, row 1 is NaN in the constant means, and each later row is one shift.
-    shifts = [{}, dict.fromkeys(replicas.constant, np.array(np.nan)), *shifts]
+    # Row 0 is unchanged. A NaN then shows what rests on each doubted mean, and each later row is one shift.
+    shifts = [{}, *({name: np.array(np.nan)} for name in doubts), *shifts]
     moved = {
         name: np.stack([mean[0] + shift.get(name, 0) for shift in shifts]) for name, mean in means.items()
     }
     found = {}
     with np.errstate(all="ignore"):
-        responses = derive(moved)
-        reach = SCATTER * replicas.assessment.widening * np.sqrt(len(next(iter(means.values()))))
+        responses, reach = derive(moved), SCATTER * widening * np.sqrt(len(next(iter(means.values()))))
         scattered = derive({name: mean[0] + reach * (mean[1:] - mean[0]) for name, mean in means.items()})
         for name, rows in derive(dict(means)).items():
-            response = responses[name]
-            floor_squared = np.square(response[2:] - response[0]).sum(0)
-            error = np.sqrt(
-                replicas.assessment.widening**2 * _variance(rows[1:], replicas.groups) + floor_squared
+            marks, changes = np.split(responses[name][1:] - responses[name][0], [len(doubts)])
+            touched = (
+                each
+                for each, mark in zip(doubts.values(), marks, strict=True)
+                if (np.isnan(mark) > np.isnan(rows[0])).any()
             )
-            frozen = bool((np.isnan(response[1]) & ~np.isnan(rows[0])).any())
-            found[name] = Derived(rows[0], error, frozen, np.isnan(scattered[name]).mean(0) > FRAGILE_SHARE)
+            doubt = max((each for each in touched if each.widening > widening), default=None)
+            factor = doubt.widening if doubt and doubt.widening < np.inf else widening
+            error = np.sqrt(factor**2 * _variance(rows[1:], replicas.groups) + np.square(changes).sum(0))
+            found[name] = Derived(rows[0], error, doubt, np.isnan(scattered[name]).mean(0) > FRAGILE_SHARE)
     return found

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from nelsa.errors import InputError
 from nelsa.interfaces.estimator import Chunk, Ensemble, Replicas
-from nelsa.interfaces.lattice import Means, Target
+from nelsa.interfaces.lattice import Means, Named, Target
 from nelsa.interfaces.space import Discrete
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import ChainSummary
+from nelsa.statistics.checks import check_independently
+from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.coverage import check_coverage
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.verdict import Assessment
@@ -26,6 +28,8 @@ class Tally:
         self.chain = ChainSummary(n, target.lattice.sectors) if correlated else None
         self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
+        self._contributions: dict[str, Contributions] = {}
+        self._log_unit = 0.0
 
     def add(self, chunk: Chunk, log_w: Tensor) -> None:
         values = chunk.averaged(self.target)
@@ -33,10 +37,25 @@ class Tally:
         self.sums.add(log_w, values)
         if self.chain is not None:
             self.chain.add(action, values)
+        self._contribute(log_w.numpy(), values)
         highest, place = action.max(0)
         if highest > self._highest_action:
             self._highest_action, self._its_log_w = float(highest), float(log_w[place])
             self._most_excited = {name: value[place].numpy().copy() for name, value in values.items()}
+
+    def _contribute(self, log_w: np.ndarray, values: Named) -> None:
+        self._log_unit = self._log_unit if self._contributions else log_w.max()
+        w = np.exp(np.minimum(log_w - self._log_unit, 100))
+        for name, value in values.items():
+            if name not in self._contributions:
+                self._contributions[name] = Contributions(self.sums.n, w, value.numpy())
+            self._contributions[name].add(w, value.numpy())
+
+    def assess(self, assessment: Assessment) -> float:
+        """Add what is found in the chain, if it is one, and in each mean. Returns tau."""
+        for name, contributions in self._contributions.items():
+            contributions.assess(name, assessment)
+        return 0.5 if self.chain is None else self.chain.assess(assessment)
 
     def unseen_excitation(self, means: Means, n: float) -> Means:
         """How one more sample among `n`, like the most excited one, would move the means."""
@@ -68,7 +87,9 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     aims = [ensemble.target for ensemble in ensembles]
     hotter = all(aim.scale < 1 and (aim.bias is not None or aim.at == target.at) for aim in aims)
     replicas = tally.replicas(assessment, unseen=not hotter)
-    if not correlated:
+    if correlated:
+        check_independently(assessment, ensembles)
+    else:
         add_log_z(replicas, tally.sums.log_mean_weight(), weights, ensembles, target)
     return replicas
 
@@ -76,8 +97,7 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
 def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:
     """The verdict on the weights, and on whichever of the samples are chains."""
     assessment = Assessment()
-    times = [tally.chain.assess(assessment) for tally in tallies if tally.chain is not None]
-    return weights.assess(max(times, default=0.5), assessment)
+    return weights.assess(max(tally.assess(assessment) for tally in tallies), assessment)
 
 
 def add_log_z(
@@ -95,10 +115,11 @@ def add_log_z(
     floor += (floor - 1 / weights.n) * (k / (1 - k) - 1)
     replicas.means["log_z"] = log_z
     replicas.shifts.append({"log_z": np.array(floor)})
+    with np.errstate(invalid="ignore"):
+        tolerance = float(2 * (jackknife_error(log_z[1:]) + floor))
     if replicas.assessment.verdict != "unreliable":
-        check_coverage(
-            replicas.assessment, ensembles, target, log_z[0], 2 * (jackknife_error(log_z[1:]) + floor)
-        )
+        check_coverage(replicas.assessment, ensembles, target, log_z[0], tolerance)
+    check_independently(replicas.assessment, ensembles, 2 * tolerance)
 
 
 def require_one_density(ensembles: Sequence[Ensemble]) -> bool:

@@ -1,6 +1,17 @@
 """Whether an estimate can be believed, and why not."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Doubt(NamedTuple):
+    """About one mean.
+
+    Errors that rest on it are widened at least so many times; if infinitely, it is withheld.
+    """
+
+    widening: float
+    reason: str
 
 
 @dataclass
@@ -11,6 +22,12 @@ class Assessment:
     verdict: str = "ok"
     reasons: list[str] = field(default_factory=list)
     widening: float = 1.0
+    #: By the name of the mean.
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    #: Whether more training is likely to mend the verdict.
+    undertrained: bool = False
+    #: A symmetry that leads to states that the sampler has dropped.
+    broken_symmetry: str | None = None
 
     def widen(self, factor: float, reason: str) -> None:
         self.widening *= factor
@@ -18,6 +35,10 @@ class Assessment:
         if self.verdict == "ok":
             self.verdict = "heavy-tailed"
 
-    def reject(self, reason: str) -> None:
+    def reject(self, reason: str, undertrained: bool = False) -> None:
         self.verdict = "unreliable"
         self.reasons.append(reason)
+        self.undertrained |= undertrained
+
+    def doubt(self, name: str, widening: float, reason: str) -> None:
+        self.doubts[name] = max(Doubt(widening, reason), self.doubts.get(name, Doubt(0, "")))

@@ -5,66 +5,87 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nelsa.statistics.pareto import pareto_k, tail_length
+from nelsa.statistics.pareto import Largest, Tail, exponent, fit_tail, tail_length
 from nelsa.statistics.verdict import Assessment
 
 FEWEST_EFFECTIVE_SAMPLES = 200
+INFINITE_VARIANCE_K, HOPELESS_K = 0.5, 0.7
 # A fitted k is believed only when the largest weight matters: nearly constant weights often fit a large k.
 NOTABLE_SHARE_OF_SUM = 0.01
 NOTABLE_SHARE_OF_SQUARES = 0.05
 IMPROVE = "Train a network for longer, or estimate nearer to the couplings that were sampled."
 
 
-class WeightSummary:
-    """The ESS and the tail of a stream of `n` log weights."""
+def tail_widening(k: float) -> float:
+    """The factor that makes two errors cover 95% again, under a Pareto tail."""
+    return 1 + 8 * (k - 0.45)
 
-    def __init__(self, n: int) -> None:
-        self.n = n
-        self._log_sum = self._log_sum_of_squares = -math.inf
-        self._largest = np.empty(0)
+
+class WeightSummary:
+    """The ESS and the tail of a stream of `n` log weights. It keeps `tails` times the tail that is fitted."""
+
+    def __init__(self, n: int, tails: int = 1) -> None:
+        self.n, self._largest = n, Largest(tails * tail_length(n) + 1)
+        # Of the first four powers.
+        self._log_sums = np.full(4, -math.inf)
 
     def add(self, log_w: ArrayLike) -> None:
         log_w = np.asarray(log_w, float)
-        top = log_w.max()
-        w = np.exp(log_w - top)
-        self._log_sum = float(np.logaddexp(self._log_sum, top + math.log(w.sum())))
-        self._log_sum_of_squares = float(
-            np.logaddexp(self._log_sum_of_squares, 2 * top + math.log(np.square(w).sum()))
-        )
-        keep = tail_length(self.n) + 1
-        if len(self._largest) == keep:
-            log_w = log_w[log_w > self._largest.min()]
-        pooled = np.concatenate([self._largest, log_w])
-        self._largest = np.partition(pooled, -keep)[-keep:] if len(pooled) > keep else pooled
+        if (top := log_w.max()) > -math.inf:
+            w = np.exp(log_w - top)
+            squares = w * w
+            sums = [w.sum(), squares.sum(), (squares * w).sum(), (squares * squares).sum()]
+            self._log_sums = np.logaddexp(self._log_sums, top * np.arange(1, 5) + np.log(sums))
+        self._largest.add(log_w)
+
+    def log_mean(self) -> float:
+        return float(self._log_sums[0]) - math.log(self.n)
 
     def effective_samples(self) -> float:
-        return math.exp(2 * self._log_sum - self._log_sum_of_squares)
+        return math.exp(2 * self._log_sums[0] - self._log_sums[1])
 
     def largest_share(self) -> float:
-        return math.exp(self._largest.max() - self._log_sum)
+        return math.exp(self._largest.values.max() - self._log_sums[0])
+
+    def tail(self, length: int | None = None) -> Tail | None:
+        return fit_tail(np.sort(self._largest.values)[-1 - (length or tail_length(self.n)) :])
+
+    def _diagnostics(self, tail: Tail | None, tau: float) -> dict[str, float | None]:
+        (first, second, third, fourth), ess = self._log_sums, min(1.0, self.effective_samples() / self.n)
+        # The variance of 2 w / <w> - w^2 / <w^2>, over n, is that of ln(ESS).
+        parts = np.exp([second - 2 * first, third - first - second, fourth - 2 * second]) @ [4, -4, 1]
+        k, (low, high) = (tail.k, tail.k_interval) if tail else (None, (None, None))
+        found = {"ess": ess, "ess_error": ess * math.sqrt(2 * tau * max(0, parts - 1 / self.n))}
+        bounds = {"pareto_b_low": exponent(high), "pareto_b_high": exponent(low)}
+        return found | {
+            "pareto_k": k,
+            "pareto_b": exponent(k),
+            **bounds,
+            "largest_weight": self.largest_share(),
+        }
 
     def assess(self, tau: float = 0.5, assessment: Assessment | None = None) -> Assessment:
         """The findings, added to `assessment` if one is given. `tau` is the samples' autocorrelation time."""
-        effective, share, k = self.effective_samples(), self.largest_share(), pareto_k(self._largest)
-        b = 1 / k if k is not None and k > 0 else None
-        ess = min(1.0, effective / self.n)
-        assessment = assessment or Assessment()
-        assessment.diagnostics |= {"ess": ess, "pareto_k": k, "pareto_b": b, "largest_weight": share}
+        effective, share, tail = self.effective_samples(), self.largest_share(), self.tail()
+        assessment, k = assessment or Assessment(), tail.k if tail else 0
+        assessment.diagnostics |= self._diagnostics(tail, tau)
         if effective / (2 * tau) < FEWEST_EFFECTIVE_SAMPLES:
+            uneven = effective < self.n / 2
             assessment.reject(
                 f"Only {effective / (2 * tau):.0f} of the {self.n:,} samples count, and "
-                f"{FEWEST_EFFECTIVE_SAMPLES} are needed. Draw more. {IMPROVE}"
+                f"{FEWEST_EFFECTIVE_SAMPLES} are needed. Draw more.{f' {IMPROVE}' * uneven}",
+                undertrained=uneven,
             )
-        elif k is not None and k > 0.7 and share > NOTABLE_SHARE_OF_SUM:
+        elif k > HOPELESS_K and share > NOTABLE_SHARE_OF_SUM:
             assessment.reject(
-                f"The weights have a Pareto tail with b = {b:.2f}, and one sample carries {share:.1%} of "
-                f"their sum: states that matter are almost never drawn. {IMPROVE}"
+                f"The weights have a Pareto tail with b = {1 / k:.2f}, and one sample carries {share:.1%} of "
+                f"their sum: states that matter are almost never drawn. {IMPROVE}",
+                undertrained=True,
             )
-        elif k is not None and k > 0.5 and share**2 * effective > NOTABLE_SHARE_OF_SQUARES:
-            factor = 1 + 8 * (k - 0.45)
+        elif k > INFINITE_VARIANCE_K and share**2 * effective > NOTABLE_SHARE_OF_SQUARES:
             assessment.widen(
-                factor,
-                f"The weights have a Pareto tail with b = {b:.2f} < 2, so errors are widened {factor:.1f} "
-                f"times. {IMPROVE}",
+                tail_widening(k),
+                f"The weights have a Pareto tail with b = {1 / k:.2f} < 2, so errors are widened "
+                f"{tail_widening(k):.1f} times. {IMPROVE}",
             )
         return assessment

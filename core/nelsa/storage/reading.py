@@ -1,6 +1,7 @@
 """Reads run files. Nothing in one is ever executed."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,16 +9,20 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from nelsa import interrupts
 from nelsa.errors import InputError
 from nelsa.inputs import Inputs
-from nelsa.interfaces.estimator import Chunk, Ensemble, Probe
+from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipe import Recipe
+from nelsa.storage.rows import present_rows
 from nelsa.storage.writing import FORMAT, FORMAT_VERSION
 
 BYTES_PER_READ = 2**19
+MOST_READ = 2**16
+MOST_SELECTED, MOST_SELECTED_SITES = 4096, 2**24
 
 
 @contextmanager
@@ -28,7 +33,8 @@ def reading(path: Path) -> Iterator[h5py.File]:
             f"There is no run file {path}. Check the path; `nelsa run` and `nelsa train` make one."
         )
     try:
-        with h5py.File(path, "r") as file:
+        # Through a Python file, HDF5 takes no lock and follows no link to another file.
+        with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
             if str(file.attrs.get("format")) != FORMAT:
                 raise InputError(
                     f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote."
@@ -43,7 +49,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
 
 
 def read_recipe(file: h5py.File) -> Recipe:
-    return Recipe.read(json.loads(file.attrs["recipe"]), f"the recipe of {file.filename}")
+    return Recipe.read(json.loads(file.attrs["recipe"]), "the run's recipe")
 
 
 def read_inputs(file: h5py.File) -> Inputs:
@@ -58,8 +64,7 @@ def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
         module.load_state_dict({name: torch.from_numpy(np.asarray(data)) for name, data in stored.items()})
     except RuntimeError as error:
         raise InputError(
-            f"The weights in {file.filename} do not fit the installed plugins. Install the versions that "
-            f"wrote it. {error}"
+            f"The run's weights do not fit the installed plugins. Install the versions that wrote it. {error}"
         ) from None
 
 
@@ -67,14 +72,27 @@ def _named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Name
     return {name: torch.from_numpy(data[rows]) for name, data in group.items()}
 
 
+def _pieces(stretches: list[range], most: int) -> Iterator[slice]:
+    for rows in stretches:
+        yield from (slice(start, min(start + most, rows.stop)) for start in rows[::most])
+
+
 class StoredEnsemble(Ensemble):
     def __init__(self, path: Path, lattice: Lattice) -> None:
         self.path, self.name = path, str(path)
         with reading(path) as file:
-            if "samples" not in file:
-                raise InputError(f"{path} holds no samples yet. Draw some with `nelsa sample`.")
+            self.rows = present_rows(file["samples"]) if "samples" in file else []
+            self.n, self.imported = sum(map(len, self.rows)), "imported" in file.attrs
+            if self.n < 2:
+                begun = "samples" in file or "checkpoint" in file
+                advice = (
+                    "It is unfinished: wait, or repeat its command."
+                    if begun
+                    else "Draw some with `nelsa sample`."
+                )
+                raise InputError(f"{path} holds no samples yet. {advice}")
             samples = file["samples"]
-            self.n, self.correlated = len(samples["log_q"]), bool(samples.attrs["correlated"])
+            self.correlated = bool(samples.attrs["correlated"])
             bias = None
             if table := file.get("bias"):
                 bias = Bias(float(table.attrs["low"]), float(table.attrs["step"]), torch.from_numpy(table[:]))
@@ -88,18 +106,54 @@ class StoredEnsemble(Ensemble):
             samples = file["samples"]
             terms, measured = dict(samples["terms"]), dict(samples.get("observables", {}))
             widest = max(data.nbytes // len(data) for data in (*terms.values(), *measured.values()))
-            step = max(1, BYTES_PER_READ // widest)
-            for start in range(0, self.n, step):
-                rows = slice(start, min(start + step, self.n))
-                yield Chunk(
-                    torch.from_numpy(samples["log_q"][rows]), _named(terms, rows), _named(measured, rows)
-                )
+            log_q = samples["log_q"]
+            for rows in _pieces(
+                self.rows, max(MOST_READ // 256, min(MOST_READ, 4 * BYTES_PER_READ // widest))
+            ):
+                interrupts.check()
+                yield Chunk(torch.from_numpy(log_q[rows]), _named(terms, rows), _named(measured, rows))
 
-    def packed_configurations(self, rows: slice) -> np.ndarray:
+    def column(self, name: str, wanted: slice = slice(None)) -> np.ndarray:
+        """Of the dataset `name` in "samples", counting only the rows that are there."""
+        picked, parts, passed = range(self.n)[wanted], [], 0
         with reading(self.path) as file:
-            if "samples/configurations" not in file:
+            if name == "configurations" and name not in file["samples"]:
                 raise InputError(f"{self.path} holds no configurations. Run with sample.configurations on.")
-            return file["samples/configurations"][rows]
+            for rows in self.rows:
+                own = picked[bisect_left(picked, passed) : bisect_left(picked, passed + len(rows))]
+                shift, passed = rows.start - passed, passed + len(rows)
+                parts.append(
+                    file["samples"][name][own.start + shift : own[-1] + shift + 1 : own.step]
+                    if own
+                    else file["samples"][name][:0]
+                )
+        return np.concatenate(parts)
+
+    def spread_out(self, most: int) -> slice:
+        """At most so many rows, evenly spaced."""
+        return slice(0, self.n, -(-self.n // max(1, most)))
+
+    def selection(self, most: int) -> tuple[Tensor, Tensor]:
+        """Evenly spaced configurations, and their log density."""
+        space = self.target.lattice.space
+        rows = self.spread_out(min(most, MOST_SELECTED_SITES // space.size))
+        return space.unpack(self.column("configurations", rows)), torch.from_numpy(self.column("log_q", rows))
+
+    def unprobed(self) -> tuple[Tensor, Tensor] | None:
+        return self.selection(MOST_SELECTED) if self.imported else None
+
+    def reference(self) -> Reference | None:
+        with reading(self.path) as file:
+            if (group := file.get("reference")) is None:
+                return None
+            chains = Chunk(
+                torch.from_numpy(group["log_q"][:]),
+                _named(group["terms"]),
+                _named(group.get("observables", {})),
+            )
+            return Reference(
+                chains, torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
+            )
 
     def probes(self) -> list[Probe]:
         with reading(self.path) as file:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Circle, Continuous, LocalField, Target, Walker, draw_seed, wrap
+from nelsa import Circle, Continuous, LocalField, Snapshot, Target, Walker, draw_seed, wrap
 from nelsa_samplers.chains.field_actions import local_action, vector_action
 from nelsa_samplers.chains.field_kernels import advance_angles, advance_vectors
 from nelsa_samplers.chains.random import new_stream
@@ -21,6 +21,7 @@ TUNING_ROUNDS, SAMPLES_PER_ROUND = 24, 8
 class FieldWalker(Walker):
     """Keeps a flat float64 `state`, and a `step` that is tuned until a share `aim` of the moves is taken."""
 
+    remembered: tuple[str, ...] = ("state", "step")
     aim = 0.5
     longest_step = math.inf
 
@@ -80,6 +81,8 @@ def _turned(x: Tensor, lattice: LocalField, rng: torch.Generator) -> Tensor:
 class VectorWalker(FieldWalker):
     """Metropolis sweeps of a real field, and reflections that cover about `cluster_sweeps` lattices."""
 
+    remembered = (*FieldWalker.remembered, "clusters")
+
     def __init__(self, lattice: LocalField, start: Tensor, sweeps: int, cluster_sweeps: int = 0) -> None:
         super().__init__(lattice, start)
         # Reflections alone reach every field of angles, but cannot change a vector's length.
@@ -126,6 +129,7 @@ class AngleWalker(FieldWalker):
 class MatterWalker(AngleWalker):
     """Moves of links under the plaquettes' action, tested in groups against the rest of the action."""
 
+    remembered = (*FieldWalker.remembered, "group")
     group = 8.0
     _groups_taken = 0.5
 
@@ -185,3 +189,10 @@ class ExchangeWalker(Walker):
     def tune(self, target: Target, rng: torch.Generator) -> None:
         for replica, aim in self._rungs(target):
             replica.tune(aim, rng)
+
+    def snapshot(self) -> Snapshot:
+        return {"replicas": [replica.snapshot() for replica in self.replicas]}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for replica, each in zip(self.replicas, snapshot["replicas"], strict=True):
+            replica.restore(each)

@@ -29,6 +29,8 @@ from nelsa_samplers.chains.walker import CompiledWalker
 # The cost of changing one site, at most, in the hottest replica: well into the disordered phase.
 HOTTEST_FLIP_COST = 2.0
 HOTTEST_FIELD = 0.5
+# About a second's work, in sites drawn by a network.
+WORK_AT_ONCE = 2**25
 
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
 Thermalization = Annotated[
@@ -67,9 +69,21 @@ class Chain(MarkovChain):
             settings,
         )
         self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
+        # Measured on small lattices. Autograd's overhead is that of some 100 draws.
+        usual = {HybridWalker: 4 if self.compiled else 100, MatterWalker: 15}.get(kind, 1.5)
+        self.cost = usual * max(settings.get("sweeps", 1), settings.get("cluster_sweeps", 1))
 
     def walker(self, start: Tensor) -> Walker:
         return self.kind(self._lattice[0], start, **self.settings)
+
+    def batch_limit(self) -> int:
+        return max(
+            1,
+            int(
+                WORK_AT_ONCE
+                / (self.cost * max(64, self._lattice[0].space.size) * (1 if self.compiled else 8))
+            ),
+        )
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | ({} if self.compiled else {"sample": {"n": 20_000}})
@@ -184,7 +198,7 @@ class Tempering(Chain):
         super().__init__(lattice, thermalization, chain.kind, **chain.settings)
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
         self.ladder, self.compiled = np.geomspace(1, hottest, replicas), isinstance(lattice, Local)
-        self.concurrent = self.compiled
+        self.concurrent, self.cost = self.compiled, replicas * chain.cost * (1 if self.compiled else 4)
 
     def walker(self, start: Tensor) -> Walker:
         make = partial(self.kind, self._lattice[0], start, **self.settings)

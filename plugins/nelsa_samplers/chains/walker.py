@@ -28,6 +28,8 @@ class CompiledWalker(Walker):
     With `cluster_sweeps`, cluster flips cover about that many lattices between samples.
     """
 
+    remembered = ("replicas", "clusters", "_cluster_sizes")
+
     def __init__(
         self,
         lattice: Local,

@@ -66,6 +66,9 @@ class LatticeFlow(Flow):
         defaults["train"]["steps"] = self.steps
         return defaults | {"sample": {"n": 10**5 if self.floats < 2**21 else 10**4}}
 
+    def batch_limit(self) -> int:
+        return self.at_once * max(1, 256 // len(self.listed))
+
     def training_bytes(self, batch: int) -> int:
         # The path gradient holds both directions.
         return 8 * batch * self.floats + self.prior.training_bytes(batch)

@@ -1,6 +1,6 @@
 """The coarse-to-fine sampler."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from nelsa_samplers.conditionals import StateConditional, conditional_for
 from nelsa_samplers.mixtures import mixture_for
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
+from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
 from nelsa_samplers.multiscale.layout import plan
 from nelsa_samplers.multiscale.network import BandNetworks
 from nelsa_samplers.multiscale.sizes import default_sizes, default_training, field_sizes, field_training
@@ -75,7 +76,7 @@ class Multiscale(Autoregressive):
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.register_buffer("site_rows", torch.from_numpy(row_of[:-1]), persistent=False)
         self.register_buffer("row_sites", torch.from_numpy(order), persistent=False)
-        self.effort = sizes.effort
+        self.effort, self.extents = sizes.effort, lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         start = 0
         for level, band in bands.items():
@@ -95,6 +96,24 @@ class Multiscale(Autoregressive):
         family = self.family
         weights = self.context[0] * family.features * (self.hidden[0] + family.outputs)
         return 4 * self.volume * (4 * weights + 4 * batch * family.features * family.copies)
+
+    def inherit(self, other: Self) -> None:
+        ours, theirs = (
+            (type(each.family), each.family.outputs, each.family.biased) for each in (self, other)
+        )
+        if ours != theirs or not other.networks:
+            return
+        for depth, band in enumerate(reversed(self.networks), 1):
+            source = other.networks[max(0, len(other.networks) - depth)]
+            if band.context.shape == source.context.shape and torch.equal(band.context, source.context):
+                classes = np.arange(band.class_count) % source.class_count
+            else:
+                views = (
+                    surroundings(each, owner.row_sites, owner.extents)
+                    for each, owner in ((band, self), (source, other))
+                )
+                classes = closest_classes(*views)  # type: ignore[assignment]
+            copy_networks(band, source, classes)
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         family, field = self.family, self.empty_field(n, rng.device)

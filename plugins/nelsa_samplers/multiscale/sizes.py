@@ -61,7 +61,7 @@ def field_sizes(lattice: ScalarField) -> Sizes:
     colours = [8] if large or dimensions > 2 else [4]
     # Vortices make the conditionals of angles and vectors harder.
     if lattice.angular or lattice.components > 1:
-        return Sizes(context, [16, 24], colours, effort=2, modes=3)
+        return Sizes(context, [16, 24], colours, modes=3)
     return Sizes(context, [16, 24] if large else [12, 16], colours, modes=6 if large else 4)
 
 

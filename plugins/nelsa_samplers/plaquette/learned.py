@@ -185,7 +185,7 @@ class LearnedFluxes(nn.Module):
 
 
 def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:
-    """The rows of the flattened field that the network reads, as (input, site), for all sites but the last."""
+    """The rows of the flattened field that the network reads, as (input, site), but for the last site."""
     volume, reach = math.prod(extents), math.isqrt(context) + 1
     offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
     offsets = offsets[:, np.argsort(np.square(offsets).sum(0), kind="stable")[1 : context + 1]]

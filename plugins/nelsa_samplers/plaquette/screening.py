@@ -18,7 +18,10 @@ MOST_BLOCKS, SHORTEST_BLOCK = 64, 4
 
 
 class Screening(nn.Module):
-    """For the fluxes in raster order, less their mean, and without the last one. `unit` is a free one's width."""
+    """For the fluxes in raster order, less their mean, and without the last one.
+
+    `unit` is a free one's width.
+    """
 
     #: How many features `clouds` gives.
     FEATURES = 9
@@ -58,11 +61,12 @@ class Screening(nn.Module):
         return (slice(start, min(count, start + self.block)) for start in range(0, count, self.block))
 
     def moved(self, potential: Tensor, sites: slice, surprises: Tensor) -> Tensor:
-        """The expected 2 phi, as (site, sample), once these fluxes have exceeded their means by `surprises`."""
+        """The expected 2 phi, as (site, sample), once these fluxes exceed their means by `surprises`."""
         return torch.addmm(potential, self.gains[sites].T / self.widths[sites], surprises)
 
     def clouds(self, potential: Tensor, roughness: Tensor, charge: Tensor, sites: slice) -> Tensor:
-        """Features of the block `sites`, as (site, feature, sample), given the `roughness` of those before it.
+        """Features of the block `sites`, as (site, feature, sample), given the `roughness` of those before
+        it.
 
         For each sign: the cloud's size, its pull on the site, its density there, and the roughness within it,
         which sets the zero mode's mass. Last comes the pull of as many clouds as the charge needs.

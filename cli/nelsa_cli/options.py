@@ -1,0 +1,38 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nelsa
+
+Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
+RunFile = Annotated[Path, typer.Argument(metavar="RUN.h5")]
+RunFiles = Annotated[list[Path], typer.Argument(metavar="RUN.h5...")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe, as in train.seconds=30. Repeatable."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+Device = Annotated[str, typer.Option(help="auto (CUDA when there is one), cpu, cuda or cuda:N.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+Unchecked = Annotated[bool, typer.Option("--unchecked", help="Also show numbers that cannot be trusted.")]
+At = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Other couplings, as in beta=0.45. Repeatable."),
+]
+Figures = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each figure in this folder.")]
+Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="Of the saved figures.")]
+
+
+def one_point(at: list[str] | None) -> dict[str, float]:
+    couplings, *more = nelsa.parse_couplings(at or ())
+    if more:
+        raise nelsa.InputError("This command takes one set of couplings. Give one value for each.")
+    return couplings
+
+
+def exit_if_unreliable(*verdicts: str) -> None:
+    if "unreliable" in verdicts:
+        raise typer.Exit(3)

@@ -1,0 +1,118 @@
+"""The command that runs a grid of recipes."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+import nelsa
+from nelsa_cli.display import console, live_progress
+from nelsa_cli.options import Device, Json, Overrides, Recipe, exit_if_unreliable
+
+# The terminal shows the first few of these that there are. table.csv has everything.
+USUAL = (
+    "energy",
+    "specific_heat",
+    "plaquette",
+    "charge_squared",
+    "field_squared",
+    "abs_magnetization",
+    "binder",
+)
+MOST_SHOWN = 3
+
+
+def scan(
+    recipe: Recipe,
+    over: Annotated[
+        list[str],
+        typer.Option(metavar="KEY=VALUES", help="An axis: beta=0.4:0.5:11, L=8,16 or seed=1,2. Repeatable."),
+    ],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The folder; by default RECIPE-scan.")
+    ] = None,
+    crossing: Annotated[
+        str | None, typer.Option(metavar="OBSERVABLE", help="Find where the sizes' curves meet.")
+    ] = None,
+    cold: Annotated[
+        bool, typer.Option("--cold", help="Train each point afresh, not from its neighbour.")
+    ] = False,
+    jobs: Annotated[int, typer.Option(min=1, max=1024, help="Processes on this machine.")] = 1,
+    slurm: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OPTION=VALUE", help="Submit with sbatch, as in time=120. Repeatable."),
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="For the Slurm jobs to end.")] = True,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Run a recipe over a grid of couplings, sizes and seeds. The same command continues it."""
+    folder = out or Path(f"{Path(recipe).stem}-scan")
+    if not all(
+        name and value and "\n" not in name + value
+        for name, _, value in (each.partition("=") for each in slurm or ())
+    ):
+        raise nelsa.InputError("Write each --slurm option with its value, as in --slurm partition=short.")
+    options = dict(each.split("=", 1) for each in slurm) if slurm else None
+    with live_progress() as observer:
+        done = nelsa.scan(
+            recipe,
+            nelsa.parse_axes(over),
+            folder,
+            overrides=overrides or (),
+            warm=not cold,
+            jobs=jobs,
+            slurm=options,
+            wait=wait,
+            device=device,
+            observer=observer,
+        )
+    if slurm and not wait:
+        typer.echo(
+            "Submitted. "
+            f"When the jobs have ended, the same command without --slurm gives the table in {folder}."
+        )
+        return
+    crossings = done.crossings(crossing) if crossing and any(point.result for point in done.points) else []
+    if as_json:
+        points = [
+            {"settings": each.settings, "file": str(each.path), "failure": each.failure}
+            | (each.result.as_dict() if each.result else {})
+            for each in done.points
+        ]
+        found = [{"sizes": each.sizes} | vars(each.at) for each in crossings]
+        print(json.dumps({"results": points, "crossings": found}, allow_nan=False, default=str))
+    else:
+        _show(done, crossing)
+        for sizes, at in crossings:
+            console().print(
+                f"{crossing} of {' and '.join(sizes)} cross at {done.coupling} = {at}. {at.reason or ''}"
+            )
+        console().print(f"All observables are in {folder / 'table.csv'}.", style="dim", soft_wrap=True)
+    if any(point.failure for point in done.points):
+        raise typer.Exit(1)
+    exit_if_unreliable(*(point.result.verdict for point in done.points if point.result))
+
+
+def _show(done: "nelsa.Scan", first: str | None) -> None:
+    known = {name: None for point in done.points if point.result for name in point.result.observables}
+    wanted = [nelsa.spelling(first or "", known), *USUAL, *known]
+    shown = list(dict.fromkeys(name for name in wanted if name in known))[:MOST_SHOWN]
+    table = Table(
+        *done.points[0].settings, *shown, "ESS", "verdict", box=box.SIMPLE_HEAD, collapse_padding=True
+    )
+    for point in done.points:
+        settings, result = [str(value) for value in point.settings.values()], point.result
+        if result is None:
+            table.add_row(*settings, *[""] * (len(shown) + 1), "failed")
+        else:
+            values = (str(result.observables.get(name, "")) for name in shown)
+            table.add_row(*settings, *values, f"{result.diagnostics.get('ess') or 0:.3f}", result.verdict)
+    console().print(table)
+    for point in done.points:
+        for reason in point.result.reasons if point.result else [point.failure]:
+            console().print(f"{point.path.stem}: {reason}")

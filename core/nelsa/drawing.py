@@ -1,0 +1,206 @@
+"""Draws samples into a run file, and continues a draw that was cut short."""
+
+import json
+import logging
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from nelsa import interrupts
+from nelsa.assembly import Model
+from nelsa.errors import InputError
+from nelsa.evidence import probes, reference_chains
+from nelsa.interfaces.chain import MarkovChain
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.sampler import Density
+from nelsa.progress import Observer, Progress
+from nelsa.recipe import Recipe
+from nelsa.resources import generator, stream_seed
+from nelsa.sampling import Columns, Sampling, batch_size
+from nelsa.statistics.weights import WeightSummary
+from nelsa.storage.reading import reading
+from nelsa.storage.rows import Offsets, filling, present_rows, set_aside
+from nelsa.storage.snapshots import read_snapshot, write_snapshot
+from nelsa.storage.staging import Destination
+from nelsa.storage.writing import SAMPLE_GROUPS, copy_groups, write_group
+from nelsa.team import Team
+from nelsa.workers import Workers
+
+# A training draw is scored and differentiated too.
+WORK_OF_A_TRAINING_DRAW = 3
+
+_log = logging.getLogger("nelsa")
+
+
+def unfinished_count(file: h5py.File) -> int:
+    """The size of the draw that was cut short, or 0."""
+    n = len(file.get("samples/log_q", ()))
+    return n - int(file["samples"].attrs.get("unfinished_from", n)) if n else 0
+
+
+@dataclass
+class Drawing:
+    """Every process of the team has one. Only the leader's `destination` is locked and written."""
+
+    model: Model
+    recipe: Recipe
+    example: Columns
+    target: Target
+    destination: Destination
+    device: torch.device
+    team: Team
+
+    def begin(self, source: Path, n: int) -> None:
+        """Writes the run `source` to the destination, with room for `n` more samples.
+
+        The leader does this.
+        """
+        start, adding = time.perf_counter(), source.resolve() == self.destination.path
+        with reading(source) as old:
+            former = old["samples"].attrs if "samples" in old else {}
+            seed = self._seed(old, adding)
+            kept, former = (len(old["samples/log_q"]), former) if adding and former else (0, {})
+            evidence = {} if kept else self._evidence(n, len(old["training/step"]), seed)
+            size = sum(row.nbytes for row in self.example.values())
+            self.destination.require_space((kept + n) * size)
+            attributes = {
+                "at": json.dumps(self.target.at),
+                "correlated": isinstance(self.model.sampler, MarkovChain),
+                "streams": np.array([*former.get("streams", []), seed], np.int64),
+                "seconds": former.get("seconds", 0) + time.perf_counter() - start,
+                "unfinished_from": kept,
+                "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
+            }
+            offsets: list[Offsets] = []
+
+            def lay_out(file: h5py.File) -> None:
+                copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
+                for name, columns in evidence.items():
+                    write_group(file, name, columns).attrs["seconds"] = time.perf_counter() - start
+                offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
+
+            def fill(descriptor: int) -> None:
+                if kept:
+                    offsets[0].copy(descriptor, old["samples"])
+                offsets[0].blank(descriptor, range(kept, kept + n))
+
+            self.destination.write(lay_out, fill)
+
+    def _seed(self, source: h5py.File, adding: bool) -> int:
+        """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
+        latest = source["samples"].attrs["streams"][-1] if "samples" in source else 0
+        purpose = self.recipe.model_dump(include={"lattice", "sampler"}), self.target.at, int(latest)
+        where = None if adding else self.destination.name.name
+        return stream_seed(
+            self.recipe.seed or 0, "sample", *purpose, source.attrs.get("remedies", "[]"), where
+        )
+
+    def was_begun(self, source: Path, n: int) -> bool:
+        """Whether the destination is a new file for this very draw from `source`, cut short."""
+        with reading(source) as old, suppress(InputError), reading(self.destination.path) as new:
+            same = all(np.array_equal(data, new["state"][name]) for name, data in old["state"].items())
+            return (
+                same
+                and unfinished_count(new) == n
+                and [*new["samples"].attrs["streams"]] == [self._seed(old, False)]
+            )
+        return False
+
+    def _evidence(self, n: int, steps: int, seed: int) -> dict[str, Columns]:
+        sampler, rng = self.model.sampler, generator(stream_seed(seed, "evidence"), self.device)
+        if not isinstance(sampler, Density):
+            return {}
+        work = (
+            n + WORK_OF_A_TRAINING_DRAW * steps * (self.recipe.train.batch or 0)
+        ) * self.recipe.sample.reference
+        with Workers(self.device, 2):
+            found = {"probes": probes(sampler, self.target, n, rng)}
+            found["reference"] = reference_chains(sampler, self.target, work, max(n, 1024), rng)
+        return {name: columns for name, columns in found.items() if columns}
+
+    def complete(self, observer: Observer, every: float) -> None:
+        """Fills the rows that are missing.
+
+        Work is made safe `every` so many seconds, and when a signal comes.
+        """
+        start, team = time.perf_counter(), self.team
+        n, batch, seed, missing, chains = team.lead(self._state)
+        sampling = Sampling(
+            self.model.sampler,
+            self.target,
+            n,
+            batch,
+            seed,
+            self.device,
+            "configurations" in self.example,
+            team,
+        )
+        correlated = isinstance(self.model.sampler, MarkovChain)
+        if chains:
+            sampling.restore(chains)
+        done = (
+            sum(len(half[: sampling.walked]) for half in sampling.halves)
+            if correlated
+            else max(0, n - len(missing) * batch)
+        )
+        if done:
+            _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
+        weights, fresh, saved = WeightSummary(n), 0, 0.0
+        with ExitStack() as stack:
+            writer = stack.enter_context(filling(self.destination)) if team.leads else None
+            for half in sampling.halves if writer and correlated else ():
+                writer.forget(half[sampling.walked :])  # type: ignore[union-attr]
+
+            def save(finished: bool = False) -> None:
+                snapshot = sampling.snapshot() if correlated and not finished else None
+                if writer:
+                    writer.commit(time.perf_counter() - start, finished)
+                    if snapshot:
+                        self.destination.write(
+                            lambda file: write_snapshot(file, snapshot), beside=self.destination.chains
+                        )
+
+            for batches in stack.enter_context(closing(sampling.rounds(missing))):
+                for each in batches if writer else ():
+                    writer.add(each)  # type: ignore[union-attr]
+                    weights.add(each.columns["log_w"])
+                    fresh += len(each.columns["log_w"])
+                    observer(
+                        Progress(
+                            "sample",
+                            min(1, (done + fresh) / n),
+                            None if correlated else weights.effective_samples() / fresh,
+                        )
+                    )
+                elapsed, stop = team.largest(time.perf_counter() - start, interrupts.requested())
+                if stop or elapsed - saved >= every:
+                    save()
+                    saved = elapsed
+                if stop:
+                    raise interrupts.Interrupted(int(stop))
+            save(finished=True)
+        team.lead(lambda: self.destination.chains.unlink(missing_ok=True))
+
+    def _state(self) -> tuple[int, int, int, list[int], dict | None]:
+        """The draw's size, batch and seed; the first rows of the batches that it lacks; and its chains."""
+        with reading(self.destination.path) as file:
+            samples, n = file["samples"], unfinished_count(file)
+            first, batch = int(samples.attrs["unfinished_from"]), int(samples.attrs["batch"])
+            seed, starts = int(samples.attrs["streams"][-1]), np.arange(0, n, batch)
+            present = np.zeros(len(starts), bool)
+            for rows in present_rows(samples):
+                present |= (first + starts >= rows.start) & (
+                    first + np.minimum(starts + batch, n) <= rows.stop
+                )
+        chains = None
+        if self.destination.chains.exists():
+            with h5py.File(self.destination.chains, "r", locking=False) as file:
+                chains = read_snapshot(file, torch.device("cpu"))
+        # One that another draw left behind is of no use, nor is one that is ahead of the rows.
+        usable = chains and chains["seed"] == seed and present[0]
+        return n, batch, seed, starts[~present].tolist(), chains if usable else None

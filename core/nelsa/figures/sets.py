@@ -1,0 +1,49 @@
+"""All the figures that suit a run."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nelsa.errors import InputError
+from nelsa.figures import runs, weights
+from nelsa.figures.canvas import Figure, Source, diagnosis_of
+from nelsa.runs import PathName
+from nelsa.storage.staging import replacing
+
+FORMATS = ("png", "pdf")
+
+
+class Captioned(NamedTuple):
+    name: str
+    caption: str
+    figure: Figure
+
+
+def of_run(source: Source) -> Iterator[Captioned]:
+    found = diagnosis_of(source)
+    chosen: list[Any] = [weights.weight_tail, weights.support]
+    if found.run is not None:
+        of_weights = [*chosen, weights.densities, weights.weights_against, weights.quotient]
+        chosen = (
+            [runs.training] * bool(len(found.run.history().get("step", ()))) * (not found.ensemble.correlated)
+        )
+        chosen += [
+            runs.histograms,
+            runs.running_estimate,
+            *([runs.history] if found.ensemble.correlated else of_weights),
+        ]
+        chosen += [runs.configurations] * found.run.recipe.sample.configurations
+    return (Captioned(draw.__name__, draw.__doc__, draw(found)) for draw in chosen)
+
+
+def save_all(
+    figures: Iterable[Captioned], folder: PathName, form: str = "png", overwrite: bool = False
+) -> list[Path]:
+    if (form := form.casefold()) not in FORMATS:
+        raise InputError(f"Figures cannot be saved as '{form}'. Choose from: {', '.join(FORMATS)}.")
+    paths = []
+    for name, _, figure in figures:
+        paths.append(Path(folder, f"{name}.{form}"))
+        with replacing(paths[-1], overwrite) as draft:
+            figure.savefig(draft, format=form, dpi=200)
+    return paths

@@ -1,0 +1,65 @@
+"""One gradient from a batch that is shared among threads and processes."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.training import Batch, Context, GradientEstimator
+from nelsa.resources import generator, stream_seed
+from nelsa.team import Team
+from nelsa.workers import Workers
+
+
+class SharedStep:
+    """Each thread of each process draws one *part* of the batch, from a stream of its own."""
+
+    def __init__(self, gradient: GradientEstimator, team: Team, workers: Workers, seed: int) -> None:
+        self.gradient, self.team, self.workers, self.seed = gradient, team, workers, seed
+        self.parts = team.size * workers.count
+        self._offered: list[Tensor] = []
+        self._joined = torch.empty(0)
+        self._meeting = threading.Barrier(workers.count, self._exchange)
+
+    def _exchange(self) -> None:
+        own = torch.cat(self._offered)
+        self._joined = own if self.team.size == 1 else torch.cat(self.team.gather(own.cpu())).to(own.device)
+
+    def backward(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
+        """Leaves the mean gradient of all the parts in `.grad`, and returns the whole batch."""
+        count, device = self.workers.count, context.rng.device
+        self._offered = [torch.empty(0)] * count
+
+        def work(thread: int) -> Batch | None:
+            def join(values: Tensor) -> Tensor:
+                self._offered[thread] = values
+                self._meeting.wait()
+                return self._joined
+
+            part = self.team.rank * count + thread
+            rng = generator(stream_seed(self.seed, context.step, part), device)
+            try:
+                return self.gradient.backward(
+                    target, max(1, n // self.parts), replace(context, rng=rng, part=part, join=join)
+                )
+            except threading.BrokenBarrierError:
+                return None  # The thread that failed reports why.
+            except BaseException:
+                self._meeting.abort()
+                raise
+
+        for parameter in parameters:
+            parameter.grad = None
+        own = [batch for batch in self.workers.map(work, range(count)) if batch is not None]
+        grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        self.team.add_up(grads)
+        for grad in grads:
+            grad /= self.parts
+        batches = [batch for each in self.team.gather(own) for batch in each]
+        terms = {
+            name: torch.cat([batch.terms[name].to(device) for batch in batches]) for name in own[0].terms
+        }
+        return Batch(terms, torch.cat([batch.log_w.to(device) for batch in batches]), own[0].from_target)

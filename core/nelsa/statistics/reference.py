@@ -1,0 +1,123 @@
+"""Compares a run with Markov chains of the same model, which know nothing of its sampler."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+
+from nelsa.interfaces.estimator import Chunk, Ensemble, Reference
+from nelsa.interfaces.lattice import Named, Target
+from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.chains import ChainSummary
+from nelsa.statistics.coverage import unreached
+from nelsa.statistics.verdict import Assessment
+from nelsa.statistics.weights import FEWEST_EFFECTIVE_SAMPLES
+
+FEWEST_INDEPENDENT_SAMPLES = 25
+LARGEST_GAP_IN_ERRORS = 6
+# Unreached states count as found if the chains went there so many times, or stayed for this share.
+FEWEST_VISITS, LONG_STAY = 3, 0.1
+REMEDY = "Train again with annealing, a population, or the gradient 'likelihood'."
+
+
+class Comparison(NamedTuple):
+    #: Whether the chains have forgotten their starts, and so sample p.
+    mixed: bool
+    #: The quantity in which they differ most from the run, and by how many errors.
+    widest: tuple[str, float]
+    #: ln(w / Z) of their samples; None if q cannot be evaluated.
+    log_ratios: np.ndarray | None
+    #: The share of their samples that lie where the run expects less than one draw.
+    missed: float
+
+    def diagnostics(self) -> dict[str, float | None]:
+        """The two measures of Nicoli et al. (arXiv:2302.14082)."""
+        if not self.mixed or self.log_ratios is None:
+            return {}
+        log_mean, log_mean_inverse = (
+            logsumexp(s * self.log_ratios) - math.log(len(self.log_ratios)) for s in (1, -1)
+        )
+        inverse = np.exp(np.minimum(-self.log_ratios, 200))
+        return {
+            "ess_from_p": math.exp(-log_mean - log_mean_inverse),
+            "covered_share": float(inverse.mean()),
+            "covered_share_error": math.sqrt(2 * integrated_time(inverse) * inverse.var() / len(inverse)),
+        }
+
+    def assess(self, assessment: Assessment, tolerance: float) -> None:
+        assessment.diagnostics |= self.diagnostics()
+        if assessment.verdict == "unreliable":
+            return
+        if self.missed > tolerance:
+            assessment.reject(
+                f"The sampler has dropped a mode: independent Markov chains spend {self.missed:.1%} of their "
+                f"time in states that it never draws. {REMEDY}",
+                undertrained=True,
+            )
+        elif self.widest[1] > LARGEST_GAP_IN_ERRORS:
+            assessment.reject(
+                f"Independent Markov chains differ from this run by {self.widest[1]:.0f} errors in "
+                f"'{self.widest[0]}'. "
+                "A mode is missing, or log q or the couplings are not those of the samples: "
+                f"check them. {REMEDY}"
+            )
+
+
+def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
+    """At the couplings that were sampled. None if the run is too poor to be compared."""
+    target, head, chains = (
+        Target(ensemble.target.lattice, ensemble.target.at),
+        ensemble.head(),
+        reference.samples,
+    )
+    log_w = head.log_weight(target)
+    w, log_z = log_w.softmax(0), float(log_w.logsumexp(0)) - math.log(len(log_w))
+    if not w.square().sum() * FEWEST_EFFECTIVE_SAMPLES < 1:
+        return None
+    action, summary, mixing = (
+        target.action(chains.terms),
+        ChainSummary(len(chains.log_density), target.lattice.sectors),
+        Assessment(),
+    )
+    summary.add(action, chains.averaged(target))
+    summary.assess(mixing, FEWEST_INDEPENDENT_SAMPLES)
+    mixed = mixing.verdict == "ok"
+    widest = _widest_gap(head, w, chains, target, mixing, ensemble.correlated) if mixed else ("", 0.0)
+    if reference.log_q is None:
+        return Comparison(mixed, widest, None, 0.0)
+
+    log_ratios = (-action - reference.log_q).numpy() - log_z
+    count = len(log_ratios)
+    lost = unreached(np.full(count, -math.log(count)), math.log(ensemble.n / count) - log_ratios)
+    if not mixed:
+        # A chain that is stuck above the run's actions is in a metastable state, which proves nothing.
+        seen = target.action(head.terms)
+        ceiling = w @ seen + 2 * (w @ (seen - w @ seen).square()).sqrt() + 0.5
+        for half in np.array_split(np.arange(count), 2):
+            lost[half] &= bool(action[half][lost[half]].mean() <= ceiling)
+    visits = np.count_nonzero(np.diff(lost.astype(int), prepend=0) > 0)
+    found = visits >= FEWEST_VISITS * (1 if mixed else math.inf) or lost.mean() > LONG_STAY
+    return Comparison(mixed, widest, log_ratios, float(lost.mean()) * found)
+
+
+def _widest_gap(
+    head: Chunk, w: torch.Tensor, chains: Chunk, target: Target, mixing: Assessment, correlated: bool
+) -> tuple[str, float]:
+    def quantities(chunk: Chunk) -> Named:
+        return {
+            name: each for name, each in (chunk.terms | chunk.averaged(target)).items() if each.dim() == 1
+        }
+
+    tau, gaps, theirs = max(0.5, mixing.diagnostics["tau"] or 0), [], quantities(chains)
+    for name, values in quantities(head).items():
+        deviations = values - w @ values
+        own = (w * deviations).square().sum() * (
+            2 * float(integrated_time(values.numpy())) if correlated else 1
+        )
+        # The run knows the variance better than short chains do.
+        variance = max(w @ deviations.square(), theirs[name].var()) * 2 * tau / len(theirs[name]) + 4 * own
+        gap = abs(theirs[name].mean() - w @ values) / (variance.sqrt() + 1e-6 * abs(w @ values) + 1e-12)
+        gaps.append((name, float(gap)))
+    return max(gaps, key=lambda each: each[1])

@@ -1,0 +1,61 @@
+"""New HDF5 files are laid out in memory, and written with plain calls.
+
+HDF5 does not recover from a failed write, as on a full disk. So it never gets to see one.
+"""
+
+import io
+import os
+from collections import defaultdict
+
+import numpy as np
+
+PAGE = 4096
+
+
+def write_at(descriptor: int, data: np.ndarray | bytes | bytearray, offset: int) -> None:
+    rest = memoryview(
+        np.ascontiguousarray(data).reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data
+    )  # type: ignore[arg-type]
+    while rest:
+        done = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[done:], offset + done
+
+
+class SparseImage(io.RawIOBase):
+    """A file in memory that holds only the pages written to, so space set aside for samples costs nothing."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, bytearray] = defaultdict(lambda: bytearray(PAGE))
+        self._place = self._size = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def truncate(self, size: int | None = None) -> int:
+        self._size = self._place if size is None else size
+        return self._size
+
+    def _move(self, buffer: memoryview, writing: bool) -> int:
+        done = 0
+        while done < len(buffer):
+            page, start = divmod(self._place + done, PAGE)
+            count = min(PAGE - start, len(buffer) - done)
+            stored, given = memoryview(self._pages[page])[start : start + count], buffer[done : done + count]
+            (stored if writing else given)[:] = given if writing else stored
+            done += count
+        self._place += done
+        return done
+
+    def readinto(self, buffer) -> int:  # type: ignore[no-untyped-def]
+        return self._move(memoryview(buffer).cast("B"), writing=False)
+
+    def write(self, data) -> int:  # type: ignore[no-untyped-def]
+        count = self._move(memoryview(data).cast("B"), writing=True)
+        self._size = max(self._size, self._place)
+        return count
+
+    def save(self, descriptor: int) -> None:
+        for page, content in sorted(self._pages.items()):
+            write_at(descriptor, content, page * PAGE)
+        os.ftruncate(descriptor, self._size)

@@ -1,0 +1,119 @@
+"""Samples in a run file: space is set aside first, and then filled in place.
+
+No structure changes while samples are drawn, so a kill cannot harm the file and readers need no lock. A row
+counts once its `log_q` is no longer NaN, and that is written only after all else of it is on the disk.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nelsa import interrupts
+from nelsa.interfaces.lattice import Target
+from nelsa.sampling import Columns, Measured
+from nelsa.storage.draft import write_at
+from nelsa.storage.staging import Destination
+
+BYTES_AT_ONCE = 2**23
+
+
+class Offsets:
+    """Where the rows of each column lie in the file."""
+
+    def __init__(self, samples: h5py.Group) -> None:
+        self.of: dict[str, tuple[int, int]] = {}
+        samples.visititems(self._note)
+
+    def _note(self, name: str, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset):
+            self.of[name] = item.id.get_offset(), item.nbytes // len(item)
+
+    def write(self, descriptor: int, start: int, columns: Columns) -> None:
+        for name, column in columns.items():
+            offset, width = self.of[name]
+            write_at(descriptor, column, (offset or 0) + start * width)
+
+    def blank(self, descriptor: int, rows: range) -> None:
+        for start in rows[:: BYTES_AT_ONCE // 8]:
+            missing = np.full(min(BYTES_AT_ONCE // 8, rows.stop - start), np.nan)
+            self.write(descriptor, start, {"log_q": missing, "log_w": missing})
+
+    def copy(self, descriptor: int, samples: h5py.Group) -> None:
+        for name, (_, width) in self.of.items():
+            step = max(1, BYTES_AT_ONCE // max(1, width))
+            for start in range(0, len(samples[name]), step):
+                interrupts.check()
+                self.write(descriptor, start, {name: samples[name][start : start + step]})
+
+
+def set_aside(
+    file: h5py.File, example: Columns, n: int, target: Target, attributes: Mapping[str, Any]
+) -> Offsets:
+    samples = file.create_group("samples")
+    samples.attrs.update(attributes, scale=target.scale, encoding=target.lattice.space.encoding)
+    for name, row in example.items():
+        plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+        samples.create_dataset(name, (n, *row.shape[1:]), row.dtype, dcpl=plan, fill_time="never")
+    if target.bias is not None:
+        file["bias"] = target.bias.table.cpu().numpy()
+        file["bias"].attrs.update(low=target.bias.low, step=target.bias.step)
+    return Offsets(samples)
+
+
+def present_rows(samples: h5py.Group) -> list[range]:
+    """The stretches of rows that count."""
+    n, edges, inside = len(samples["log_q"]), [0], True
+    for start in range(samples.attrs.get("unfinished_from", n), n, BYTES_AT_ONCE // 8):
+        present = ~np.isnan(samples["log_q"][start : start + BYTES_AT_ONCE // 8])
+        edges += (start + np.flatnonzero(np.diff(present, prepend=inside))).tolist()
+        inside = bool(present[-1])
+    edges += [n] * inside
+    return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if stop > start]
+
+
+class RowWriter:
+    """Fills the rows from `first` on."""
+
+    def __init__(self, destination: Destination, raw: Any) -> None:
+        self._destination, self._raw, self._descriptor = destination, raw, raw.fileno()
+        with h5py.File(raw, "r") as file:
+            self._offsets, self.first = (
+                Offsets(file["samples"]),
+                int(file["samples"].attrs["unfinished_from"]),
+            )
+            self._end, self._seconds = len(file["samples/log_q"]), float(file["samples"].attrs["seconds"])
+        self._held: list[Measured] = []
+
+    def forget(self, rows: range) -> None:
+        self._offsets.blank(self._descriptor, range(self.first + rows.start, self.first + rows.stop))
+
+    def add(self, batch: Measured) -> None:
+        columns = dict(batch.columns)
+        marks = Measured(self.first + batch.start, {"log_q": columns.pop("log_q")})
+        self._offsets.write(self._descriptor, marks.start, columns)
+        self._held.append(marks)
+
+    def commit(self, seconds: float, finished: bool = False) -> None:
+        """`seconds` is the time since this writer was made."""
+        self._destination.lock.require()
+        os.fsync(self._descriptor)
+        for start, marks in self._held:
+            self._offsets.write(self._descriptor, start, marks)
+        self._held = []
+        os.fsync(self._descriptor)
+        # These values keep their size, so they too change in place.
+        with h5py.File(self._raw, "r+") as file:
+            file["samples"].attrs.modify("seconds", self._seconds + seconds)
+            file["samples"].attrs.modify("unfinished_from", self._end if finished else self.first)
+
+
+@contextmanager
+def filling(destination: Destination) -> Iterator[RowWriter]:
+    with destination.reporting_failure(), destination.path.open("r+b", buffering=0) as raw:
+        yield RowWriter(destination, raw)

@@ -1,0 +1,96 @@
+"""The contracts of a GradientEstimator, a Strategy and an Estimator."""
+
+import numpy as np
+import torch
+
+from nelsa.interfaces.estimator import Estimator
+from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.sampler import Density
+from nelsa.interfaces.training import Context, GradientEstimator, Strategy
+from nelsa.recipe import Choice
+from nelsa.resources import generator
+from nelsa.settings import build
+from nelsa.statistics.jackknife import propagate
+from nelsa.storage.snapshots import through_storage
+from nelsa.testing.plain import LARGEST_PULL, SAMPLES, PlainEnsemble, require
+from nelsa.testing.samplers import check_density
+from nelsa.training import fit
+
+STEPS = 60
+
+
+@torch.no_grad()
+def _divergence(sampler: Density, plain: PlainEnsemble) -> float:
+    """KL(q || p), up to the small error of ln Z."""
+    x, log_q = sampler.sample(SAMPLES // 4, plain.target, generator(1))
+    return plain.log_z - float(plain.target.log_weight(plain.target.lattice.terms(x), log_q).mean())
+
+
+def check_gradient(gradient: GradientEstimator, sampler: Density, lattice: Lattice) -> None:
+    """That it reports its batch, and brings its untrained `sampler` at least halfway to the model."""
+    rng, target = generator(0), Target.of(lattice)
+    plain, batch = PlainEnsemble(target, rng), gradient.backward(target, 32, Context(sampler, rng))
+    require(
+        batch.log_w.shape == (32,) and target.action(batch.terms).shape == (32,),
+        "The batch needs a row for each draw.",
+    )
+    require(
+        not any(each.requires_grad for each in (batch.log_w, *batch.terms.values())),
+        "The batch must be detached.",
+    )
+    require(any(weight.grad is not None for weight in sampler.parameters()), "`backward` leaves no gradient.")
+    before = _divergence(sampler, plain)
+    fit(sampler, target, gradient, rng, steps=STEPS)
+    after = _divergence(sampler, plain)
+    require(after < before / 2, f"Training took KL(q || p) only from {before:.3g} to {after:.3g}.")
+    gradient.restore(through_storage(gradient.snapshot()))
+
+
+def check_strategy(strategy: Strategy, sampler: Density, lattice: Lattice) -> None:
+    """That training with it leaves an exact density, which serves for the model."""
+    rng, target, wrapped = generator(0), Target.of(lattice), strategy.wrap(sampler)
+    assert isinstance(wrapped, Density)
+    choice = Choice.read(wrapped.defaults()["train"]["gradient"], "the sampler's defaults")
+    fit(
+        wrapped,
+        target,
+        build("gradient", choice, lattice=lattice, sampler=wrapped)[0],
+        rng,
+        strategies=[strategy],
+        steps=STEPS,
+    )
+    strategy.restore(through_storage(strategy.snapshot()))
+    final, plain = strategy.final_target(target), PlainEnsemble(target, rng)
+    check_density(wrapped, lattice, 0, final)
+    x, log_q = wrapped.sample(SAMPLES, final, rng)
+    w = (target.log_weight(lattice.terms(x), log_q) - plain.log_z).exp()
+    error = (w.var() / SAMPLES + plain.w.square().sum() - 1 / plain.n).sqrt()
+    require(
+        abs(w.mean() - 1) < LARGEST_PULL * min(error, 0.02),
+        f"Its draws find {w.mean():.3g} times the model's Z.",
+    )
+
+
+def check_estimator(estimator: Estimator, lattice: Lattice) -> None:
+    """Its means and errors, on random configurations with their exact density. Labelled means are exempt."""
+    target = Target.of(lattice)
+    plain = PlainEnsemble(target, generator(0))
+    replicas = estimator.estimate([plain], target)
+    require(replicas.n == plain.n, f"It counts {replicas.n} of {plain.n} samples.")
+    found = propagate(replicas, lambda means: means)
+    for name, values in plain.whole.averaged(target).items():
+        require(
+            name in found and found[name].value.shape == values.shape[1:],
+            f"The mean of '{name}' is missing or misshapen.",
+        )
+        if replicas.label is None and values.std(0).min() > 0:
+            mean, variance = (each.numpy() for each in plain.mean(values.reshape(plain.n, -1)))
+            value, error = found[name].value.ravel(), found[name].error.ravel()
+            require(
+                (abs(value - mean) < LARGEST_PULL * error).all(),
+                f"The mean of '{name}' is {value}, not {mean}.",
+            )
+            require(
+                (error > np.sqrt(variance) / 2).all(),
+                f"The error of '{name}' is less than half of what these samples allow.",
+            )

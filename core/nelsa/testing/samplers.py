@@ -1,0 +1,151 @@
+"""The contracts of a Density, a MarkovChain and a Bijection."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.chain import MarkovChain, Source
+from nelsa.interfaces.flow import Bijection
+from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.sampler import Density
+from nelsa.interfaces.space import Circle, wrap
+from nelsa.resources import generator
+from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.storage.snapshots import through_storage
+from nelsa.testing.plain import (
+    LARGEST_PULL,
+    SAMPLES,
+    PlainEnsemble,
+    features,
+    plain_draw,
+    plain_log_density,
+    require,
+    shaken,
+)
+
+LEAST_OVERLAP = 0.02
+
+
+def check_density(
+    sampler: Density, lattice: Lattice, spread: float = 0.02, target: Target | None = None
+) -> None:
+    """That q is normalised and is the density of the draws, that seeds repeat, and the gradient of log q.
+
+    It works on a copy, whose weights are moved at random by about `spread`.
+    """
+    rng, target = generator(0), target or Target.of(lattice)
+    sampler = shaken(sampler, rng, spread)
+    with torch.no_grad():
+        x, log_q = sampler.sample(SAMPLES, target, rng)
+        require(x.shape == (SAMPLES, *lattice.space.shape), f"The draws have the shape {tuple(x.shape)}.")
+        require(
+            log_q.shape == (SAMPLES,) and log_q.dtype == torch.float64,
+            "log q must be one float64 for each draw.",
+        )
+        for count in (1, 50):
+            gap = (sampler.log_prob(x[:count].contiguous(), target) - log_q[:count]).abs().max()
+            require(
+                gap < 2e-3, f"`log_prob` differs by {gap:.2g} from the log density that `sample` returns."
+            )
+        first, again = (sampler.sample(9, target, generator(1)).x for _ in range(2))
+        require(torch.equal(first, again), "Draws must take all their randomness from `rng`.")
+        _check_bridge(sampler, target, x, log_q, rng)
+    _check_score(sampler, target, rng)
+
+
+def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rng: torch.Generator) -> None:
+    """For two normalised densities, f q r / (q + r) has one integral, from the draws of either."""
+    lattice = target.lattice
+    y, log_r = plain_draw(lattice, SAMPLES, rng)
+    from_q, from_r = (
+        (plain_log_density(lattice, x) - log_q).sigmoid(),
+        (sampler.log_prob(y, target) - log_r).sigmoid(),
+    )
+    require(
+        max(from_q.mean(), from_r.mean()) > LEAST_OVERLAP,
+        "q is too narrow to be checked. Use a smaller lattice.",
+    )
+
+    def pull(one: Tensor, other: Tensor) -> float:
+        return float(
+            (
+                (one.mean(0) - other.mean(0)).abs() / ((one.var(0) + other.var(0)) / SAMPLES + 1e-12).sqrt()
+            ).max()
+        )
+
+    total = from_r.mean() / from_q.mean()
+    require(pull(from_q, from_r) < LARGEST_PULL, f"q is not normalised: it seems to add up to {total:.3g}.")
+    found = pull(from_q[:, None] * features(lattice, x), from_r[:, None] * features(lattice, y))
+    require(found < LARGEST_PULL, f"The draws do not follow `log_prob`: a mean is {found:.1f} errors off.")
+
+
+def _check_score(sampler: Density, target: Target, rng: torch.Generator, step: float = 5e-4) -> None:
+    x, log_q = sampler.training_sample(64, target, rng)
+    if not log_q.requires_grad:
+        require(
+            not any(weight.numel() for weight in sampler.parameters()),
+            "log q has no gradient in the weights.",
+        )
+        return
+    signal, weights = (
+        torch.randn(64, generator=rng).double(),
+        [w for w in sampler.parameters() if w.requires_grad],
+    )
+    grads = torch.autograd.grad(log_q @ signal, weights, allow_unused=True, materialize_grads=True)
+    norm = math.hypot(*(float(grad.norm()) for grad in grads))
+
+    @torch.no_grad()
+    def moved(distance: float) -> float:
+        for weight, grad in zip(weights, grads, strict=True):
+            weight += distance / max(norm, 1e-12) * grad
+        return float(sampler.log_prob(x, target) @ signal)
+
+    slope = (moved(step) - moved(-2 * step)) / (2 * step)
+    require(
+        norm > 0 and abs(slope - norm) < 0.05 * norm,
+        f"log q has the gradient {norm:.3g}, but the slope {slope:.3g}.",
+    )
+
+
+def check_chain(chain: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
+    """That `n` samples follow the model, and that a walker goes on from its snapshot as it would have."""
+    rng, target = generator(0), Target.of(lattice)
+    plain, source = PlainEnsemble(target, rng), Source(chain)
+    walker = source.walker(target, rng, most=n // 4)
+    x = walker.advance(n, target, rng)
+    require(x.shape == (n, *lattice.space.shape), f"The samples have the shape {tuple(x.shape)}.")
+    seen, (expected, variance) = features(lattice, x).numpy(), plain.mean(features(lattice, plain.x))
+    errors = np.sqrt(2 * integrated_time(seen) * seen.var(0) / n + variance.numpy() + 1e-12)
+    pull = (abs(seen.mean(0) - expected.numpy()) / errors).max()
+    require(pull < LARGEST_PULL, f"The samples do not follow the model: a mean is {pull:.1f} errors off.")
+    if snapshot := through_storage(source.snapshot()):
+        expected_next = walker.advance(5, target, generator(1))
+        source.restore(snapshot)
+        resumed = source.walker(target, rng).advance(5, target, generator(1))
+        require(
+            torch.equal(resumed, expected_next),
+            "A restored walker takes another path. Add to its `remembered`.",
+        )
+
+
+def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> None:
+    """The inverse, and both log-determinants against autograd, in float64, with weights moved by `spread`."""
+    rng = generator(0)
+    layer, x = shaken(layer, rng, spread).double(), plain_draw(lattice, 2, rng).x.double()
+    y = layer(x)[0].detach()
+    gap = layer.inverse(y)[0] - x
+    require(
+        (wrap(gap) if isinstance(lattice.space, Circle) else gap).abs().max() < 1e-9,
+        "`inverse` does not undo `forward`.",
+    )
+    for name, direction, start in (("forward", layer.forward, x), ("inverse", layer.inverse, y)):
+        jacobian = torch.autograd.functional.jacobian(
+            lambda z, f=direction: f(z[None])[0].flatten(), start[0]
+        )
+        stated, true = direction(start)[1][0].item(), jacobian.flatten(1).slogdet()[1].item()
+        require(
+            abs(stated - true) < 1e-9,
+            f"`{name}` gives the log-determinant {stated:.9g}, but its Jacobian has {true:.9g}.",
+        )
