@@ -141,7 +141,7 @@ def export(
     """Write a run's samples and weights in another format."""
     run, couplings = nelsa.open(path, "cpu"), one_point(at)
     nelsa.export(run, out, at=couplings, unchecked=unchecked, overwrite=overwrite)
-    result = run.estimate("importance", **couplings)
+    result = nelsa.estimate([run], [couplings], "importance")[0]
     typer.echo(f"Wrote {out}.")
     show_verdict(result)
     exit_if_unreliable(result.verdict)

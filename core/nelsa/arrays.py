@@ -28,7 +28,7 @@ class Arrays:
         if name not in self:
             raise InputError(f"{self.path} has no array '{name}'. {suggest(name, self._held)}")
         name = spelling(name, self._held)
-        if isinstance(self._held, np.lib.npyio.NpzFile):
+        if isinstance(self._held, np.lib.npyio.NpzFile) and self._held.zip:
             size = sum(each.file_size for each in self._held.zip.infolist() if each.filename == f"{name}.npy")
             require_memory(2 * size, f"Reading {self.path}", "Save it as HDF5, which is read in parts.")
         with _explaining(self.path):

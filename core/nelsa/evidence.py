@@ -22,7 +22,7 @@ TUNING_SAMPLES = 400
 @torch.no_grad()
 def probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> Columns:
     """What the sampler makes of the images of its draws under each symmetry."""
-    lattice, columns = target.lattice, {}
+    lattice, columns = target.lattice, dict[str, torch.Tensor]()
     x, log_q = sampler.sample(
         min(n, MOST_PROBED, max(FEWEST_PROBED, n // 100), batch_size(lattice, rng.device)), target, rng
     )

@@ -17,6 +17,7 @@ from nelsa.interfaces.lattice import Target
 from nelsa.results import make_result
 from nelsa.runs import PathName, Run
 from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.reweighting import reweight
 from nelsa.statistics.weights import WeightSummary
 from nelsa.storage.staging import replacing
@@ -139,7 +140,10 @@ def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> No
         found, blocks = result[key], len(rows) - 1
         if found.value is None or found.error is None or blocks < FEWEST_BLOCKS:
             continue
-        deltas = (blocks - 1) * (rows[1:].mean() - rows[1:]) * replicas.assessment.widening
+        deltas = rows[1:].mean() - rows[1:]
+        # As wide as our own jackknife error, so that sums and ratios of the observables get ours too.
+        width = replicas.assessment.widening * jackknife_error(rows[1:]) * blocks**0.5
+        deltas *= width / max(deltas.std(ddof=1), np.finfo(float).tiny)
         variance = deltas.var(ddof=1) / blocks * (2 * integrated_time(deltas) if ensemble.correlated else 1)
         data = [{"id": name, "replica": [{"name": name, "deltas": list(enumerate(deltas.tolist(), 1))}]}]
         # What the blocks cannot show, such as a state that was never seen, is an error of its own.

@@ -51,7 +51,8 @@ class Job:
         #: The recipe as it was given. With the files that it names, it decides whether a run is this job's.
         self.request, self.command = json.loads(self.recipe.model_dump_json(exclude_none=True)), command
         self.remedies: list[str] = []
-        self.earlier_seconds, self.trained, self._checkpoint = 0.0, False, None
+        self.earlier_seconds, self.trained = 0.0, False
+        self._checkpoint: dict[str, Any] | None = None
         # Building the lattice reads those files.
         build("lattice", self.recipe.lattice, self.inputs)
 

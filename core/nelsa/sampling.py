@@ -13,6 +13,7 @@ from nelsa.interfaces.chain import MarkovChain, Source
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.interfaces.sampler import Sampler
+from nelsa.interfaces.space import Discrete
 from nelsa.resources import generator, stream_seed
 from nelsa.team import Team
 from nelsa.workers import Workers
@@ -59,13 +60,11 @@ def stored_bytes(lattice: Lattice, n: int, configurations: bool) -> int:
 
 def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None = None) -> int:
     sites = lattice.space.size
-    if device.type == "cpu":
-        return min(
-            (sampler and sampler.batch_limit()) or 2**14,
-            2**14,
-            max(2**20 // sites, min(128, 2**24 // sites), 1),
-        )
-    return min(2**18, max(2**26 // sites, 1))
+    if device.type != "cpu":
+        return min(2**18, max(2**26 // sites, 1))
+    limit = (sampler and sampler.batch_limit()) or 2**14
+    in_cache = 2**21 if isinstance(lattice.space, Discrete) else 2**20
+    return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
 
 
 class Sampling:

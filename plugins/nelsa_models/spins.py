@@ -10,6 +10,8 @@ from torch import Tensor
 
 from nelsa import Couplings, Geometry, Local, Means, Named
 
+BYTE_RUN = 64
+
 Shape = Annotated[
     list[Annotated[int, Field(ge=1)]],
     Field(min_length=1, max_length=3, description="Extents, such as [16, 16]"),
@@ -30,8 +32,11 @@ def grid(shape: Sequence[int], boundary: str | Sequence[str], tiling: str = "squ
 
 
 def count(values: Tensor, axis: int) -> Tensor:
-    """Sum small integers exactly; int32 is the fastest type that cannot overflow."""
-    return values.sum(axis, dtype=torch.int32).double()
+    """The exact sum of values from -1 to 1. Runs are summed as bytes first, which saves widening them all."""
+    rows = values.movedim(axis, 0)
+    whole = len(rows) - len(rows) % BYTE_RUN
+    runs = rows[:whole].unflatten(0, (-1, BYTE_RUN)).sum(1, dtype=torch.int8)
+    return (runs.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
 
 
 def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, Any]:

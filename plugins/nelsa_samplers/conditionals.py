@@ -4,6 +4,7 @@ Sites are held as features of shape (site, feature, lane). A sample fills `copie
 relabelling of the states under which the same network is applied.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -11,10 +12,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from nelsa import Local, Target
+from nelsa import Local, Target, draw_seed
 
-# Half the spacing of float32 uniform numbers; it keeps the noise finite.
-SMALLEST_UNIFORM = 2.0**-25
+# The spacing of float32 numbers below 1; it keeps the noise finite.
+SMALLEST_UNIFORM = 2.0**-24
+
+
+def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+    """From 0 to 1, both included. On a CPU, torch's own generator takes twice as long."""
+    if rng.device.type != "cpu":
+        return torch.rand(shape, generator=rng, device=rng.device)
+    count = math.prod(shape)
+    words = np.random.SFC64(draw_seed(rng)).random_raw((count + 1) // 2).view(np.int32)[:count]
+    return torch.from_numpy(words).float().mul_(2.0**-32).add_(0.5).view(shape)
 
 
 class Conditional(ABC):
@@ -70,7 +80,7 @@ class Binary(StateConditional):
         return features[:, 0].to(torch.int8).clamp_(min=0)
 
     def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        return torch.rand(sites, 1, n, generator=rng, device=rng.device).logit_(SMALLEST_UNIFORM)
+        return uniform((sites, 1, n), rng).logit_(SMALLEST_UNIFORM)
 
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
         torch.copysign(self._one, torch.sub(logits, noise, out=features), out=features)
@@ -112,8 +122,8 @@ class Categorical(StateConditional):
         return (self.one_hot(features) * self._numbers(features)[:, None]).sum(1).to(torch.int8)
 
     def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        uniform = torch.rand(sites, self.q, n, generator=rng, device=rng.device)
-        return uniform.clamp_(min=SMALLEST_UNIFORM).log_().neg_().log_()
+        numbers = uniform((sites, self.q, n), rng).clamp_(SMALLEST_UNIFORM, 1 - SMALLEST_UNIFORM)
+        return numbers.log_().neg_().log_()
 
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
         # The Gumbel maximum. Arithmetic on floats is many times faster here than argmax and comparisons.

@@ -126,7 +126,8 @@ def test_a_default_run_builds_in_the_symmetry_that_it_dropped(monkeypatch, cli, 
     }
     fixed = nelsa.run(recipe | {"train": {"steps": 200}})
     assert (fixed.result.verdict, fixed.remedies()) == ("unreliable", [])
-    share = fixed.result.diagnostics
+    chain = nelsa.run(recipe | {"sampler": "wolff"})
+    share = nelsa.diagnose(fixed, reference=chain).result.diagnostics
     assert (
         abs(share["covered_share"] - 1 / (1 + math.exp(-2 * 0.9 * 16 * h)))
         < 4 * share["covered_share_error"]

@@ -153,7 +153,7 @@ def test_own_observables_get_reweighting_errors_and_a_verdict(make_run, estimato
     assert result["chi"].error == pytest.approx(
         run.estimate(estimator, beta=0.43)["susceptibility"].error, rel=1e-6
     )
-    assert run.measure(observe, beta=0.01, h=90).verdict == "unreliable"
+    assert run.measure(observe, J=-5).verdict == "unreliable"
 
 
 @pytest.mark.parametrize(
@@ -172,11 +172,11 @@ def test_own_functions_that_lose_the_first_axis_are_refused(make_run, functions,
 
 def test_results_become_tables_in_which_text_stays_text(cli, make_run):
     run = make_run()
-    frame = nelsa.to_frame(nelsa.estimate([run], [{"beta": 0.4}, {"h": 90.0, "beta": 0.01}])).set_index(
-        ["h", "observable"]
+    frame = nelsa.to_frame(nelsa.estimate([run], [{"beta": 0.4}, {"J": -5.0}])).set_index(
+        ["J", "observable"]
     )
-    assert frame.loc[(0, "energy"), "value"] == run.result["energy"].value
-    assert frame.loc[90, "value"].isna().all()
+    assert frame.loc[(1, "energy"), "value"] == run.result["energy"].value
+    assert frame.loc[-5, "value"].isna().all()
     result = run.measure(derive=lambda means: {"=<b>e</b>": means["energy"]})
     assert "=&lt;b&gt;e" in result._repr_html_()
     nelsa.write_table(result.rows(), "own.csv")

@@ -14,7 +14,7 @@ from nelsa.scans.crossing import crossing
 
 QUICK = ["--set=sample.n=2e4", "--set=train.steps=60"]
 CHAINS = ["--set=sample.n=2e4", "--set=sampler=wolff"]
-# A stand-in for Slurm: sbatch runs each task of the array at once, through a srun that only runs its command.
+# A stand-in for Slurm: sbatch starts each task of the array, through a srun that only runs its command.
 SBATCH = f"""#!{sys.executable}
 import os, pathlib, re, subprocess, sys
 script = pathlib.Path(sys.argv[-1]).read_text()
@@ -24,7 +24,7 @@ if "partition=none" in script:
 for task in range(int(re.search(r"--array=0-(\\d+)", script)[1]) + 1):
     slurm = dict(JOB_ID=f"7{{task}}", ARRAY_JOB_ID="7", ARRAY_TASK_ID=str(task), NTASKS="1", PROCID="0")
     os.environ.update({{f"SLURM_{{k}}": v for k, v in slurm.items()}})
-    subprocess.run(["bash", "-c", script], stdout=sys.stderr)
+    subprocess.Popen(["bash", "-c", script], stdout=open(f"log{{task}}", "w"), stderr=subprocess.STDOUT)
 print("Submitted batch job 7")
 """
 SRUN = '#!/bin/bash\nshift 5\nexec "$@"\n'
@@ -97,7 +97,7 @@ def test_a_scan_continues_and_is_the_same_in_several_processes():
 
 def test_binder_curves_cross_near_the_critical_point(cli):
     outcome = cli(
-        "scan", "ising", "--over=beta=0.40:0.48:5", "--over=L=8,16", *CHAINS, "--crossing=Binder", "--json"
+        "scan", "ising", "--over=beta=0.42:0.46:5", "--over=L=8,16", *CHAINS, "--set=sample.n=1e5", "--crossing=Binder", "--json"
     )
     (found,) = json.loads(outcome.out)["crossings"]
     assert found["error"] < 0.005

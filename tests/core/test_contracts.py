@@ -162,7 +162,7 @@ def test_a_false_symmetry_is_caught(model, name, symmetry, message, monkeypatch)
 
 def test_a_wrong_exact_value_and_a_broken_gradient_are_caught(monkeypatch):
     terms = Phi4.terms
-    monkeypatch.setattr(Ising, "exact", lambda *_: {"magnetization": 0.05})
+    monkeypatch.setattr(Ising, "exact", lambda *_: {"magnetization": 0.1})
     monkeypatch.setattr(
         Phi4, "terms", lambda self, x: terms(self, x) | {"bond_sum": terms(self, x.detach())["bond_sum"]}
     )

@@ -46,11 +46,11 @@ class Restricted(nelsa.Density):
         super().__init__()
         self.inner, self.allowed = inner, allowed
         self.log_share = math.log(
-            allowed(inner.sample(400_000, target, torch.Generator().manual_seed(1)).x).double().mean()
+            allowed(inner.sample(20_000, target, torch.Generator().manual_seed(1)).x).double().mean()
         )
 
     def sample(self, n, target, rng):
-        x = torch.cat([self.inner.sample(4 * n + 200, target, rng).x for _ in range(2)])
+        x = self.inner.sample(round((1.2 * n + 200) / math.exp(self.log_share)), target, rng).x
         x = x[self.allowed(x)][:n]
         return nelsa.Draw(x, self.log_prob(x, target))
 
@@ -193,9 +193,12 @@ def chain_in_one_ordered_phase(patch):
 
 
 @planted
-def chain_that_was_never_thermalised(patch):
-    chain = {"name": "metropolis", "thermalization": 0}
-    return trained({"name": "ising", "shape": [128, 128], "beta": 0.47}, chain).sample(40), {}, {}
+def chain_stuck_between_two_walls(patch):
+    model = COLD | {"shape": [32, 32], "beta": 1.0}
+    run, striped = trained(model, "metropolis"), torch.ones(32, 32, dtype=torch.int8)
+    striped[16:] = -1
+    x = run.model.sampler.walker(striped).advance(600, nelsa.Target.of(run.lattice), torch.Generator())
+    return imported(model, x), {}, {}
 
 
 @planted
@@ -236,7 +239,7 @@ def largest_pull(result, truth):
     known = {name: each.exact for name, each in shown.items() if each.exact is not None} | truth
     return max(
         (
-            abs(shown[name].value - value) / shown[name].error
+            abs(shown[name].value - value) / max(shown[name].error, 1e-300)
             for name, value in known.items()
             if name in shown
         ),

@@ -65,7 +65,7 @@ def test_overrides():
     )
     assert (changed["lattice"]["beta"], changed["lattice"]["boundary"]) == (0.3, "open")
     assert "steps" not in changed["train"]
-    assert changed["train"]["gradient"] == {"name": "reinforce", "explore": 0}
+    assert changed["train"]["gradient"] == {"name": "reinforce", "explore": 0, "alpha": 0}
     assert recipe["train"]["steps"] == 5
 
 

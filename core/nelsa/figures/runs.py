@@ -96,7 +96,7 @@ def configurations(source: Source, count: int = 4) -> Figure:
         x = wrap(lattice.plaquettes(x)).T.reshape(len(x), *lattice.extents)
     planes = x.reshape(len(x), -1, *(1, *x.shape[1:])[-2:])[:, 0].double().numpy()
     if isinstance(lattice.space, Discrete):
-        colours, low, high = "cividis", lattice.space.values[0], lattice.space.values[-1]
+        colours, low, high = "cividis", float(lattice.space.values[0]), float(lattice.space.values[-1])
     else:
         angular = isinstance(lattice.space, Circle)
         colours, high = "twilight_shifted" if angular else "RdBu_r", np.pi if angular else abs(planes).max()

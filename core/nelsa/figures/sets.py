@@ -23,16 +23,12 @@ def of_run(source: Source) -> Iterator[Captioned]:
     found = diagnosis_of(source)
     chosen: list[Any] = [weights.weight_tail, weights.support]
     if found.run is not None:
+        chain, trained = found.ensemble.correlated, len(found.run.history().get("step", ())) > 0
         of_weights = [*chosen, weights.densities, weights.weights_against, weights.quotient]
-        chosen = (
-            [runs.training] * bool(len(found.run.history().get("step", ()))) * (not found.ensemble.correlated)
-        )
-        chosen += [
-            runs.histograms,
-            runs.running_estimate,
-            *([runs.history] if found.ensemble.correlated else of_weights),
-        ]
-        chosen += [runs.configurations] * found.run.recipe.sample.configurations
+        chosen = [runs.training] if trained and not chain else []
+        chosen.extend([runs.histograms, runs.running_estimate, *([runs.history] if chain else of_weights)])
+        if found.run.recipe.sample.configurations:
+            chosen.append(runs.configurations)
     return (Captioned(draw.__name__, draw.__doc__, draw(found)) for draw in chosen)
 
 

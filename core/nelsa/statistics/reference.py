@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import logsumexp
+from torch import Tensor
 
 from nelsa.interfaces.estimator import Chunk, Ensemble, Reference
 from nelsa.interfaces.lattice import Named, Target
@@ -19,6 +19,7 @@ FEWEST_INDEPENDENT_SAMPLES = 25
 LARGEST_GAP_IN_ERRORS = 6
 # Unreached states count as found if the chains went there so many times, or stayed for this share.
 FEWEST_VISITS, LONG_STAY = 3, 0.1
+BEYOND_CHANCE = 25
 REMEDY = "Train again with annealing, a population, or the gradient 'likelihood'."
 
 
@@ -84,9 +85,11 @@ def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
     summary.add(action, chains.averaged(target))
     summary.assess(mixing, FEWEST_INDEPENDENT_SAMPLES)
     mixed = mixing.verdict == "ok"
-    widest = _widest_gap(head, w, chains, target, mixing, ensemble.correlated) if mixed else ("", 0.0)
+    ours, theirs = _quantities(head, target), _quantities(chains, target)
+    times = {name: float(integrated_time(each.numpy())) if ensemble.correlated else 0.5 for name, each in ours.items()}
+    widest = _widest_gap(ours, w, times, theirs, mixing.diagnostics.get("tau") or 0) if mixed else ("", 0.0)
     if reference.log_q is None:
-        return Comparison(mixed, widest, None, 0.0)
+        return Comparison(mixed, widest, None, _beyond_range(ours, w, times, theirs) if mixed else 0.0)
 
     log_ratios = (-action - reference.log_q).numpy() - log_z
     count = len(log_ratios)
@@ -97,27 +100,39 @@ def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
         ceiling = w @ seen + 2 * (w @ (seen - w @ seen).square()).sqrt() + 0.5
         for half in np.array_split(np.arange(count), 2):
             lost[half] &= bool(action[half][lost[half]].mean() <= ceiling)
-    visits = np.count_nonzero(np.diff(lost.astype(int), prepend=0) > 0)
-    found = visits >= FEWEST_VISITS * (1 if mixed else math.inf) or lost.mean() > LONG_STAY
+    found = (mixed and _visits(lost) >= FEWEST_VISITS) or lost.mean() > LONG_STAY
     return Comparison(mixed, widest, log_ratios, float(lost.mean()) * found)
 
 
-def _widest_gap(
-    head: Chunk, w: torch.Tensor, chains: Chunk, target: Target, mixing: Assessment, correlated: bool
-) -> tuple[str, float]:
-    def quantities(chunk: Chunk) -> Named:
-        return {
-            name: each for name, each in (chunk.terms | chunk.averaged(target)).items() if each.dim() == 1
-        }
+def _quantities(chunk: Chunk, target: Target) -> Named:
+    return {name: each for name, each in (chunk.terms | chunk.averaged(target)).items() if each.dim() == 1}
 
-    tau, gaps, theirs = max(0.5, mixing.diagnostics["tau"] or 0), [], quantities(chains)
-    for name, values in quantities(head).items():
-        deviations = values - w @ values
-        own = (w * deviations).square().sum() * (
-            2 * float(integrated_time(values.numpy())) if correlated else 1
-        )
+
+def _visits(inside: np.ndarray) -> int:
+    return int(np.count_nonzero(np.diff(inside.astype(int), prepend=0) > 0))
+
+
+def _beyond_range(ours: Named, w: Tensor, times: dict[str, float], theirs: Named) -> float:
+    """The largest share of the chains that lies outside all of the run's values of one quantity."""
+    shares = [0.0]
+    for name, values in ours.items():
+        slack = 1e-6 * values.abs().max()
+        outside = ((theirs[name] < values.min() - slack) | (theirs[name] > values.max() + slack)).numpy()
+        # By chance, about as much lies outside as one independent sample weighs.
+        by_chance = 2 * times[name] * float(w.max())
+        if _visits(outside) >= 2 * FEWEST_VISITS and outside.mean() > BEYOND_CHANCE * by_chance:
+            shares.append(float(outside.mean()))
+    return max(shares)
+
+
+def _widest_gap(ours: Named, w: Tensor, times: dict[str, float], theirs: Named, tau: float) -> tuple[str, float]:
+    """`times` are the run's autocorrelation times, and `tau` is the chains'."""
+    gaps = []
+    for name, values in ours.items():
+        deviations, count = values - w @ values, len(theirs[name]) / max(1, 2 * tau)
+        own = 2 * times[name] * (w * deviations).square().sum()
         # The run knows the variance better than short chains do.
-        variance = max(w @ deviations.square(), theirs[name].var()) * 2 * tau / len(theirs[name]) + 4 * own
+        variance = max(w @ deviations.square(), theirs[name].var()) / count + 4 * own
         gap = abs(theirs[name].mean() - w @ values) / (variance.sqrt() + 1e-6 * abs(w @ values) + 1e-12)
         gaps.append((name, float(gap)))
     return max(gaps, key=lambda each: each[1])

@@ -51,9 +51,9 @@ class Tally:
                 self._contributions[name] = Contributions(self.sums.n, w, value.numpy())
             self._contributions[name].add(w, value.numpy())
 
-    def assess(self, assessment: Assessment) -> float:
-        """Add what is found in the chain, if it is one, and in each mean. Returns tau."""
-        for name, contributions in self._contributions.items():
+    def assess(self, assessment: Assessment, means: bool = True) -> float:
+        """Add what is found in the chain, if it is one, and with `means` in each mean. Returns tau."""
+        for name, contributions in self._contributions.items() if means else ():
             contributions.assess(name, assessment)
         return 0.5 if self.chain is None else self.chain.assess(assessment)
 
@@ -96,8 +96,9 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
 
 def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:
     """The verdict on the weights, and on whichever of the samples are chains."""
-    assessment = Assessment()
-    return weights.assess(max(tally.assess(assessment) for tally in tallies), assessment)
+    # A run that adds little to the estimate does so through a few samples, and no harm comes of it.
+    assessment, main = Assessment(), max(tallies, key=lambda tally: tally.sums.log_mean_weight()[0])
+    return weights.assess(max(tally.assess(assessment, tally is main) for tally in tallies), assessment)
 
 
 def add_log_z(

@@ -18,7 +18,8 @@ IMPROVE = "Train a network for longer, or estimate nearer to the couplings that 
 
 def tail_widening(k: float) -> float:
     """The factor that makes two errors cover 95% again, under a Pareto tail."""
-    return 1 + 8 * (k - 0.45)
+    # Weights that take few values can fit any k, although the largest is small.
+    return 1 + 8 * (min(k, 0.85) - 0.45)
 
 
 class WeightSummary:

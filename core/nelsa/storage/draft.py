@@ -12,10 +12,8 @@ import numpy as np
 PAGE = 4096
 
 
-def write_at(descriptor: int, data: np.ndarray | bytes | bytearray, offset: int) -> None:
-    rest = memoryview(
-        np.ascontiguousarray(data).reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data
-    )  # type: ignore[arg-type]
+def write_at(descriptor: int, data: np.ndarray | bytearray, offset: int) -> None:
+    rest = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
     while rest:
         done = os.pwrite(descriptor, rest, offset)
         rest, offset = rest[done:], offset + done

@@ -42,7 +42,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {version}, from a newer nelsa. Upgrade nelsa.")
             yield file
-    except (OSError, KeyError, json.JSONDecodeError) as error:
+    except (OSError, KeyError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(
             f"{path} is not a nelsa run file, or is damaged: {error}. Check the name, or restore a copy."
         ) from None

@@ -13,7 +13,7 @@ from nelsa.settings import build
 from nelsa.statistics.jackknife import propagate
 from nelsa.storage.snapshots import through_storage
 from nelsa.testing.plain import LARGEST_PULL, SAMPLES, PlainEnsemble, require
-from nelsa.testing.samplers import check_density
+from nelsa.testing.samplers import check_draws
 from nelsa.training import fit
 
 STEPS = 60
@@ -61,12 +61,12 @@ def check_strategy(strategy: Strategy, sampler: Density, lattice: Lattice) -> No
     )
     strategy.restore(through_storage(strategy.snapshot()))
     final, plain = strategy.final_target(target), PlainEnsemble(target, rng)
-    check_density(wrapped, lattice, 0, final)
+    check_draws(wrapped, final, rng)
     x, log_q = wrapped.sample(SAMPLES, final, rng)
     w = (target.log_weight(lattice.terms(x), log_q) - plain.log_z).exp()
     error = (w.var() / SAMPLES + plain.w.square().sum() - 1 / plain.n).sqrt()
     require(
-        abs(w.mean() - 1) < LARGEST_PULL * min(error, 0.02),
+        abs(w.mean() - 1) < LARGEST_PULL * min(float(error), 0.02),
         f"Its draws find {w.mean():.3g} times the model's Z.",
     )
 

@@ -80,5 +80,5 @@ def shaken(module: Module, rng: torch.Generator, spread: float) -> Module:
     """A copy whose weights are off their initial values, where many faults cancel."""
     module = copy.deepcopy(module)
     for weight in module.parameters():
-        weight += spread * torch.randn(weight.shape, generator=rng).to(weight)
+        weight.add_(torch.randn(weight.shape, generator=rng).to(weight), alpha=spread)
     return module

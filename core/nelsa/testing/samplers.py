@@ -28,15 +28,19 @@ from nelsa.testing.plain import (
 LEAST_OVERLAP = 0.02
 
 
-def check_density(
-    sampler: Density, lattice: Lattice, spread: float = 0.02, target: Target | None = None
-) -> None:
+def check_density(sampler: Density, lattice: Lattice, spread: float = 0.02) -> None:
     """That q is normalised and is the density of the draws, that seeds repeat, and the gradient of log q.
 
     It works on a copy, whose weights are moved at random by about `spread`.
     """
-    rng, target = generator(0), target or Target.of(lattice)
+    rng, target = generator(0), Target.of(lattice)
     sampler = shaken(sampler, rng, spread)
+    check_draws(sampler, target, rng)
+    _check_score(sampler, target, rng)
+
+
+def check_draws(sampler: Density, target: Target, rng: torch.Generator) -> None:
+    lattice = target.lattice
     with torch.no_grad():
         x, log_q = sampler.sample(SAMPLES, target, rng)
         require(x.shape == (SAMPLES, *lattice.space.shape), f"The draws have the shape {tuple(x.shape)}.")
@@ -52,7 +56,6 @@ def check_density(
         first, again = (sampler.sample(9, target, generator(1)).x for _ in range(2))
         require(torch.equal(first, again), "Draws must take all their randomness from `rng`.")
         _check_bridge(sampler, target, x, log_q, rng)
-    _check_score(sampler, target, rng)
 
 
 def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rng: torch.Generator) -> None:
@@ -99,7 +102,7 @@ def _check_score(sampler: Density, target: Target, rng: torch.Generator, step: f
     @torch.no_grad()
     def moved(distance: float) -> float:
         for weight, grad in zip(weights, grads, strict=True):
-            weight += distance / max(norm, 1e-12) * grad
+            weight.add_(grad, alpha=distance / max(norm, 1e-12))
         return float(sampler.log_prob(x, target) @ signal)
 
     slope = (moved(step) - moved(-2 * step)) / (2 * step)

@@ -73,10 +73,8 @@ class Conditioner(nn.Module):
         grid = grid if self.fills_margin else torch.arange(volume)
         # What is not visible is read from a row of zeros, and the bias from a row of ones.
         rows = np.where(visible, np.arange(visible.size).reshape(visible.shape), visible.size)
-        reads = (
-            rows[:, _taps(extents, self.side, first)[:, grid.numpy()]].swapaxes(0, 1).reshape(-1, len(grid))
-        )
-        reads = np.append(reads, np.full(len(grid), visible.size + 1))
+        windows = rows[:, _taps(extents, self.side, first)[:, grid.numpy()]].swapaxes(0, 1)
+        reads = np.append(windows, np.full(len(grid), visible.size + 1))
         writes = _taps(extents, self.side, last)[:, sites]
         self.taps, sizes = len(writes), [len(visible), *network.hidden, outputs]
         # The last layer gathers whichever is less: its inputs, or its products with every tap.

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +13,22 @@ from nelsa_samplers.multiscale.layout import Band
 
 
 def floats_at_once(device: torch.device) -> int:
-    """How many inputs one matrix product should take: on a CPU, what stays in its cache."""
-    return 2**18 if device.type == "cpu" else 2**27
+    """How many inputs one matrix product should take: on a CPU, what stays in its last cache."""
+    return 2**20 if device.type == "cpu" else 2**27
 
 
 def gather(field: Tensor, context: Tensor) -> Tensor:
     """For each row of `context`, the features of those sites: (site, input, lane)."""
     return field.index_select(0, context.view(-1)).view(len(context), -1, field.shape[2])
+
+
+class Piece(NamedTuple):
+    """Consecutive sites of a band. Each tensor has the site as its first axis."""
+
+    rows: Tensor
+    context: Tensor
+    classes: Tensor
+    weights: Sequence[Tensor]
 
 
 class BandNetworks(nn.Module, ABC):
@@ -42,43 +52,46 @@ class BandNetworks(nn.Module, ABC):
     def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
         """What the family takes, from inputs of shape (site, input, lane)."""
 
-    def site_weights(self) -> list[Tensor]:
-        return [each.index_select(0, self.classes) for each in self.class_weights()]
-
-    def pieces(
-        self, field: Tensor, tensors: Sequence[Tensor], by_stage: bool
-    ) -> Iterator[tuple[Tensor, ...]]:
-        """Cut the band's rows of `field`, its context, and `tensors`, into pieces that fit the cache."""
-        most = max(1, floats_at_once(field.device) // (self.context.shape[1] * field[0].numel()))
+    def pieces(self, field: Tensor, weights: Sequence[Tensor], by_stage: bool) -> Iterator[Piece]:
+        """Cuts the band into pieces whose inputs fit the cache. So do the weights that are gathered at once."""
+        room = floats_at_once(field.device)
+        most = max(1, room // (self.context.shape[1] * field[0].numel()))
         runs = self.stage_sizes if by_stage else [len(self.context)]
         sizes = [min(most, run - done) for run in runs for done in range(0, run, most)]
-        return zip(*(each.split(sizes) for each in (field[self.rows], self.context, *tensors)), strict=True)
+        floats_a_site, start = sum(weight[0].numel() for weight in weights), 0
+        ends = zip(sizes, accumulate(sizes), strict=True)
+        for _, group in groupby(ends, lambda piece: piece[1] * floats_a_site // room):
+            own = [size for size, _ in group]
+            sites = slice(start, start := start + sum(own))
+            classes = self.classes[sites]
+            tensors = field[self.rows][sites], self.context[sites], classes
+            parts = (each.split(own) for each in (*tensors, *(w.index_select(0, classes) for w in weights)))
+            yield from (Piece(each[0], each[1], each[2], each[3:]) for each in zip(*parts, strict=True))
 
     def draw(self, field: Tensor, noise: Tensor) -> Tensor:
         """Fill the band's rows of `field`, and return their log probability."""
-        weights, log_q = self.site_weights(), field.new_zeros((), dtype=torch.float64)
+        weights, log_q = self.class_weights(), field.new_zeros((), dtype=torch.float64)
         waiting: list[Tensor] = []
         scored = drawn = self.rows.start
         with torch.no_grad():
-            for rows, context, luck, *piece in self.pieces(
-                field, (noise[self.rows], *weights), by_stage=True
-            ):
-                waiting.append(self.logits(gather(field, context), *piece))
-                self.family.choose(waiting[-1], luck, rows)
-                drawn += len(rows)
+            for piece in self.pieces(field, weights, by_stage=True):
+                waiting.append(self.logits(gather(field, piece.context), *piece.weights))
+                self.family.choose(waiting[-1], noise[drawn : (drawn := drawn + len(piece.rows))], piece.rows)
                 # Small stages are scored together, which saves calls.
-                if drawn == self.rows.stop or 2 * (drawn - scored) * waiting[0][0].numel() > floats_at_once(
-                    field.device
-                ):
+                unscored = (drawn - scored) * waiting[0].shape[1:].numel()
+                if drawn == self.rows.stop or 2 * unscored > floats_at_once(field.device):
                     log_q = log_q + self.family.log_prob(torch.cat(waiting), field[scored:drawn])
                     waiting, scored = [], drawn
         return _WithGradient.apply(log_q, self, field, *weights)
 
+    def score(self, field: Tensor, piece: Piece) -> Tensor:
+        return self.family.log_prob(self.logits(gather(field, piece.context), *piece.weights), piece.rows)
+
     def log_prob(self, field: Tensor) -> Tensor:
-        weights, log_q = self.site_weights(), field.new_zeros((), dtype=torch.float64)
+        weights, log_q = self.class_weights(), field.new_zeros((), dtype=torch.float64)
         with torch.no_grad():
-            for rows, context, *piece in self.pieces(field, weights, by_stage=False):
-                log_q = log_q + self.family.log_prob(self.logits(gather(field, context), *piece), rows)
+            for piece in self.pieces(field, weights, by_stage=False):
+                log_q = log_q + self.score(field, piece)
         return _WithGradient.apply(log_q, self, field, *weights)
 
 
@@ -96,10 +109,11 @@ class _WithGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        band, signal, grads = ctx.band, upstream.float(), []
-        for rows, context, *piece in band.pieces(ctx.field, ctx.weights, by_stage=False):
+        signal, totals = upstream.float(), [torch.zeros_like(weight) for weight in ctx.weights]
+        for piece in ctx.band.pieces(ctx.field, ctx.weights, by_stage=False):
             with torch.enable_grad():
-                leaves = [weight.requires_grad_() for weight in piece]
-                log_q = band.family.log_prob(band.logits(gather(ctx.field, context), *leaves), rows)
-            grads.append(torch.autograd.grad(log_q, leaves, signal))
-        return None, None, None, *map(torch.cat, zip(*grads, strict=True))
+                leaves = [weight.requires_grad_() for weight in piece.weights]
+                log_q = ctx.band.score(ctx.field, piece)
+            for total, grad in zip(totals, torch.autograd.grad(log_q, leaves, signal), strict=True):
+                total.index_add_(0, piece.classes, grad)
+        return None, None, None, *totals
