@@ -153,7 +153,7 @@ def show_estimates(
         if as_planned
         else nelsa.estimate(runs, nelsa.parse_couplings(at or ()), estimator, unchecked=unchecked)
     )
-    seconds = {phase: sum(each.seconds[phase] for each in runs) for phase in ("train", "sample")}
+    seconds = {phase: sum(each.seconds[phase] for each in runs) for phase in runs[0].seconds}
     if table is not None:
         nelsa.write_table([row for result in results for row in result.rows()], table, overwrite)
     show_results(results, runs, seconds | {"estimate": time.perf_counter() - start}, as_json)

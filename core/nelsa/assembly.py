@@ -141,10 +141,14 @@ def assemble(
     """Everything that a new run needs. Every default is filled in in `recipe`."""
     lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
     lattice.check_local_action()
+    usual = all(getattr(recipe.train, key) is None for key in ("gradient", "strategies", "start"))
     model = build_model(recipe, lattice, device)
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)
+    # A sampler's wish to grow holds for the training that it would choose itself.
+    if not usual and recipe.train.grow is None:
+        recipe.train.grow = 0
     _fill_defaults(recipe, model, start is not None and start.lattice.extents == lattice.extents)
     train, gradient, wired = recipe.train, None, {"lattice": lattice, "sampler": model.sampler}
     weights = sum(parameter.nbytes for parameter in model.sampler.parameters())

@@ -54,6 +54,7 @@ class Drawing:
     destination: Destination
     device: torch.device
     team: Team
+    _preparing: float = 0.0
 
     def begin(self, source: Path, n: int) -> None:
         """Writes the run `source` to the destination, with room for `n` more samples.
@@ -66,13 +67,15 @@ class Drawing:
             seed = self._seed(old, adding)
             kept, former = (len(old["samples/log_q"]), former) if adding and former else (0, {})
             evidence = {} if kept else self._evidence(n, len(old["training/step"]), seed)
+            checking = time.perf_counter() - start
             size = sum(row.nbytes for row in self.example.values())
             self.destination.require_space((kept + n) * size)
             attributes = {
                 "at": json.dumps(self.target.at),
                 "correlated": isinstance(self.model.sampler, MarkovChain),
                 "streams": np.array([*former.get("streams", []), seed], np.int64),
-                "seconds": former.get("seconds", 0) + time.perf_counter() - start,
+                "seconds": former.get("seconds", 0.0),
+                "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
                 "unfinished_from": kept,
                 "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
             }
@@ -81,7 +84,7 @@ class Drawing:
             def lay_out(file: h5py.File) -> None:
                 copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
                 for name, columns in evidence.items():
-                    write_group(file, name, columns).attrs["seconds"] = time.perf_counter() - start
+                    write_group(file, name, columns)
                 offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
 
             def fill(descriptor: int) -> None:
@@ -90,6 +93,7 @@ class Drawing:
                 offsets[0].blank(descriptor, range(kept, kept + n))
 
             self.destination.write(lay_out, fill)
+        self._preparing = time.perf_counter() - start - checking
 
     def _seed(self, source: h5py.File, adding: bool) -> int:
         """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
@@ -128,7 +132,7 @@ class Drawing:
 
         Work is made safe `every` so many seconds, and when a signal comes.
         """
-        start, team = time.perf_counter(), self.team
+        start, team = time.perf_counter() - self._preparing, self.team
         n, batch, seed, missing, chains = team.lead(self._state)
         sampling = Sampling(
             self.model.sampler,

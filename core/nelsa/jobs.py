@@ -13,13 +13,15 @@ from typing import Any
 import h5py
 import torch
 
+from nelsa import growth
 from nelsa.assembly import assemble, starting_point
 from nelsa.drawing import unfinished_count
 from nelsa.errors import InputError, RunError
 from nelsa.inputs import Inputs
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.resumable import Snapshot
 from nelsa.progress import Observer
-from nelsa.recipe import Choice, RecipeSource, load_recipe
+from nelsa.recipe import Choice, RecipeSource, Train, load_recipe
 from nelsa.resources import stream_seed
 from nelsa.sampling import stored_bytes
 from nelsa.settings import build
@@ -52,7 +54,7 @@ class Job:
         self.request, self.command = json.loads(self.recipe.model_dump_json(exclude_none=True)), command
         self.remedies: list[str] = []
         self.earlier_seconds, self.trained = 0.0, False
-        self._checkpoint: dict[str, Any] | None = None
+        self._checkpoint: Snapshot | None = None
         # Building the lattice reads those files.
         build("lattice", self.recipe.lattice, self.inputs)
 
@@ -140,22 +142,48 @@ class Job:
     def train(self, observer: Observer, every: float) -> None:
         if self.trained:
             return
-        settings, model, rounds = self.recipe.train, self.model, self.remedies.count(TRAIN_ON)
-        seed = stream_seed(self.recipe.seed or 0, "train", rounds)
-        training = Training(
-            model.sampler,
-            Target.of(model.lattice),
-            self.gradient,
-            model.strategies,
-            seed,
-            self.device,
-            self.team,
-        )
-        if self._checkpoint:
-            training.restore(self._checkpoint)
-        elif rounds:
-            self._save(training, training.snapshot())
-        steps = None if settings.steps is None else settings.steps * 2**rounds
+        rounds, smaller = self.remedies.count(TRAIN_ON), None
+        stages = growth.stages(self.recipe)[-1 if rounds else 0 :]
+        for index in range((self._checkpoint or {}).get("stage", 0), len(stages)):
+            stage, last = stages[index], index == len(stages) - 1
+            model, gradient = (
+                (self.model, self.gradient) if last else assemble(stage, self.device, self.inputs)
+            )
+            if smaller is not None:
+                model.sampler.inherit(smaller.sampler)
+            seed = stream_seed(self.recipe.seed or 0, "train", rounds, *([] if last else [index]))
+            training = Training(
+                model.sampler,
+                Target.of(model.lattice),
+                gradient,
+                model.strategies,
+                seed,
+                self.device,
+                self.team,
+            )
+            place = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
+            if self._checkpoint:
+                training.restore(self._checkpoint)
+                model.modules().load_state_dict(self._checkpoint["state"], strict=not last)
+            self._run(training, stage.train, place, observer, every)
+            smaller, self._checkpoint = model, None
+            self.earlier_seconds += training.elapsed
+        self._write(training.history(), self.earlier_seconds, None)
+        self.trained = True
+
+    def _run(
+        self, training: Training, settings: Train, place: Snapshot, observer: Observer, every: float
+    ) -> None:
+        """`place` goes into each checkpoint: which stage this is, and the weights if it is not the last."""
+
+        def save() -> None:
+            seconds = self.earlier_seconds + training.elapsed
+            self._write(training.history(), seconds, training.snapshot() | place)
+
+        rounds = self.remedies.count(TRAIN_ON)
+        if rounds and not training.done:
+            save()
+        steps = settings.steps and settings.steps * 2**rounds
         try:
             training.run(
                 steps,
@@ -163,24 +191,15 @@ class Job:
                 settings.batch or 0,
                 settings.learning_rate or 0,
                 observer,
-                lambda: self._save(training, training.snapshot()),
+                save,
                 every,
             )
         except Diverged as stop:
-            self._save(training, None, command="stopped")
+            self._write(training.history(), self.earlier_seconds + training.elapsed, None, "stopped")
             raise RunError(f"{stop} The last good state is saved in {self.destination.name}.") from None
-        self._save(training, None)
-        self.trained, self._checkpoint, self.earlier_seconds = (
-            True,
-            None,
-            self.earlier_seconds + training.elapsed,
-        )
-
-    def _save(self, training: Training, checkpoint: dict[str, Any] | None, command: str = "") -> None:
-        self._write(training.history(), self.earlier_seconds + training.elapsed, checkpoint, command)
 
     def _write(
-        self, history: Mapping[str, Any], seconds: float, checkpoint: dict[str, Any] | None, command: str = ""
+        self, history: Mapping[str, Any], seconds: float, checkpoint: Snapshot | None, command: str = ""
     ) -> None:
         def lay_out(file: h5py.File) -> None:
             write_model(file, self.recipe, self.inputs, self.model.modules(), history, seconds)

@@ -47,6 +47,7 @@ class Train(Table):
     gradient: Choice | None = None
     strategies: list[Choice] | None = None
     start: str | None = None
+    grow: Annotated[int, Field(ge=0, le=8)] | None = None
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

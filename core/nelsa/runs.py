@@ -59,7 +59,7 @@ class Run:
 
     def _samples_attribute(self, name: str, default: Any) -> Any:
         with reading(self.path) as file:
-            return file["samples"].attrs[name] if "samples" in file else default
+            return file["samples"].attrs.get(name, default) if "samples" in file else default
 
     @property
     def n(self) -> int:
@@ -81,7 +81,10 @@ class Run:
     def seconds(self) -> dict[str, float]:
         with reading(self.path) as file:
             train = float(file["training"].attrs["seconds"])
-        return {"train": train, "sample": float(self._samples_attribute("seconds", 0))}
+        return {"train": train} | {
+            phase: float(self._samples_attribute(name, 0))
+            for phase, name in (("check", "seconds_of_checks"), ("sample", "seconds"))
+        }
 
     @cached_property
     def result(self) -> Result:

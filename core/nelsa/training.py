@@ -124,24 +124,25 @@ class Training(Resumable):
             and batch >= sampler.smallest_shared_batch * self.team.size
         )
         threads = -int(self.team.largest(-min(torch.get_num_threads(), 2 if halved else 1))[0])
+        budget = steps or seconds or 0
+
+        def spent() -> float:
+            return self.elapsed if steps is None else self.done
+
         with Workers(self.device, threads) as workers:
             shared = SharedStep(self.gradient, self.team, workers, self.seed)
-            while (spent := self.elapsed if steps is None else self.done) < (budget := steps or seconds or 0):
-                self.done += 1
+            while spent() < budget:
+                progress, self.done = spent() / budget, self.done + 1
                 if self.done % REALIGN_EVERY == 1:
                     self.team.follow_leader(
                         [t for m in (sampler, *self.strategies) for t in m.state_dict().values()]
                     )
-                self._step(shared, self._context(spent / budget), batch, learning_rate)
-                observer(Progress("train", spent / budget, self.recent_ess if self.parameters else None))
+                self._step(shared, self._context(progress), batch, learning_rate)
+                observer(Progress("train", progress, self.recent_ess if self.parameters else None))
                 self.elapsed, stop = self.team.largest(time.perf_counter() - start, interrupts.requested())
-                if (stop or self.elapsed - saved >= every) and (
-                    self.elapsed if steps is None else self.done
-                ) < budget:
+                if (stop or self.elapsed - saved >= every) and spent() < budget:
                     save()
-                    saved = self.elapsed + (time.perf_counter() - start - self.elapsed) * (
-                        self.team.size == 1
-                    )
+                    (saved,) = self.team.largest(time.perf_counter() - start)
                     if stop:
                         raise interrupts.Interrupted(int(stop))
             for strategy in self.strategies:

@@ -1,20 +1,33 @@
 """Uses the CPU's cores on whole batches.
 
-Lattice networks are made of many small operations. Splitting each among the cores, as torch does, costs
-more than it gains, while threads that each take a batch scale until Python's lock limits them.
+Lattice networks are made of many small operations. Splitting each among the cores, as torch does, often
+costs more than it gains, while threads that each take a batch scale until Python's lock limits them.
 """
 
+import ctypes
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Self, TypeVar
 
 import torch
 
-MOST_THREADS_PER_WORKER = 4
+MOST_THREADS_PER_WORKER = 8
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3), in bytes.
+MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
 
 Job = TypeVar("Job")
 Done = TypeVar("Done")
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 class Workers:
@@ -26,10 +39,8 @@ class Workers:
         self._pool = ThreadPoolExecutor(self.count)
 
     def __enter__(self) -> Self:
-        if self.count > 1:
-            torch.set_num_threads(min(MOST_THREADS_PER_WORKER, self._limit // self.count))
-        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in new pages.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
+        torch.set_num_threads(min(MOST_THREADS_PER_WORKER, self._limit // self.count))
+        _keep_freed_memory()
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -44,7 +44,8 @@ class Reinforce(GradientEstimator):
             signal = _powered(every, self.alpha) if self.alpha else every
             # Centring on the mean and dividing by one less than all leaves each sample out of its baseline.
             own = signal[context.part * n : (context.part + 1) * n]
-            log_q.backward((signal.mean() - own) * len(signal) / (n * (len(signal) - 1)))
+            # Through a scalar, since handing torch a gradient makes it import sympy.
+            (log_q @ (signal.mean() - own) * len(signal) / (n * (len(signal) - 1))).backward()
         return Batch(terms, log_w)
 
 

@@ -172,9 +172,7 @@ def test_own_functions_that_lose_the_first_axis_are_refused(make_run, functions,
 
 def test_results_become_tables_in_which_text_stays_text(cli, make_run):
     run = make_run()
-    frame = nelsa.to_frame(nelsa.estimate([run], [{"beta": 0.4}, {"J": -5.0}])).set_index(
-        ["J", "observable"]
-    )
+    frame = nelsa.to_frame(nelsa.estimate([run], [{"beta": 0.4}, {"J": -5.0}])).set_index(["J", "observable"])
     assert frame.loc[(1, "energy"), "value"] == run.result["energy"].value
     assert frame.loc[-5, "value"].isna().all()
     result = run.measure(derive=lambda means: {"=<b>e</b>": means["energy"]})

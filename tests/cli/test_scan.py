@@ -97,7 +97,14 @@ def test_a_scan_continues_and_is_the_same_in_several_processes():
 
 def test_binder_curves_cross_near_the_critical_point(cli):
     outcome = cli(
-        "scan", "ising", "--over=beta=0.42:0.46:5", "--over=L=8,16", *CHAINS, "--set=sample.n=1e5", "--crossing=Binder", "--json"
+        "scan",
+        "ising",
+        "--over=beta=0.42:0.46:5",
+        "--over=L=8,16",
+        *CHAINS,
+        "--set=sample.n=1e5",
+        "--crossing=Binder",
+        "--json",
     )
     (found,) = json.loads(outcome.out)["crossings"]
     assert found["error"] < 0.005

@@ -61,7 +61,9 @@ def test_two_ranks_give_the_gradient_of_one_on_the_joined_batch(team, case, monk
     gradient.backward(target, 64, nelsa.Context(sampler, torch.Generator()))
     expected = torch.cat([weight.grad.flatten() for weight in sampler.parameters()]).numpy()
     for rank in range(2):
-        assert np.load(team / f"{case}-{rank}.npy") == pytest.approx(expected, abs=1e-5 * float(abs(expected).max()))
+        assert np.load(team / f"{case}-{rank}.npy") == pytest.approx(
+            expected, abs=1e-5 * float(abs(expected).max())
+        )
 
 
 @pytest.mark.parametrize("name", RUNS)

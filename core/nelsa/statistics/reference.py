@@ -86,7 +86,10 @@ def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
     summary.assess(mixing, FEWEST_INDEPENDENT_SAMPLES)
     mixed = mixing.verdict == "ok"
     ours, theirs = _quantities(head, target), _quantities(chains, target)
-    times = {name: float(integrated_time(each.numpy())) if ensemble.correlated else 0.5 for name, each in ours.items()}
+    times = {
+        name: float(integrated_time(each.numpy())) if ensemble.correlated else 0.5
+        for name, each in ours.items()
+    }
     widest = _widest_gap(ours, w, times, theirs, mixing.diagnostics.get("tau") or 0) if mixed else ("", 0.0)
     if reference.log_q is None:
         return Comparison(mixed, widest, None, _beyond_range(ours, w, times, theirs) if mixed else 0.0)
@@ -125,7 +128,9 @@ def _beyond_range(ours: Named, w: Tensor, times: dict[str, float], theirs: Named
     return max(shares)
 
 
-def _widest_gap(ours: Named, w: Tensor, times: dict[str, float], theirs: Named, tau: float) -> tuple[str, float]:
+def _widest_gap(
+    ours: Named, w: Tensor, times: dict[str, float], theirs: Named, tau: float
+) -> tuple[str, float]:
     """`times` are the run's autocorrelation times, and `tau` is the chains'."""
     gaps = []
     for name, values in ours.items():

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nelsa import InputError
-from nelsa_samplers.convolve import convolve
+from nelsa_samplers.flows.windows import slide
 
 # New layers are close to the identity.
 LAST_LAYER_SCALE = 0.05
@@ -109,9 +109,9 @@ class Conditioner(nn.Module):
             parts = (by_tap.flatten(0, 1) @ hidden.T).view(-1, n).index_select(0, self.writes)
             return parts.view(self.taps, len(last), -1).sum(0) + last[:, -1:]
         # As a convolution down the taps, which is much faster than the same matrix products.
-        around = hidden.view(-1, n * channels).index_select(0, self.writes).view(1, self.taps, -1, channels)
+        around = hidden.view(-1, n * channels).index_select(0, self.writes).view(self.taps, -1, channels)
         kernel = last[:, :-1].contiguous().view(-1, self.taps, 1, channels)
-        out = convolve(around.movedim(-1, 1), kernel.movedim(-1, 1), 0, 1, last[:, -1].contiguous())
+        out = slide(around, kernel, last[:, -1].contiguous(), (1, 1))
         return out[0, :, 0].contiguous()
 
     def _convolve(self, hidden: Tensor, weight: Tensor, dilation: int, n: int, padded: bool) -> Tensor:
@@ -121,7 +121,7 @@ class Conditioner(nn.Module):
         # A ring is a grid with one row.
         rows = sites.shape[:-1] or (1,)
         box = (self.side,) * sites.dim() if sites.dim() > 1 else (1, self.side)
-        grid = hidden.view(1, *rows, -1, channels).movedim(-1, 1)
-        kernel = weight[:, :-1].contiguous().view(-1, *box, channels).movedim(-1, 1)
-        out = convolve(grid, kernel, 0, (*[dilation] * len(rows), dilation * n), weight[:, -1].contiguous())
+        grid = hidden.view(*rows, -1, channels)
+        kernel = weight[:, :-1].contiguous().view(-1, *box, channels)
+        out = slide(grid, kernel, weight[:, -1].contiguous(), (*[dilation] * len(rows), dilation * n))
         return functional.leaky_relu_(out).movedim(1, -1).reshape(-1, len(weight)).contiguous()

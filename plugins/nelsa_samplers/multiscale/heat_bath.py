@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from nelsa import Local, LocalField, Target, draw_seed
 from nelsa_samplers.conditionals import Conditional, StateConditional
 from nelsa_samplers.mixtures import Mixture, draw_von_mises, log_von_mises
-from nelsa_samplers.multiscale.network import floats_at_once, gather
+from nelsa_samplers.multiscale.network import floats_at_once
 from nelsa_samplers.multiscale.quartic import QuarticSite
 
 # The tables of a real field reach this many times the pull of typical neighbours.
@@ -66,16 +67,16 @@ class HeatBath(nn.Module, ABC):
         )
         if key != cached_key:
             strengths, prepared = self.prepare(target)
-            self._cached = key, (cached := (self.tensor(self.by_site(strengths))[:, None], prepared))
+            self._cached = key, (cached := (self.tensor(self.by_site(strengths)), prepared))
         strength, prepared = cached
         most = max(1, floats_at_once(field.device) // (self.neighbours.shape[1] * field[0].numel()))
         rows = field[self.start : self.start + len(self.sites)]
         for first in range(0, len(self.sites), most):
             part = slice(first, first + most)
-            around = gather(field.view(len(field), 1, -1), self.neighbours[part])
-            yield self.settle(
-                torch.bmm(strength[part], around).view_as(rows[part]), rows[part], part, prepared, rng
+            pull = embedding_bag(
+                self.neighbours[part], field.flatten(1), mode="sum", per_sample_weights=strength[part]
             )
+            yield self.settle(pull.view_as(rows[part]), rows[part], part, prepared, rng)
 
 
 class StateBath(HeatBath):

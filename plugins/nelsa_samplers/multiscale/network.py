@@ -113,7 +113,7 @@ class _WithGradient(torch.autograd.Function):
         for piece in ctx.band.pieces(ctx.field, ctx.weights, by_stage=False):
             with torch.enable_grad():
                 leaves = [weight.requires_grad_() for weight in piece.weights]
-                log_q = ctx.band.score(ctx.field, piece)
-            for total, grad in zip(totals, torch.autograd.grad(log_q, leaves, signal), strict=True):
+                loss = ctx.band.score(ctx.field, piece).float() @ signal
+            for total, grad in zip(totals, torch.autograd.grad(loss, leaves), strict=True):
                 total.index_add_(0, piece.classes, grad)
         return None, None, None, *totals

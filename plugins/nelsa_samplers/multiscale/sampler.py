@@ -40,6 +40,8 @@ class Multiscale(Autoregressive):
     autoregressive networks (Bialas, Korcyl and Stebel, arXiv:2203.10989), RiGCS and arXiv:2604.10209.
     """
 
+    # Its operations are large enough for torch's own threads, which need no turns at Python's lock.
+    smallest_shared_batch = 8192
     site_rows: Tensor
     row_sites: Tensor
 
@@ -76,7 +78,7 @@ class Multiscale(Autoregressive):
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.register_buffer("site_rows", torch.from_numpy(row_of[:-1]), persistent=False)
         self.register_buffer("row_sites", torch.from_numpy(order), persistent=False)
-        self.effort, self.extents = sizes.effort, lattice.geometry.shape
+        self.sizes, self.extents = sizes, lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         start = 0
         for level, band in bands.items():
@@ -90,7 +92,7 @@ class Multiscale(Autoregressive):
     def default_training(self) -> dict[str, Any]:
         classes = sum(band.class_count for band in self.networks)
         schedule = default_training if isinstance(self.family, StateConditional) else field_training
-        return schedule(self.volume, classes, self.effort)
+        return schedule(self.volume, classes, self.sizes)
 
     def training_bytes(self, batch: int) -> int:
         family = self.family

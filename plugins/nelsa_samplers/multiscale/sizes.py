@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from nelsa import Local, ScalarField, Target
 
-# At these volumes, seconds of training reach what the networks can hold, so larger ones pay.
-CAPACITY_LIMITED = range(200, 512)
+# At these volumes a step is mostly overhead, so large batches come cheap.
+SMALL = range(200, 512)
+SMALLEST_GROWN = 32
+COLD_FLIP_COST = 3.6
 
 
 class Sizes(NamedTuple):
@@ -15,6 +17,8 @@ class Sizes(NamedTuple):
     #: Disorder and frustration need this many times the usual training.
     effort: int = 1
     modes: int = 1
+    #: Training begins on a lattice that has been halved so many times.
+    halvings: int = 0
 
 
 def default_sizes(lattice: Local) -> Sizes:
@@ -31,13 +35,27 @@ def default_sizes(lattice: Local) -> Sizes:
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
     # The error of each conditional adds up over the sites, so larger lattices need better ones.
-    if volume in CAPACITY_LIMITED:
-        return Sizes([24, 32], [15, 15], [8, 8])
+    if volume in SMALL:
+        return Sizes([20, 24], [9, 19], [8, 8])
+    if volume > 8192:
+        return Sizes([28, 40, 44], [9, 15, 15], [16, 8, 8], halvings=_halvings(lattice))
+    if volume > SMALL.stop and lattice.space.q == len(lattice.geometry.directions) == 2:
+        # On the finest level, a unit for each of the four neighbours does most of what can be done.
+        return Sizes([20, 32], [5, 9], [8, 4], halvings=_halvings(lattice))
     if volume <= 1024:
         return Sizes([20, 28], [11, 15], [8, 4])
-    if volume <= 8192:
-        return Sizes([24, 32, 32], [11, 15, 15], [16, 8, 4])
-    return Sizes([28, 36, 36], [11, 15, 15], [16, 16, 8])
+    return Sizes([24, 32, 32], [11, 15, 15], [16, 8, 4])
+
+
+def _halvings(lattice: Local) -> int:
+    """Of a torus, while its extents stay whole and large. A cold model is annealed instead."""
+    if (
+        not all(lattice.geometry.periodic)
+        or lattice.interactions(Target.of(lattice)).flip_cost > COLD_FLIP_COST
+    ):
+        return 0
+    extents = lattice.geometry.shape
+    return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in extents) for k in (1, 2, 3))
 
 
 def _prefers_unequal_states(lattice: Local) -> bool:
@@ -45,11 +63,14 @@ def _prefers_unequal_states(lattice: Local) -> bool:
     return bool(local.links.sum() * (local.pair.diagonal().mean() - local.pair.mean()) > 0)
 
 
-def default_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
+def default_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
     """Longer for more sites, and for more classes of site to learn."""
-    steps = 100 * effort * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
-    if volume in CAPACITY_LIMITED and effort == 1:
-        return {"steps": 100 * round(0.007 * steps), "batch": 1024, "learning_rate": 0.015}
+    steps = 100 * sizes.effort * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
+    if volume in SMALL and sizes.effort == 1:
+        return {"steps": 100 * round(0.0045 * steps), "batch": 2048, "learning_rate": 0.018}
+    if sizes.halvings:
+        steps, batch = (steps // 3, 256) if volume <= 8192 else (steps * 7 // 8, 64)
+        return {"steps": steps, "batch": batch, "learning_rate": 0.009, "grow": sizes.halvings}
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
     return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}
@@ -65,7 +86,7 @@ def field_sizes(lattice: ScalarField) -> Sizes:
     return Sizes(context, [16, 24] if large else [12, 16], colours, modes=6 if large else 4)
 
 
-def field_training(volume: int, classes: int, effort: int) -> dict[str, Any]:
-    steps = 100 * effort * round(max(3, volume**0.5 * max(1, classes / 60) ** 0.25))
+def field_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
+    steps = 100 * sizes.effort * round(max(3, volume**0.5 * max(1, classes / 60) ** 0.25))
     batch, rate = (1024, 0.02) if volume <= 512 else (256, 0.01) if volume <= 8192 else (128, 0.006)
     return {"steps": steps, "batch": batch, "learning_rate": rate, "strategies": []}
