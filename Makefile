@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test physics format benchmark
+.PHONY: demo test physics manual calibration studies benchmark benchmark-gpu format
 
 demo: $(INSTALLED)
 	$(BIN)/nelsa run ising --out runs/demo.h5 --overwrite
@@ -17,12 +17,30 @@ test: $(INSTALLED)
 physics: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 -m physics
 
+manual: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 -m manual
+
+calibration: $(INSTALLED)
+	$(BIN)/python benchmarks/calibration.py
+
+studies: $(INSTALLED)
+	$(BIN)/python benchmarks/spin_studies.py
+	$(BIN)/python benchmarks/weight_studies.py
+
 benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/survey.py
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py
+
+benchmark-gpu: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/flow_peers.py step
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix --exit-zero
 	$(BIN)/ruff format
+	$(BIN)/nelsa plugins --markdown > docs/components.md
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -2,10 +2,10 @@
 
 NeuMC is measured if `neumc` is importable. A training step includes the optimiser. NeuMC's sampling leaves
 out the action; ours includes measurements and storage. Arguments pick the cases whose titles contain them.
+The flows run on a GPU if there is one; the fermion action always runs on the CPU.
 """
 
 import importlib.util
-import sys
 import tempfile
 import time
 from functools import partial
@@ -13,9 +13,11 @@ from pathlib import Path
 
 import torch
 
+import common
 import nelsa
 from nelsa.workers import Workers
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PHI4 = {"name": "phi4", "shape": [16, 16], "mu2": -4, "lam": 27}
 AFFINE = {"name": "affine-flow", "layers": 16, "hidden": [16, 16, 16], "symmetric": False, "fourier": False}
 U1 = {"name": "u1", "shape": [8, 8], "beta": 2}
@@ -32,9 +34,14 @@ THEIR_ESTIMATORS = {"reparameterization": "RT", "reinforce": "REINFORCE", "path"
 
 
 def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    return common.seconds(lambda: (work(), settled()))
+
+
+def settled():
+    """The time, once the device has caught up."""
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def their_flow(model, flow):
@@ -43,16 +50,16 @@ def their_flow(model, flow):
 
     shape = tuple(model["shape"])
     if model["name"] == "phi4":
-        masks = neumc.nf.scalar_masks.checkerboard_masks_gen(shape, device="cpu")
+        masks = neumc.nf.scalar_masks.checkerboard_masks_gen(shape, device=DEVICE)
         layers = neumc.nf.affine_cpl.make_scalar_affine_layers(
             lattice_shape=shape,
             n_layers=flow["layers"],
             masks=masks,
             hidden_channels=flow["hidden"],
             kernel_size=3,
-            device="cpu",
+            device=DEVICE,
         )
-        prior = neumc.nf.prior.SimpleNormal(torch.zeros(shape), torch.ones(shape), device="cpu")
+        prior = neumc.nf.prior.SimpleNormal(torch.zeros(shape), torch.ones(shape), device=DEVICE)
         return prior, layers, neumc.physics.phi4.ScalarPhi4Action(model["mu2"], model["lam"])
     settings = {
         "lattice_shape": shape,
@@ -66,7 +73,7 @@ def their_flow(model, flow):
         "kernel_size": 3,
         "dilation": flow.get("dilation", 1),
     }
-    built = neumc.nf.u1_model_asm.assemble_model_from_dict(settings, "cpu")
+    built = neumc.nf.u1_model_asm.assemble_model_from_dict(settings, DEVICE)
     if "kappa" in model:
         return (
             built["prior"],
@@ -87,8 +94,8 @@ def our_step(model, flow, gradient, batch):
         nelsa.train(
             recipe,
             Path(folder, "run.h5"),
-            device="cpu",
-            observer=lambda _: stamps.append(time.perf_counter()),
+            device=DEVICE,
+            observer=lambda _: stamps.append(settled()),
         )
     # The last ten steps, with the one in ten that renews the optimiser's bases.
     return (stamps[19] - stamps[9]) / 10
@@ -108,7 +115,7 @@ def their_step(model, flow, gradient, batch):
 def our_sample(model, flow, _):
     with tempfile.TemporaryDirectory() as folder:
         recipe = {"lattice": model, "sampler": flow, "train": {"steps": 0}}
-        run = nelsa.train(recipe, Path(folder, "run.h5"), device="cpu")
+        run = nelsa.train(recipe, Path(folder, "run.h5"), device=DEVICE)
         return min(run.sample(2**14, out=Path(folder, f"{k}.h5")).seconds["sample"] for k in range(3)) / 2**14
 
 
@@ -123,10 +130,8 @@ def their_sample(model, flow, batches):
 
 
 def our_action(size):
-    lattice, n = (
-        nelsa.create("lattice", "schwinger", shape=[size, size], beta=2, kappa=0.276),
-        max(4, 2**21 // size**3),
-    )
+    lattice = nelsa.create("lattice", "schwinger", shape=[size, size], beta=2, kappa=0.276)
+    n = max(4, 2**21 // size**3)
     batches = [torch.randn(n, 2, size, size, dtype=torch.float64)] * 8
     with Workers(torch.device("cpu"), 4) as workers:
         return min(seconds(lambda: list(workers.map(lattice.terms, batches))) for _ in range(3)) / (8 * n)
@@ -172,12 +177,10 @@ CASES = [
 if __name__ == "__main__":
     importable = importlib.util.find_spec("neumc") is not None
     for title, ours, theirs, arguments, aim in CASES:
-        if sys.argv[1:] and not any(word in title for word in sys.argv[1:]):
+        if not common.wanted(title):
             continue
-        our_time, comparison = (
-            ours(*arguments),
-            "" if importable else "; NeuMC skipped, as it is not importable",
-        )
+        our_time = ours(*arguments)
+        comparison = "" if importable else "; NeuMC skipped, as it is not importable"
         if importable and theirs:
             their_time = theirs(*arguments)
             comparison = f" against {1e3 * their_time:.4g} ms, {their_time / our_time:.1f}x (target {aim}x)"

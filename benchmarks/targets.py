@@ -1,102 +1,105 @@
-"""Training quality, sampling rate, memory and start-up time of the default samplers, through the command.
+"""The default samplers through the command: their quality, rate and memory, and a race with Markov chains.
 
 Run it with nothing else on the machine. Arguments pick the cases whose titles contain them.
 """
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from typing import NamedTuple
 
-NELSA = Path(sys.executable).with_name("nelsa")
-SHOWN = (
-    "log_z",
-    "energy",
-    "helicity_modulus",
-    "abs_magnetization",
-    "field_squared",
-    "plaquette",
-    "charge_squared",
-)
+from common import header, rounded, row, timed_run, wanted
 
-# Title; a bundled recipe and its overrides; the least ESS that is aimed at.
+
+class Case(NamedTuple):
+    title: str
+    #: A bundled recipe and its overrides.
+    words: str
+    least_ess: float
+    #: The observable that is raced for, the error to reach, and each chain with its number of samples.
+    race: tuple[str, float, dict[str, float]] | None = None
+
+
+def ising(shape, seconds, n, least_ess, more="", race=None):
+    words = f"ising lattice.shape=[{shape.replace(' x ', ',')}] train.seconds={seconds} sample.n={n} {more}"
+    return Case(f"Ising {shape}, {seconds} s", words, least_ess, race)
+
+
 CASES = [
-    ("ising demo", "ising", 0.99),
-    ("ising 16 x 16, 15 s", "ising train.seconds=15", 0.996),
-    ("ising 32 x 32, 45 s", "ising lattice.shape=[32,32] train.seconds=45 sample.n=3e5", 0.974),
-    ("ising 64 x 64, 180 s", "ising lattice.shape=[64,64] train.seconds=180 sample.n=1e5", 0.8),
-    ("ising 15 x 15, 60 s", "ising lattice.shape=[15,15] train.seconds=60", 0.9),
-    ("ising 12 x 20, 60 s", "ising lattice.shape=[12,20] train.seconds=60", 0.9),
-    ("ising 31 x 31, 60 s", "ising lattice.shape=[31,31] train.seconds=60 sample.n=3e5", 0.9),
-    ("ising 8 x 8 x 8, 180 s", "ising lattice.shape=[8,8,8] lattice.beta=0.2216 train.seconds=180", 0.9),
-    ("ising 16 x 16, 10^7 samples (under 1.5 GB)", "ising train.seconds=5 sample.n=1e7", 0.9),
-    *((f"phi4 8 x 8, lam {lam} (30 s)", f"phi4 lattice.lam={lam}", 0.95) for lam in (24, 27, 36)),
-    *(
-        (f"phi4 16 x 16, lam {lam} (120 s)", f"phi4 lattice.shape=[16,16] lattice.lam={lam}", 0.85)
-        for lam in (24, 27, 36)
+    Case("Ising 16 x 16, the demo", "ising", 0.99, ("energy", 1e-4, {"wolff": 5e5})),
+    ising("16 x 16", 7.5, 1e6, 0.996),
+    ising("32 x 32", 22.5, 4e5, 0.969),
+    ising("64 x 64", 90, 1e5, 0.82, race=("energy", 1e-4, {"wolff": 5e4})),
+    ising("128 x 128", 1700, 1e5, 0.85, "lattice.beta=0.4406867935"),
+    ising("12 x 20", 20, 5e5, 0.9),
+    ising("31 x 31", 45, 2e5, 0.9),
+    ising("8 x 8 x 8", 45, 2e5, 0.9, "lattice.beta=0.2216"),
+    *(Case(f"phi4 8 x 8, lam {lam}", f"phi4 lattice.lam={lam}", 0.95) for lam in (24, 27, 36)),
+    Case("phi4 8 x 8, 15 s", "phi4 train.seconds=15", 0.96),
+    *(Case(f"phi4 16 x 16, lam {k}", f"phi4 lattice.shape=[16,16] lattice.lam={k}", 0.85) for k in (24, 36)),
+    Case(
+        "phi4 16 x 16, 60 s",
+        "phi4 lattice.shape=[16,16] train.seconds=60",
+        0.86,
+        ("abs_magnetization", 2e-4, {"wolff": 1e5, "hmc": 1e5}),
     ),
-    ("phi4 12 x 12 (120 s)", "phi4 lattice.shape=[12,12]", 0.85),
-    ("phi4 6 x 10 (30 s)", "phi4 lattice.shape=[6,10]", 0.95),
-    ("phi4 8 x 8, affine-flow (300 s)", "phi4 sampler=affine-flow", 0.5),
-    ("xy 16 x 16 (300 s)", "xy", 0.7),
-    ("u1 16 x 16", "u1", 0.98),
-    ("u1 64 x 64", "u1 lattice.shape=[64,64] lattice.beta=10", 0.98),
-    ("schwinger 8 x 8 (120 s)", "schwinger", 0.6),
-    ("schwinger 16 x 16 (900 s)", "schwinger lattice.shape=[16,16]", 0.3),
+    Case("phi4 12 x 12", "phi4 lattice.shape=[12,12]", 0.85),
+    Case("phi4 6 x 10", "phi4 lattice.shape=[6,10]", 0.95),
+    Case("phi4 8 x 8, affine-flow", "phi4 sampler=affine-flow", 0.5),
+    Case("XY 16 x 16", "xy", 0.7, ("helicity_modulus", 5e-4, {"wolff": 1e5, "hmc": 5e4})),
+    Case("U(1) 16 x 16, beta 7", "u1", 0.98, ("charge_squared", 1e-2, {"hmc": 5e4})),
+    Case("U(1) 64 x 64, beta 10", "u1 lattice.shape=[64,64] lattice.beta=10", 0.98),
+    Case("Schwinger 8 x 8, 30 s", "schwinger train.seconds=30", 0.43),
+    Case("Schwinger 8 x 8, by default", "schwinger", 0.6, ("charge_squared", 1e-3, {"hmc": 1e4})),
+    Case("Schwinger 16 x 16", "schwinger lattice.shape=[16,16]", 0.3),
 ]
 
 
-def timed(*arguments):
-    """The command's output, wall time and peak memory in GB."""
-    start = time.perf_counter()
-    with subprocess.Popen([NELSA, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        output = process.stdout.read()
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return output, time.perf_counter() - start, peak / 1e9
-
-
-def _short(observable):
-    return (
-        "withheld"
-        if observable["value"] is None
-        else f"{observable['value']:.6f} +- {observable['error']:.1e}"
+def quality(case, done):
+    (result,), spent = done.report["results"], done.report["seconds"]
+    found, log_z = result["diagnostics"], result["observables"]["log_z"]
+    known = None not in (log_z["exact"], log_z["value"])
+    row(
+        case.title,
+        f"{spent['train']:.0f} s",
+        f"{found['ess']:.4f} ({case.least_ess})",
+        f"{found['pareto_k'] or 0:z.2f}",
+        rounded(result["n"] / spent["sample"]),
+        f"{(log_z['value'] - log_z['exact']) / log_z['error']:+.1f} sigma" if known else "",
+        f"{spent['check'] / done.seconds:.0%}",
+        f"{done.gigabytes:.1f} GB",
+        result["verdict"],
     )
 
 
-def main(wanted):
-    for command in ("--help", "plugins"):
-        print(f"nelsa {command}: {min(timed(command)[1] for _ in range(3)):.2f} s (target 0.5 s)")
-    for title, words, target in CASES:
-        if wanted and not any(word in title for word in wanted):
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            recipe, *overrides = words.split()
-            settings = (f"--set={each}" for each in overrides)
-            output, wall, memory = timed("run", recipe, "--json", "--out", Path(folder, "run.h5"), *settings)
-        report = json.loads(output)
-        (result,) = report["results"]
-        shown, found = result["observables"].values(), result["diagnostics"]
-        pulls = [
-            abs(each["value"] - each["exact"]) / each["error"]
-            for each in shown
-            if None not in (each["exact"], each["value"])
-        ]
-        print(
-            f"{title}: ESS {found['ess']:.4f} (target {target}), k {found['pareto_k']:.2f}, "
-            f"{result['verdict']}, trained for {report['seconds']['train']:.0f} s, "
-            f"{result['n'] / report['seconds']['sample']:,.0f} samples/s, {wall:.0f} s in all, "
-            f"{memory:.2f} GB, within {max(pulls, default=0):.1f} sigma of exact\n    "
-            + ", ".join(
-                f"{name} {_short(result['observables'][name])}"
-                for name in SHOWN
-                if name in result["observables"]
-            ),
-            flush=True,
+def lap(report, observable, error):
+    """Effective samples a second, and the seconds to reach `error`, training and checks included."""
+    (result,), spent = report["results"], report["seconds"]
+    found, reached = result["diagnostics"], result["observables"][observable]["error"]
+    if reached is None:
+        return "withheld", "withheld"
+    effective = result["n"] * found["ess"] / max(1, 2 * found.get("tau", 0))
+    total = spent["train"] + spent["check"] + spent["sample"] * (reached / error) ** 2
+    return rounded(effective / spent["sample"]), f"{rounded(total)} s"
+
+
+def race(case, done):
+    observable, error, chains = case.race
+    row(case.title, f"`{observable}` to {error:g}", "default", *lap(done.report, observable, error))
+    model = " ".join(word for word in case.words.split() if not word.startswith("train"))
+    for chain, n in chains.items():
+        row(
+            "",
+            "",
+            f"`{chain}`",
+            *lap(timed_run(f"{model} sampler={chain} sample.n={n}").report, observable, error),
         )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    header("Case", "Training", "ESS (aim)", "Pareto k", "Samples/s", "ln Z", "Checks", "Memory", "Verdict")
+    finished = []
+    for case in filter(lambda each: wanted(each.title), CASES):
+        finished.append((case, timed_run(case.words)))
+        quality(*finished[-1])
+    header("Case", "Goal", "Sampler", "Effective samples/s", "Total time")
+    for case, done in finished:
+        if case.race:
+            race(case, done)

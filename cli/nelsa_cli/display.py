@@ -69,7 +69,11 @@ def live_progress() -> Iterator[nelsa.Observer]:
 
 
 def show_results(
-    results: Sequence[nelsa.Result], runs: Sequence[nelsa.Run], seconds: dict[str, float], as_json: bool
+    results: Sequence[nelsa.Result],
+    runs: Sequence[nelsa.Run],
+    seconds: dict[str, float],
+    as_json: bool,
+    brief: bool = False,
 ) -> None:
     files = [str(run.path) for run in runs]
     if as_json:
@@ -77,7 +81,9 @@ def show_results(
         print(json.dumps(document, allow_nan=False))
         return
     screen = console()
-    for result in results:
+    if brief:
+        _show_side_by_side(results)
+    for result in () if brief else results:
         screen.print(f"\n{runs[0].title(result.at)}", style="bold")
         if result.label:
             screen.print(result.label, style="yellow")
@@ -87,6 +93,19 @@ def show_results(
         screen.print(f"{run.path} is unfinished; these are the samples that it has so far.", style="yellow")
     times = ", ".join(f"{phase} {spent:.1f} s" for phase, spent in seconds.items())
     screen.print(f"\n{', '.join(files)}: {times}", style="dim", soft_wrap=True)
+
+
+def _show_side_by_side(results: Sequence[nelsa.Result]) -> None:
+    first, screen = results[0], console()
+    varied = [
+        name for name in first.at if any(each.at[name] != first.at[name] for each in results)
+    ] or first.at
+    table, notes = Table(*varied, *first.observables, "verdict", box=box.SIMPLE_HEAD), []
+    for result in results:
+        at = [f"{result.at[name]:.10g}" for name in varied]
+        table.add_row(*at, *map(str, result.observables.values()), result.verdict)
+        notes += [f"At {', '.join(at)}: {line}" for line in (*result.reasons, *result.remarks())]
+    screen.print(*filter(None, [first.label]), table, *notes, sep="\n")
 
 
 def show_verdict(result: nelsa.Result) -> None:

@@ -27,10 +27,8 @@ def new_plugin(
     ] = None,
 ) -> None:
     """Write an installable package with a working component and its tests."""
-    name, kinds = (
-        name.casefold().replace("_", "-"),
-        list(dict.fromkeys(kind.casefold() for kind in kinds or KINDS[:1])),
-    )
+    name = name.casefold().replace("_", "-")
+    kinds = list(dict.fromkeys(kind.casefold() for kind in kinds or KINDS[:1]))
     if not re.fullmatch(r"[a-z][a-z0-9]{0,30}(-[a-z0-9]{1,30}){0,5}", name):
         raise nelsa.InputError(
             f"'{name}' cannot name a package. Use a few words of letters and digits, as in clock-model."

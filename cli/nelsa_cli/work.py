@@ -106,6 +106,12 @@ def estimate(
     paths: RunFiles,
     estimator: Annotated[str | None, typer.Option(help="By default, the recipe's.")] = None,
     at: At = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OBSERVABLE", help="Show this alone, in one table for all couplings. Repeatable."
+        ),
+    ] = None,
     table: Annotated[
         Path | None, typer.Option("--csv", metavar="FILE", help="Also save the results as a table.")
     ] = None,
@@ -115,7 +121,7 @@ def estimate(
 ) -> None:
     """Estimate observables from stored samples. --at also takes a grid, as in beta=0.4:0.5:11."""
     show_estimates(
-        [nelsa.open(path, "cpu") for path in paths], at, estimator, as_json, unchecked, table, overwrite
+        [nelsa.open(path, "cpu") for path in paths], at, estimator, as_json, unchecked, table, overwrite, only
     )
 
 
@@ -146,6 +152,7 @@ def show_estimates(
     unchecked: bool,
     table: Path | None = None,
     overwrite: bool = False,
+    only: list[str] | None = None,
 ) -> None:
     start, as_planned = time.perf_counter(), len(runs) == 1 and not (at or estimator or unchecked)
     results = (
@@ -153,8 +160,9 @@ def show_estimates(
         if as_planned
         else nelsa.estimate(runs, nelsa.parse_couplings(at or ()), estimator, unchecked=unchecked)
     )
+    results = [result.only(only) for result in results] if only else results
     seconds = {phase: sum(each.seconds[phase] for each in runs) for phase in runs[0].seconds}
     if table is not None:
         nelsa.write_table([row for result in results for row in result.rows()], table, overwrite)
-    show_results(results, runs, seconds | {"estimate": time.perf_counter() - start}, as_json)
+    show_results(results, runs, seconds | {"estimate": time.perf_counter() - start}, as_json, bool(only))
     exit_if_unreliable(*(result.verdict for result in results))

@@ -133,10 +133,8 @@ def _survey(
     for start, values in batches:
         if spellings:
             fits = [np.isin(values, each) for each in possible]
-            valid, wanted = (
-                max(fits, key=np.count_nonzero),
-                " or ".join(str(list(each)) for each in dict.fromkeys(spellings)),
-            )
+            valid = max(fits, key=np.count_nonzero)
+            wanted = " or ".join(str(list(each)) for each in dict.fromkeys(spellings))
             possible = [each for each, fit in zip(possible, fits, strict=True) if fit.all()]
         elif isinstance(space, Circle):
             valid = (values >= -math.pi - ANGLE_SLACK) & (values <= math.tau + ANGLE_SLACK)

@@ -128,10 +128,8 @@ class Job:
         with reading(self.destination.path) as file:
             self.recipe, self.inputs = read_recipe(file), read_inputs(file)
             self.remedies, self.command = json.loads(file.attrs["remedies"]), file.attrs["command"]
-            self.trained, self.earlier_seconds = (
-                "checkpoint" not in file,
-                float(file["training"].attrs["seconds"]),
-            )
+            self.trained = "checkpoint" not in file
+            self.earlier_seconds = float(file["training"].attrs["seconds"])
             self.model, self.gradient = assemble(self.recipe, self.device, self.inputs)
             load_state(file, self.model.modules())
             if not self.trained:

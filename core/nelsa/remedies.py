@@ -23,10 +23,8 @@ def choose_remedy(job: Job, run: Run) -> str | None:
     # Samples that someone has added since are not this job's to drop.
     if len(run.ensemble().streams) > 1 or run.result.verdict != "unreliable":
         return None
-    found, rounds = (
-        reweight([run.ensemble()], Target(run.lattice, run.at)).assessment,
-        job.remedies.count(TRAIN_ON),
-    )
+    found = reweight([run.ensemble()], Target(run.lattice, run.at)).assessment
+    rounds = job.remedies.count(TRAIN_ON)
     name = found.broken_symmetry
     if (
         name

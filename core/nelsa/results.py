@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
 import numpy as np
 
-from nelsa.errors import InputError
+from nelsa.errors import InputError, suggest
 from nelsa.interfaces.estimator import Replicas
 from nelsa.interfaces.lattice import Target
 from nelsa.statistics.jackknife import propagate
@@ -85,6 +85,20 @@ class Result:
         rows = (f"{name:<{width}}  {observable}" for name, observable in self.observables.items())
         return "\n".join([*filter(None, [self.label]), *rows, f"verdict: {self.verdict}", *self.reasons])
 
+    def only(self, names: Iterable[str]) -> "Result":
+        """With just these observables. A vector's name stands for all of its entries."""
+        kept = {}
+        for name in names:
+            found = [
+                key
+                for key in self.observables
+                if name.casefold() in (key.casefold(), key.partition("[")[0].casefold())
+            ]
+            if not found:
+                raise InputError(f"There is no observable '{name}'. {suggest(name, self.observables)}")
+            kept |= {key: self.observables[key] for key in found}
+        return replace(self, observables=kept)
+
     def summary(self) -> str:
         found = (
             label.format(self.diagnostics[key])
@@ -97,10 +111,8 @@ class Result:
         """A table as text, with its header. It has exact values if any are known."""
         table = [["observable", "estimate", "exact", "deviation"]]
         for name, each in self.observables.items():
-            exact, pull = (
-                "" if each.exact is None else f"{each.exact:.10g}",
-                "" if each.pull is None else f"{each.pull:+.1f} sigma",
-            )
+            exact = "" if each.exact is None else f"{each.exact:.10g}"
+            pull = "" if each.pull is None else f"{each.pull:+.1f} sigma"
             table.append([name, str(each), exact, pull])
         return table if any(row[2] for row in table[1:]) else [row[:2] for row in table]
 

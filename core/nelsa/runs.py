@@ -162,10 +162,8 @@ class Run:
             raise InputError("Samples at other couplings go in a file of their own. Name it with --out.")
         if out is not None and Path(out).resolve() == self.path.resolve():
             raise InputError(f"{out} is the run itself. Leave --out away to add samples to it.")
-        destination, team = (
-            Destination(self.path if out is None else Path(out)),
-            Team.of_launcher(self.device),
-        )
+        destination = Destination(self.path if out is None else Path(out))
+        team = Team.of_launcher(self.device)
         drawing = self._drawing(couplings, destination, team)
         with interrupts.deferred(), ExitStack() as stack:
             unfinished = team.lead(

@@ -42,7 +42,7 @@ class Mixture(Conditional):
         return features.view(len(features), self.copies, -1)
 
     def encode(self, states: Tensor) -> Tensor:
-        return (states.float() / self.unit).reshape(len(states), 1, -1)
+        return (states / self.unit).reshape(len(states), 1, -1)
 
     def decode(self, features: Tensor) -> Tensor:
         return self.by_component(features) * self.unit
@@ -146,7 +146,7 @@ class VonMisesMixture(Mixture):
         return torch.tensor([*np.linspace(0.5, 1.5, self.modes), *[0] * self.modes]).float()
 
     def encode(self, states: Tensor) -> Tensor:
-        return torch.cat([states.cos(), states.sin()], 1).float().view(len(states), 1, -1)
+        return torch.cat([states.cos(), states.sin()], 1).view(len(states), 1, -1)
 
     def decode(self, features: Tensor) -> Tensor:
         cosine, sine = self.by_component(features).split(1, 1)

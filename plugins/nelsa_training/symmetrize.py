@@ -57,10 +57,8 @@ class Symmetrize(Strategy):
         known = {each.name: each for each in lattice.symmetries()}
         if (name := spelling(symmetry, known)) not in known:
             raise InputError(f"This lattice has no symmetry '{symmetry}'. {suggest(symmetry, known)}")
-        self.chosen, self.order = (
-            known[name],
-            known[name].order(lattice.space.random(2, torch.Generator().manual_seed(0))),
-        )
+        self.chosen = known[name]
+        self.order = known[name].order(lattice.space.random(2, torch.Generator().manual_seed(0)))
 
     def wrap(self, sampler: Sampler) -> Sampler:
         assert isinstance(sampler, Density)

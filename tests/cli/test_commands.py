@@ -164,3 +164,11 @@ def test_quick_commands_import_nothing_heavy(command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "h5py"}
+
+
+def test_one_observable_over_a_grid_makes_one_table(cli, make_run):
+    run = make_run()
+    shown = cli("estimate", run.path, "--at", "beta=0.38:0.42:3", "--only", "Specific_Heat").out
+    assert ["0.42", str(run.estimate(beta=0.42)["specific_heat"]), "ok"] in map(str.split, shown.splitlines())
+    assert "binder" not in shown
+    assert "Did you mean 'binder'" in cli("estimate", run.path, "--only", "binde").err

@@ -82,10 +82,8 @@ def test_bad_weights_get_one_message(cli, arrays, message):
 
 
 def test_a_reference_gives_the_ess_from_p_the_covered_share_and_the_support(cli, make_run):
-    run, chain = (
-        make_run(train={"steps": 40}, sample={"n": 200_000}),
-        make_run(sampler="wolff", sample={"n": 100_000}),
-    )
+    run = make_run(train={"steps": 40}, sample={"n": 200_000})
+    chain = make_run(sampler="wolff", sample={"n": 100_000})
     target, every = nelsa.Target.of(run.lattice), all_configurations((4, 4))
     log_p = (-target.action(run.lattice.terms(every))).log_softmax(0)
     ratios = (log_p - run.model.sampler.log_prob(every, target).detach()).exp()

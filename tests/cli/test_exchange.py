@@ -123,10 +123,8 @@ def test_pyerrors_reproduces_our_values_and_errors(cli, make_run, sampler):
 
     run = make_run(sampler=sampler, lattice={"shape": [8, 8]})
     cli("export", run.path, "--out", "out.json.gz", "--at", "beta=0.42")
-    ours, theirs = (
-        run.estimate(beta=0.42),
-        {each.tag: each for each in load_json("out.json.gz", verbose=False)},
-    )
+    ours = run.estimate(beta=0.42)
+    theirs = {each.tag: each for each in load_json("out.json.gz", verbose=False)}
     assert theirs.keys() == ours.observables.keys()
     theirs["ratio"] = theirs["energy"] / theirs["abs_magnetization"]
     ratio = run.measure(

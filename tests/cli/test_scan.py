@@ -2,32 +2,18 @@ import csv
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nelsa
+import slurm
 from files import assert_same_run
 from nelsa.scans.crossing import crossing
 
 QUICK = ["--set=sample.n=2e4", "--set=train.steps=60"]
 CHAINS = ["--set=sample.n=2e4", "--set=sampler=wolff"]
-# A stand-in for Slurm: sbatch starts each task of the array, through a srun that only runs its command.
-SBATCH = f"""#!{sys.executable}
-import os, pathlib, re, subprocess, sys
-script = pathlib.Path(sys.argv[-1]).read_text()
-pathlib.Path(os.environ["SUBMITTED"]).write_text(script)
-if "partition=none" in script:
-    sys.exit("sbatch: error: invalid partition")
-for task in range(int(re.search(r"--array=0-(\\d+)", script)[1]) + 1):
-    slurm = dict(JOB_ID=f"7{{task}}", ARRAY_JOB_ID="7", ARRAY_TASK_ID=str(task), NTASKS="1", PROCID="0")
-    os.environ.update({{f"SLURM_{{k}}": v for k, v in slurm.items()}})
-    subprocess.Popen(["bash", "-c", script], stdout=open(f"log{{task}}", "w"), stderr=subprocess.STDOUT)
-print("Submitted batch job 7")
-"""
-SRUN = '#!/bin/bash\nshift 5\nexec "$@"\n'
 
 
 def table(folder):
@@ -86,10 +72,8 @@ def test_a_scan_continues_and_is_the_same_in_several_processes():
 
     with pytest.raises(nelsa.Interrupted):
         nelsa.scan("ising", out="cut", observer=stop_once, **settings)
-    resumed, parallel = (
-        nelsa.scan("ising", out="cut", observer=stop_once, **settings),
-        nelsa.scan("ising", out="whole", jobs=2, **settings),
-    )
+    resumed = nelsa.scan("ising", out="cut", observer=stop_once, **settings)
+    parallel = nelsa.scan("ising", out="whole", jobs=2, **settings)
     assert sum(each.phase == "train" and each.fraction < 1 for each in calls) == 4 * 30
     for one, other in zip(resumed.points, parallel.points, strict=True):
         assert_same_run(one.path, other.path)
@@ -149,17 +133,12 @@ def test_a_bad_scan_is_refused_before_any_work(cli, options, message, monkeypatc
 
 
 def test_the_lines_go_to_slurm_as_one_array(cli, monkeypatch, tmp_path):
-    Path("bin").mkdir()
-    for name, text in {"sbatch": SBATCH, "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
-        Path("bin", name).write_text(text)
-        Path("bin", name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    monkeypatch.setenv("SUBMITTED", str(tmp_path / "script"))
+    monkeypatch.setenv("PATH", f"{slurm.install(tmp_path / 'bin')}:{os.environ['PATH']}")
     arguments = ["scan", "ising", "--over=beta=0.2,0.3", "--over=L=3,4", *CHAINS, "--slurm=time=90"]
     refused = cli(*arguments, "--slurm=partition=none")
     assert (refused.status, "invalid partition" in refused.err) == (1, True)
     assert cli(*arguments, "--slurm=partition=short", "--slurm=cpus-per-task=4").status == 0
-    script = Path("script").read_text()
+    script = Path("submitted").read_text()
     assert all(
         f"#SBATCH --{each}\n" in script
         for each in ("time=90", "partition=short", "cpus-per-task=4", "array=0-1%2")

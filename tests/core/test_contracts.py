@@ -185,10 +185,8 @@ def test_a_biased_chain_and_a_forgetful_one_are_caught(monkeypatch):
 def test_an_uphill_gradient_and_small_errors_are_caught(monkeypatch):
     lattice = small("ising")
     sampler = nelsa.create("sampler", "multiscale", lattice=lattice)
-    gradient, estimator = (
-        nelsa.create("gradient", "reinforce", sampler=sampler),
-        nelsa.create("estimator", "importance"),
-    )
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
+    estimator = nelsa.create("estimator", "importance")
     for weight in sampler.parameters():
         weight.register_hook(torch.neg)
     with pytest.raises(AssertionError, match="only from"):

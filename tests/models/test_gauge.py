@@ -63,10 +63,8 @@ def test_negative_determinants_are_found(rng):
 
 def test_a_long_free_lattice_keeps_its_precision():
     time, space, kappa = 256, 64, 0.276
-    p, k = (
-        math.pi * (2 * torch.arange(time).double()[:, None] + 1) / time,
-        math.tau * torch.arange(space).double() / space,
-    )
+    p = math.pi * (2 * torch.arange(time).double()[:, None] + 1) / time
+    k = math.tau * torch.arange(space).double() / space
     modes = (1 - 2 * kappa * (p.cos() + k.cos())) ** 2 + 4 * kappa**2 * (p.sin() ** 2 + k.sin() ** 2)
     found = schwinger((time, space)).terms(torch.zeros(1, 2, time, space))["log_det"]
     assert float(found) == pytest.approx(float(modes.log().sum()), abs=1e-7)

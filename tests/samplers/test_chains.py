@@ -44,10 +44,8 @@ def test_samples_follow_the_boltzmann_distribution(choice, model):
 def test_metropolis_follows_a_biased_target_and_the_test_can_tell():
     lattice = Tabulated((2, 3), [0.3, 0, 0.1], [[0, 0.1, 0.5], [0.1, -0.3, 0], [0.5, 0, 0.2]])
     bias = nelsa.Bias(0.0, 0.7, torch.tensor([0.5, -0.2, 0.4, 0.0, 0.3], dtype=torch.float64))
-    chain, target = (
-        nelsa.create("sampler", "metropolis", lattice=lattice),
-        nelsa.Target(lattice, {"beta": 1.0}, 0.5, bias),
-    )
+    chain = nelsa.create("sampler", "metropolis", lattice=lattice)
+    target = nelsa.Target(lattice, {"beta": 1.0}, 0.5, bias)
     assert p_value(chain, target, target) > 1e-4
     assert p_value(chain, target, nelsa.Target(lattice, {"beta": 1.0}, 0.5)) < 1e-4
 

@@ -164,10 +164,8 @@ def test_plaquette_s_density_is_that_of_its_links(model, shape, rng):
     lattice, n = target.lattice, 60_000
 
     def features(x):
-        flux, winding = (
-            nelsa.wrap(lattice.plaquettes(x.double())).T,
-            torch.stack([x[:, 0, :, 0].sum(1), x[:, 1, 0].sum(1)], 1),
-        )
+        flux = nelsa.wrap(lattice.plaquettes(x.double())).T
+        winding = torch.stack([x[:, 0, :, 0].sum(1), x[:, 1, 0].sum(1)], 1)
         charge = (flux.sum(1, keepdim=True) / math.tau).round()
         return torch.cat([probes(x[:, :, 0, 0]), flux.cos(), flux.sin(), probes(winding), charge == 0], 1)
 

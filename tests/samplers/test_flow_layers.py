@@ -102,19 +102,15 @@ def test_maps_of_the_circle_are_smooth_across_the_seam(transform):
 
 @pytest.mark.parametrize("transform", TRANSFORMS, ids=named)
 def test_inverses_have_the_right_derivatives(transform):
-    y, parameters = (
-        torch.randn(6).double().requires_grad_(),
-        torch.randn(transform.size, 6).double().requires_grad_(),
-    )
+    y = torch.randn(6).double().requires_grad_()
+    parameters = torch.randn(transform.size, 6).double().requires_grad_()
     assert torch.autograd.gradcheck(transform.inverse, (y, parameters))
 
 
 def test_a_composed_flow_of_the_fourier_layer_alone_solves_the_free_field(rng):
     lattice = phi4((8, 6), mu2=0.1, lam=0)
-    flow, target = (
-        nelsa.Flow(nelsa.Noise(lattice.space), [flows.FourierScaling(lattice)]),
-        nelsa.Target.of(lattice),
-    )
+    flow = nelsa.Flow(nelsa.Noise(lattice.space), [flows.FourierScaling(lattice)])
+    target = nelsa.Target.of(lattice)
     nelsa.fit(flow, target, nelsa.create("gradient", "path", sampler=flow), rng, steps=200, batch=64)
     x, log_q = flow.sample(1000, target, rng)
     log_w = target.log_weight(lattice.terms(x), log_q)

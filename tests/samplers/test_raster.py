@@ -27,10 +27,8 @@ def test_cached_and_parallel_forms_of_van_agree(shape, depth, width, kernel, dil
         "dilation": dilation,
         "symmetric": symmetric,
     }
-    van, target = (
-        scramble(nelsa.create("sampler", "van", lattice=lattice, **settings)),
-        nelsa.Target.of(lattice),
-    )
+    van = scramble(nelsa.create("sampler", "van", lattice=lattice, **settings))
+    target = nelsa.Target.of(lattice)
     x, log_q = van.sample(5, target, torch.Generator().manual_seed(0))
     assert torch.allclose(log_q, van.log_prob(x, target), rtol=1e-5, atol=1e-4)
 

@@ -92,10 +92,8 @@ def test_path_and_reinforce_have_no_noise_when_q_is_p(name, rng):
 
 def test_reinforce_with_alpha_one_is_the_likelihood_gradient(rng):
     lattice = phi4((2,), mu2=1, lam=2)
-    sampler, target = (
-        nelsa.create("sampler", "affine-flow", lattice=lattice, layers=2, hidden=[4]),
-        nelsa.Target.of(lattice),
-    )
+    sampler = nelsa.create("sampler", "affine-flow", lattice=lattice, layers=2, hidden=[4])
+    target = nelsa.Target.of(lattice)
     with torch.no_grad():
         sampler.prior.spread *= 1.3
     supervised = gradients("likelihood", sampler, target, rng, 40, 2048, lattice=lattice)
@@ -151,10 +149,8 @@ def test_one_network_serves_a_range_of_lam(make_run):
         lattice=model, train={"steps": 300, "batch": 256, "strategies": [{"name": "range", "lam": [20, 40]}]}
     )
     for lam in (20, 40):
-        ours, chain = (
-            run.sample(at={"lam": lam}, out=f"{lam}.h5").result,
-            make_run(lattice=model | {"lam": lam}, sampler="hmc").result,
-        )
+        ours = run.sample(at={"lam": lam}, out=f"{lam}.h5").result
+        chain = make_run(lattice=model | {"lam": lam}, sampler="hmc").result
         a, b = ours["field_squared"], chain["field_squared"]
         assert ours.diagnostics["ess"] > 0.8
         assert abs(a.value - b.value) < 4 * (a.error**2 + b.error**2) ** 0.5

@@ -14,10 +14,8 @@ def flat_gradient(sampler):
 
 def test_mean_gradient_is_that_of_the_kl_divergence(rng):
     lattice = ising((3, 3), 0.3, h=0.2)
-    sampler, target = (
-        scramble(nelsa.create("sampler", "multiscale", lattice=lattice)),
-        nelsa.Target.of(lattice),
-    )
+    sampler = scramble(nelsa.create("sampler", "multiscale", lattice=lattice))
+    target = nelsa.Target.of(lattice)
     every = all_configurations((3, 3))
     log_q = sampler.log_prob(every, target)
     (log_q.exp() @ (log_q + target.action(lattice.terms(every)))).backward()

@@ -63,9 +63,7 @@ def run_of(source: Source) -> Run:
 def stored(
     run: Run, name: str | None, preferred: tuple[str, ...] = ORDER_PARAMETERS, whole: bool = False
 ) -> tuple[str, np.ndarray]:
-    """The name and the values of a stored observable or term: the first ones, or with `whole` evenly spaced
-    ones.
-    """
+    """The name and values of a stored observable or term: the first ones, or with `whole` from all over."""
     ensemble = run.ensemble()
     first = next(ensemble.chunks())
     groups = {

@@ -61,10 +61,8 @@ def running_estimate(source: Source, observable: str | None = None, ax: Axes | N
     """The weighted mean of the first n samples. Under a heavy tail it jumps, however large n is."""
     ax, found = ax or panels()[0], diagnosis_of(source)
     (name, values), log_w = stored(run_of(found), observable, USUAL), found.log_weights(MOST_SAMPLES)
-    w, counts = (
-        np.exp(np.maximum(log_w - log_w.max(), -700)),
-        np.unique(np.geomspace(min(100, len(log_w) // 2), len(log_w), 600).astype(int)),
-    )
+    w = np.exp(np.maximum(log_w - log_w.max(), -700))
+    counts = np.unique(np.geomspace(min(100, len(log_w) // 2), len(log_w), 600).astype(int))
     ax.semilogx(counts, ((w * values).cumsum() / w.cumsum())[counts - 1], color=BLUE, label="reweighted")
     ax.semilogx(counts, values.cumsum()[counts - 1] / counts, color=GREY, label="raw")
     if (final := found.result.observables.get(name)) and final.exact is not None:

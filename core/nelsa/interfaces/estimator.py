@@ -46,9 +46,7 @@ class Probe(NamedTuple):
 
 
 class Reference(NamedTuple):
-    """Markov chains of the model at a run's couplings, with the run's log q of their samples if that is
-    known.
-    """
+    """Markov chains at a run's couplings, with the run's log q of their samples if that is known."""
 
     samples: Chunk
     log_q: Tensor | None

@@ -22,8 +22,7 @@ class Context:
     rng: torch.Generator
     step: int = 0
     progress: float = 0.0
-    #: When threads or processes share a batch in equal parts: which this is, and what joins a tensor from
-    #: each.
+    #: When threads or processes share a batch in equal parts: which this is, and what joins their tensors.
     part: int = 0
     join: Callable[[Tensor], Tensor] = torch.clone
 

@@ -68,20 +68,16 @@ class Comparison(NamedTuple):
 
 def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
     """At the couplings that were sampled. None if the run is too poor to be compared."""
-    target, head, chains = (
-        Target(ensemble.target.lattice, ensemble.target.at),
-        ensemble.head(),
-        reference.samples,
-    )
+    target = Target(ensemble.target.lattice, ensemble.target.at)
+    head = ensemble.head()
+    chains = reference.samples
     log_w = head.log_weight(target)
     w, log_z = log_w.softmax(0), float(log_w.logsumexp(0)) - math.log(len(log_w))
     if not w.square().sum() * FEWEST_EFFECTIVE_SAMPLES < 1:
         return None
-    action, summary, mixing = (
-        target.action(chains.terms),
-        ChainSummary(len(chains.log_density), target.lattice.sectors),
-        Assessment(),
-    )
+    action = target.action(chains.terms)
+    summary = ChainSummary(len(chains.log_density), target.lattice.sectors)
+    mixing = Assessment()
     summary.add(action, chains.averaged(target))
     summary.assess(mixing, FEWEST_INDEPENDENT_SAMPLES)
     mixed = mixing.verdict == "ok"

@@ -83,10 +83,8 @@ class RowWriter:
     def __init__(self, destination: Destination, raw: Any) -> None:
         self._destination, self._raw, self._descriptor = destination, raw, raw.fileno()
         with h5py.File(raw, "r") as file:
-            self._offsets, self.first = (
-                Offsets(file["samples"]),
-                int(file["samples"].attrs["unfinished_from"]),
-            )
+            self._offsets = Offsets(file["samples"])
+            self.first = int(file["samples"].attrs["unfinished_from"])
             self._end, self._seconds = len(file["samples/log_q"]), float(file["samples"].attrs["seconds"])
         self._held: list[Measured] = []
 

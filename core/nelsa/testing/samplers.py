@@ -62,10 +62,8 @@ def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rn
     """For two normalised densities, f q r / (q + r) has one integral, from the draws of either."""
     lattice = target.lattice
     y, log_r = plain_draw(lattice, SAMPLES, rng)
-    from_q, from_r = (
-        (plain_log_density(lattice, x) - log_q).sigmoid(),
-        (sampler.log_prob(y, target) - log_r).sigmoid(),
-    )
+    from_q = (plain_log_density(lattice, x) - log_q).sigmoid()
+    from_r = (sampler.log_prob(y, target) - log_r).sigmoid()
     require(
         max(from_q.mean(), from_r.mean()) > LEAST_OVERLAP,
         "q is too narrow to be checked. Use a smaller lattice.",
@@ -92,10 +90,8 @@ def _check_score(sampler: Density, target: Target, rng: torch.Generator, step: f
             "log q has no gradient in the weights.",
         )
         return
-    signal, weights = (
-        torch.randn(64, generator=rng).double(),
-        [w for w in sampler.parameters() if w.requires_grad],
-    )
+    signal = torch.randn(64, generator=rng).double()
+    weights = [w for w in sampler.parameters() if w.requires_grad]
     grads = torch.autograd.grad(log_q @ signal, weights, allow_unused=True, materialize_grads=True)
     norm = math.hypot(*(float(grad.norm()) for grad in grads))
 

@@ -60,11 +60,9 @@ def local_action(target: Target) -> Quartic | Cosines:
     if isinstance(lattice, GaugeField):
         sides, signs, strength = lattice.sides, lattice.SIGNS, lattice.plaquette_coupling(target.at)
     elif isinstance(lattice, LocalField) and lattice.angular:
-        sides, signs, strength = (
-            lattice.geometry.bonds.T,
-            (1.0, -1.0),
-            lattice.local_action(target.at).hopping,
-        )
+        sides = lattice.geometry.bonds.T
+        signs = (1.0, -1.0)
+        strength = lattice.local_action(target.at).hopping
     else:
         return vector_action(target)
     count = sides.shape[1]

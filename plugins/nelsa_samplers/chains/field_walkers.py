@@ -137,11 +137,9 @@ class MatterWalker(AngleWalker):
         return float(target.action(self.lattice.terms(self.configurations(state))))
 
     def fill(self, record: np.ndarray, target: Target, seed: int) -> float:
-        action, rng, stream = (
-            self.prepared(target, local_action),
-            np.random.default_rng(seed),
-            new_stream(seed + 1),
-        )
+        action = self.prepared(target, local_action)
+        rng = np.random.default_rng(seed)
+        stream = new_stream(seed + 1)
         groups, value = math.ceil(self.moves / self.group), self._value(self.state, target)
         size, taken, passed = math.ceil(self.moves / groups), 0, 0
         for row in record:

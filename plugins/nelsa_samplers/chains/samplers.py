@@ -62,12 +62,10 @@ class Chain(MarkovChain):
     def __init__(self, lattice: Lattice, thermalization: int | None, kind: Any, **settings: Any) -> None:
         super().__init__()
         # In a tuple, so that the lattice is not saved with the sampler.
-        self._lattice, self.thermalization, self.kind, self.settings = (
-            (lattice,),
-            thermalization,
-            kind,
-            settings,
-        )
+        self._lattice = (lattice,)
+        self.thermalization = thermalization
+        self.kind = kind
+        self.settings = settings
         self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
         # Measured on small lattices. Autograd's overhead is that of some 100 draws.
         usual = {HybridWalker: 4 if self.compiled else 100, MatterWalker: 15}.get(kind, 1.5)

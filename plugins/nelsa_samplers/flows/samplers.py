@@ -94,10 +94,8 @@ class ScalarFlow(LatticeFlow):
         symmetric: bool,
         fourier: bool,
     ) -> None:
-        sign_flip, rotation = (
-            symmetric and keeps_action(lattice, torch.neg),
-            symmetric and is_isotropic(lattice),
-        )
+        sign_flip = symmetric and keeps_action(lattice, torch.neg)
+        rotation = symmetric and is_isotropic(lattice)
         masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
         layers: list[Bijection] = [FourierScaling(lattice)] if fourier and not lattice.angular else []
         layers += [

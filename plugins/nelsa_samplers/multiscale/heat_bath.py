@@ -50,7 +50,7 @@ class HeatBath(nn.Module, ABC):
         """The log probability of `rows`, given their neighbours' `pull`. With `rng`, draws them first."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).float().to(self.neighbours.device)
+        return torch.from_numpy(array).to(self.neighbours.device, torch.get_default_dtype())
 
     def by_site(self, strengths: np.ndarray) -> np.ndarray:
         return np.append(strengths, 0)[self._entries]
@@ -61,10 +61,8 @@ class HeatBath(nn.Module, ABC):
         """A cache-full of sites at a time. With `rng`, their rows of `field` are drawn first."""
         if not len(self.sites):
             return
-        key, (cached_key, cached) = (
-            (target.lattice, dict(target.at), target.scale, field.device),
-            self._cached,
-        )
+        key = (target.lattice, dict(target.at), target.scale, field.device)
+        (cached_key, cached) = self._cached
         if key != cached_key:
             strengths, prepared = self.prepare(target)
             self._cached = key, (cached := (self.tensor(self.by_site(strengths)), prepared))

@@ -53,7 +53,7 @@ class BandNetworks(nn.Module, ABC):
         """What the family takes, from inputs of shape (site, input, lane)."""
 
     def pieces(self, field: Tensor, weights: Sequence[Tensor], by_stage: bool) -> Iterator[Piece]:
-        """Cuts the band into pieces whose inputs fit the cache. So do the weights that are gathered at once."""
+        """Cuts the band so that a piece's inputs fit the cache, as do the weights gathered at once."""
         room = floats_at_once(field.device)
         most = max(1, room // (self.context.shape[1] * field[0].numel()))
         runs = self.stage_sizes if by_stage else [len(self.context)]

@@ -108,10 +108,8 @@ class LearnedFluxes(nn.Module):
             continued(hidden.flatten(1), later).view(3, -1, len(left), n) + self.offsets[:, :, None, None]
         )
         shifts, log_scales, scores = outputs.transpose(1, 2).unbind()
-        widths, ends = (
-            self.screening.widths[sites, None, None],
-            (left + self.rooms[:, sites]).clamp(-math.pi, math.pi),
-        )
+        widths = self.screening.widths[sites, None, None]
+        ends = (left + self.rooms[:, sites]).clamp(-math.pi, math.pi)
         means = torch.addcmul(field[sites, EXPECTED], widths, shifts + linear.transpose(0, 1))
         return CutLogistics(means.clamp(*ends), log_scales + widths.log(), scores, ends)
 
@@ -129,10 +127,8 @@ class LearnedFluxes(nn.Module):
             f(self.volume, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand)
         )
         mean, left = math.tau * charge / self.volume, math.tau * charge.view(1, 1, n)
-        field, (fluxes, centred, potential) = (
-            charge.new_zeros(self.volume, FEATURES, n),
-            charge.new_zeros(3, self.volume, n),
-        )
+        field = charge.new_zeros(self.volume, FEATURES, n)
+        (fluxes, centred, potential) = charge.new_zeros(3, self.volume, n)
         for block in screening.blocks():
             before = slice(block.start)
             field[block, SUMMARIES] = self._summaries(
@@ -142,12 +138,10 @@ class LearnedFluxes(nn.Module):
                 one = slice(site, site + 1)
                 torch.addmm(mean, screening.filters[one, :site], centred[:site], out=field[site, EXPECTED])
                 flux = self._conditional(field, one, left, weights).draw(normal[site], uniform[site])
-                field[one, OWN], fluxes[one], centred[one], left = (
-                    self._own(flux),
-                    flux,
-                    flux - mean,
-                    left - flux,
-                )
+                field[one, OWN] = self._own(flux)
+                fluxes[one] = flux
+                centred[one] = flux - mean
+                left = left - flux
             potential = screening.moved(potential, block, fluxes[block] - field[block, EXPECTED][:, 0])
         # In float64, so that the sum is exact.
         fluxes = fluxes.double()
@@ -155,9 +149,12 @@ class LearnedFluxes(nn.Module):
         return fluxes, field
 
     def log_prob(self, fluxes: Tensor) -> Tensor:
-        signed, screening = (fluxes.detach().sum(0) / math.tau).round().float().nan_to_num(), self.screening
+        signed, screening = (
+            (fluxes.detach().sum(0) / math.tau).round().to(self.charges).nan_to_num(),
+            self.screening,
+        )
         charge, fluxes = signed.abs(), torch.where(signed < 0, -fluxes, fluxes)
-        drawn, mean = fluxes[:-1].float(), math.tau * charge / self.volume
+        drawn, mean = fluxes[:-1].to(charge), math.tau * charge / self.volume
         own, centred = self._own(drawn[:, None]), drawn - mean
         expected, potential = torch.addmm(mean, screening.filters, centred), mean.new_zeros(fluxes.shape)
         summaries = [own.new_empty(0, FEATURES - SUMMARIES.start, len(mean))]
@@ -171,12 +168,10 @@ class LearnedFluxes(nn.Module):
 
     def _score(self, fluxes: Tensor, charge: Tensor, field: Tensor) -> Tensor:
         shares = self._log_charge_shares()[charge.long().clamp(max=len(self.charges) - 1)]
-        log_q, weights, count = (
-            (shares - math.log(2) * charge.sign()).double(),
-            self._weights(),
-            self.volume - 1,
-        )
-        left, drawn = fluxes.flip(0).cumsum(0).flip(0)[:, None].float(), fluxes[:, None].float()
+        log_q = (shares - math.log(2) * charge.sign()).double()
+        weights = self._weights()
+        count = self.volume - 1
+        left, drawn = fluxes.flip(0).cumsum(0).flip(0)[:, None].to(field), fluxes[:, None].to(field)
         most = max(1, floats_at_once(field.device) // (len(charge) * len(self.reads)))
         for start in range(0, count, most):
             sites = slice(start, min(count, start + most))

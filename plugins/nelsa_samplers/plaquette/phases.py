@@ -40,13 +40,14 @@ class LearnedPhases(nn.Module):
 
     def _summary(self, fluxes: Tensor) -> Tensor:
         charge = (fluxes.sum(0) / math.tau).round().clamp(CHARGES[0], CHARGES[-1])
-        sectors = (charge == fluxes.new_tensor(CHARGES)[:, None]).float()
+        sectors = (charge == fluxes.new_tensor(CHARGES)[:, None]).to(fluxes)
         return torch.cat([self.waves @ fluxes, self.waves @ (fluxes.cos() - self.roughness), sectors])
 
     def forward(
         self, fluxes: Tensor, phases: Tensor | None, rng: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """The phases, which are drawn if they are None, and their log density."""
+        fluxes = fluxes.to(self.waves)
         family, inputs, n = self.family, self._summary(fluxes), fluxes.shape[1]
         found, log_q = [], fluxes.new_zeros(n)
         for direction, network in enumerate((self.first, self.second)):
@@ -56,7 +57,7 @@ class LearnedPhases(nn.Module):
                 features = fluxes.new_empty(1, 1, 2 * n)
                 family.choose(logits.detach(), family.noise(1, n, rng), features)
             else:
-                features = family.encode(phases[direction].view(1, 1, n))
+                features = family.encode(phases[direction].view(1, 1, n)).to(fluxes)
             log_q = log_q + family.log_prob(logits, features)
             found.append(family.decode(features).view(n))
             inputs = torch.cat([inputs, features.view(2, n)])

@@ -60,10 +60,8 @@ class PureFluxes:
 
     def draw(self, n: int, rng: torch.Generator) -> Tensor:
         source = np.random.default_rng(draw_seed(rng))
-        chosen, fluxes = (
-            source.choice(len(self.parts), n, p=[part[0] for part in self.parts]),
-            np.empty((self.volume, n)),
-        )
+        chosen = source.choice(len(self.parts), n, p=[part[0] for part in self.parts])
+        fluxes = np.empty((self.volume, n))
         for index, (_, shift, closed) in enumerate(self.parts):
             fluxes[:, chosen == index] = closed.draw(int((chosen == index).sum()), source) + shift
         return wrap(torch.from_numpy(fluxes).to(rng.device))

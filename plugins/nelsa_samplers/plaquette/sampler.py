@@ -44,11 +44,9 @@ class Plaquette(Density):
         modes: Modes = 3,
     ) -> None:
         super().__init__()
-        self.plaquettes, self.extents, self.volume = (
-            lattice.plaquettes,
-            lattice.extents,
-            lattice.geometry.volume,
-        )
+        self.plaquettes = lattice.plaquettes
+        self.extents = lattice.extents
+        self.volume = lattice.geometry.volume
         self.quenched = self.reparameterizable = lattice.quenched
         self.floats = self.volume * (3 * context + 3 * sum(hidden) + 20 * modes)
         if self.quenched:
@@ -67,7 +65,7 @@ class Plaquette(Density):
             return super().defaults() | {"train": {}}
         # The determinant's zeros make KL(q || p) shun regions that p still needs.
         gradient, small = {"name": "reinforce", "alpha": 0.8}, self.volume < 200
-        steps = 100 * round(max(3, 1.6 * self.volume**0.5) if small else 0.8 * self.volume**0.5)
+        steps = 100 * round(max(3, self.volume**0.5) if small else 0.8 * self.volume**0.5)
         batch = 2048 if 200 <= self.volume <= 1024 else 1024 if small else 256
         train = {"gradient": gradient, "steps": steps, "batch": batch, "learning_rate": 0.015}
         return super().defaults() | {"train": train, "sample": {"n": 10**5 if self.volume <= 1024 else 10**4}}
@@ -90,7 +88,7 @@ class Plaquette(Density):
             # Scored after rounding, which would otherwise be most of the weights' scatter.
             return Draw(x, self.log_prob(x, target))
         fluxes, log_q = self.fluxes.draw(n, rng)
-        phases, of_phases = self.phases(fluxes.float(), None, rng)
+        phases, of_phases = self.phases(fluxes, None, rng)
         return Draw(links_from(fluxes, phases, self.extents, rng), self._on_links(log_q + of_phases))
 
     @torch.no_grad()
@@ -105,5 +103,5 @@ class Plaquette(Density):
         fluxes = wrap(self.plaquettes(links))
         if self.quenched:
             return self._on_links(self._pure(target).log_prob(fluxes))
-        _, log_q = self.phases(fluxes.float(), wrap(phases_of(links, fluxes)), None)
+        _, log_q = self.phases(fluxes, wrap(phases_of(links, fluxes)), None)
         return self._on_links(self.fluxes.log_prob(fluxes) + log_q)

@@ -65,8 +65,7 @@ class Screening(nn.Module):
         return torch.addmm(potential, self.gains[sites].T / self.widths[sites], surprises)
 
     def clouds(self, potential: Tensor, roughness: Tensor, charge: Tensor, sites: slice) -> Tensor:
-        """Features of the block `sites`, as (site, feature, sample), given the `roughness` of those before
-        it.
+        """Features of the block `sites`, as (site, feature, sample), given the earlier sites' `roughness`.
 
         For each sign: the cloud's size, its pull on the site, its density there, and the roughness within it,
         which sets the zero mode's mass. Last comes the pull of as many clouds as the charge needs.

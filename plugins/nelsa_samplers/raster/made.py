@@ -72,15 +72,11 @@ class Made(Raster):
         for site in range(volume):
             start = site - site % SITES_PER_BLOCK
             for index, (weight, bias) in enumerate(layers):
-                (size_in, size_out), (inputs, outputs) = (
-                    self.sizes[index : index + 2],
-                    caches[index : index + 2],
-                )
+                (size_in, size_out) = self.sizes[index : index + 2]
+                (inputs, outputs) = caches[index : index + 2]
                 if site == start:
-                    block, earlier = (
-                        slice(start * size_out, (start + SITES_PER_BLOCK) * size_out),
-                        slice(start * size_in),
-                    )
+                    block = slice(start * size_out, (start + SITES_PER_BLOCK) * size_out)
+                    earlier = slice(start * size_in)
                     torch.addmm(bias[block], weight[block, earlier], inputs[earlier], out=outputs[block])
                 own = slice(site * size_out, (site + 1) * size_out)
                 recent = slice(start * size_in, (site + (index > 0)) * size_in)

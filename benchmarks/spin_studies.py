@@ -1,54 +1,18 @@
 """Runs the recipes of docs/spin-studies.md, prints their numbers and draws their figures.
 
-Runs are kept in runs/studies and used again; delete them to measure afresh. Arguments pick studies.
+Arguments pick the studies, by their functions' names.
 """
 
 import math
-import sys
-from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 from scipy.special import softmax
 
 import nelsa
+from common import wanted
+from nelsa.figures.canvas import BLUE, GREY, ORANGE
 from nelsa_models.ising_exact import torus_density_of_states
-
-ROOT = Path(__file__).parents[1]
-RUNS, FIGURES = ROOT / "runs/studies", ROOT / "docs/figures"
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"
-plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False})
-
-
-def run(recipe, *overrides):
-    path = RUNS / f"{' '.join([recipe, *overrides])}.h5"
-    done = nelsa.open(path) if path.exists() else nelsa.run(recipe, path, overrides=overrides)
-    report(path.stem, done.result, done.seconds)
-    return done
-
-
-def report(title, result, seconds=None):
-    found = [
-        f"{name} {value:.4g}"
-        for name, value in result.diagnostics.items()
-        if value and name in ("ess", "tau")
-    ]
-    for name in ("energy", "specific_heat", "log_z"):
-        if each := result.observables.get(name):
-            found.append(f"{name} {each}" + (f" [{each.pull:+.1f} sigma]" if each.pull else ""))
-    found += [f"{phase} {spent:.0f} s" for phase, spent in (seconds or {}).items()]
-    print(f"{title}: {result.verdict}, {', '.join(found)}", flush=True)
-
-
-def panels(rows, columns, **options):
-    return plt.subplots(rows, columns, figsize=(4.4 * columns, 3.2 * rows), layout="constrained", **options)[
-        1
-    ]
-
-
-def save(name):
-    plt.savefig(FIGURES / f"{name}.png", dpi=110)
-    plt.close()
+from plots import RUNS, panels, report, run, save
 
 
 def exact_log_g(size):
@@ -119,10 +83,8 @@ def coupling_range():
         for axes, name in [(energy, "energy"), (heat, "specific_heat")]:
             found = [result[name] for result in results]
             axes.errorbar(betas, [each.value for each in found], [each.error for each in found], **style)
-            pull, error = (
-                max(abs(each.pull) for each in found),
-                max(each.error / abs(each.exact) for each in found),
-            )
+            pull = max(abs(each.pull) for each in found)
+            error = max(each.error / abs(each.exact) for each in found)
             print(f"  {name}: within {pull:.1f} sigma, relative errors up to {error:.2%}")
         ess.plot(betas, [result.diagnostics["ess"] for result in results], **style)
         print(f"  least ESS {min(result.diagnostics['ess'] for result in results):.4f}")
@@ -185,5 +147,5 @@ def models():
 
 if __name__ == "__main__":
     for study in (van, reweighting, collapse, coupling_range, multicanonical, first_order, models):
-        if study.__name__ in sys.argv[1:] or not sys.argv[1:]:
+        if wanted(study.__name__):
             study()

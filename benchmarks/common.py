@@ -1,0 +1,68 @@
+"""What the benchmarks share: running the command, choosing cases, and printing Markdown tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Timed(NamedTuple):
+    output: bytes
+    seconds: float
+    gigabytes: float
+
+    @property
+    def report(self):
+        return json.loads(self.output)
+
+
+def timed(*arguments):
+    """The command's output, wall time and peak memory."""
+    start, command = time.perf_counter(), [sys.executable, "-m", "nelsa_cli", *map(str, arguments)]
+    with tempfile.TemporaryFile() as messages:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if os.waitstatus_to_exitcode(status) not in (0, 3):
+            messages.seek(0)
+            sys.exit(f"nelsa {' '.join(command[3:])} failed:\n{messages.read().decode()}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Timed(output, time.perf_counter() - start, peak / 1e9)
+
+
+def timed_run(words, *options):
+    """`words` is a bundled recipe, followed by its overrides."""
+    recipe, *overrides = words.split()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = (f"--set={each}" for each in overrides)
+        return timed("run", recipe, "--json", "--out", Path(folder, "run.h5"), *settings, *options)
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def wanted(title):
+    """The program's arguments pick the cases whose titles contain them."""
+    return not sys.argv[1:] or any(word in title for word in sys.argv[1:])
+
+
+def header(*names):
+    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def rounded(number):
+    """To three digits."""
+    return f"{float(f'{number:.3g}'):,.12g}"
