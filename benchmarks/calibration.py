@@ -57,9 +57,9 @@ FAMILIES = [
     Family("Ising 16 x 16, 40 steps", "ising train.steps=40 train.batch=512", [FEW, MANY], False),
     Family("Ising 8 x 8", SMALL, [FEW, MANY, Case(10_000, "nmcmc"), Case(10_000, beta=0.48)]),
     Family("Ising 8 x 8, beta 0", f"{SMALL} lattice.beta=0", [FEW]),
-    Family("Ising 8 x 8, 40 steps", f"{SMALL} train.steps=40", [FEW, MANY, Case(10_000, "nmcmc")], False),
-    Family("Ising 8 x 8, 25 steps", f"{SMALL} train.steps=25", [FEW, MANY], False),
-    Family("Ising 8 x 8, 15 steps", f"{SMALL} train.steps=15", [FEW, MANY], False),
+    Family("Ising 8 x 8, 90 steps", f"{SMALL} train.steps=90", [FEW, MANY, Case(10_000, "nmcmc")], False),
+    Family("Ising 8 x 8, 70 steps", f"{SMALL} train.steps=70", [FEW, MANY], False),
+    Family("Ising 8 x 8, 55 steps", f"{SMALL} train.steps=55", [FEW, MANY], False),
     Family(
         "Ising 8 x 8, wolff",
         f"{SMALL} sampler=wolff",

@@ -4,6 +4,10 @@ Fine levels of a network need as many samples on any lattice, and a small lattic
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torch import Tensor
 
 from nelsa.errors import InputError
 from nelsa.recipe import Choice, Recipe
@@ -11,6 +15,17 @@ from nelsa.recipe import Choice, Recipe
 # Each larger lattice starts from a trained network, and learns at this many times less the rate.
 SLOWING = 3
 LARGEST_RAISED_BATCH = 1024
+
+
+@contextmanager
+def holding(weights: Sequence[Tensor]) -> Iterator[None]:
+    """With its few samples, a large lattice would add more noise to these weights than it would remove."""
+    held = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
+    try:
+        yield
+    finally:
+        for weight in held:
+            weight.requires_grad_()
 
 
 def stages(recipe: Recipe) -> list[Recipe]:
@@ -35,7 +50,8 @@ def stages(recipe: Recipe) -> list[Recipe]:
         stage.train.batch = max(batch, min(raised, LARGEST_RAISED_BATCH))
         stage.train.learning_rate = (train.learning_rate or 0) / SLOWING**grown
         found.append(stage)
-        costs.append(stage.train.batch * math.prod(extents))
+        # Later stages need no gradient of the fine levels, which is half of the work.
+        costs.append(stage.train.batch * math.prod(extents) / (2 if grown else 1))
     for stage, cost in zip(found, costs, strict=True):
         stage.train.seconds = train.seconds and train.seconds * cost / sum(costs)
     return found

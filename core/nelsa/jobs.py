@@ -150,20 +150,16 @@ class Job:
             if smaller is not None:
                 model.sampler.inherit(smaller.sampler)
             seed = stream_seed(self.recipe.seed or 0, "train", rounds, *([] if last else [index]))
-            training = Training(
-                model.sampler,
-                Target.of(model.lattice),
-                gradient,
-                model.strategies,
-                seed,
-                self.device,
-                self.team,
-            )
             place = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
-            if self._checkpoint:
-                training.restore(self._checkpoint)
-                model.modules().load_state_dict(self._checkpoint["state"], strict=not last)
-            self._run(training, stage.train, place, observer, every)
+            with growth.holding(model.sampler.settled() if index else []):
+                target = Target.of(model.lattice)
+                training = Training(
+                    model.sampler, target, gradient, model.strategies, seed, self.device, self.team
+                )
+                if self._checkpoint:
+                    training.restore(self._checkpoint)
+                    model.modules().load_state_dict(self._checkpoint["state"], strict=not last)
+                self._run(training, stage.train, place, observer, every)
             smaller, self._checkpoint = model, None
             self.earlier_seconds += training.elapsed
         self._write(training.history(), self.earlier_seconds, None)

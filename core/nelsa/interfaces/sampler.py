@@ -41,6 +41,10 @@ class Sampler(nn.Module, ABC):
         """
         return None
 
+    def settled(self) -> list[nn.Parameter]:
+        """The weights that a smaller lattice teaches as well as this one would. Growing leaves them be."""
+        return []
+
     @torch.no_grad()
     def inherit(self, other: Self) -> None:
         """Start from the weights of `other`, which may belong to another size of lattice."""

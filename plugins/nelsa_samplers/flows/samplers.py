@@ -152,6 +152,8 @@ class GaugeFlow(LatticeFlow):
     Both extents must be multiples of 4.
     """
 
+    steps = 500
+
     def __init__(
         self,
         lattice: GaugeField,

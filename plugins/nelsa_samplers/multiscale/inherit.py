@@ -7,7 +7,7 @@ from torch import Tensor
 from nelsa_samplers.multiscale.network import BandNetworks
 
 # Classes are matched by where this many of their nearest known sites lie.
-COMPARED = 16
+COMPARED = 48
 MOST_MATCHED = 2**22
 
 
@@ -31,7 +31,7 @@ def closest_classes(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray | None:
     """None if there are too many to compare, as with disorder, where they mean nothing on another lattice."""
     if len(ours) * len(theirs) > MOST_MATCHED:
         return None
-    nearness = 0.8 ** np.arange(COMPARED)
+    nearness = 0.9 ** np.arange(COMPARED)
     return np.array([((abs(theirs - each) < 0.3).all(2) @ nearness).argmax() for each in ours])
 
 

@@ -99,6 +99,9 @@ class Multiscale(Autoregressive):
         weights = self.context[0] * family.features * (self.hidden[0] + family.outputs)
         return 4 * self.volume * (4 * weights + 4 * batch * family.features * family.copies)
 
+    def settled(self) -> list[nn.Parameter]:
+        return list(self.bands[1:].parameters())
+
     def inherit(self, other: Self) -> None:
         ours, theirs = (
             (type(each.family), each.family.outputs, each.family.biased) for each in (self, other)

@@ -69,7 +69,7 @@ def default_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
     if volume in SMALL and sizes.effort == 1:
         return {"steps": 100 * round(0.0045 * steps), "batch": 2048, "learning_rate": 0.018}
     if sizes.halvings:
-        steps, batch = (steps // 3, 256) if volume <= 8192 else (steps * 3 // 4, 64)
+        steps, batch = (steps // 2, 256) if volume <= 8192 else (steps * 3 // 4, 128)
         return {"steps": steps, "batch": batch, "learning_rate": 0.009, "grow": sizes.halvings}
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}

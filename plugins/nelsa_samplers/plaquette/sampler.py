@@ -33,7 +33,7 @@ class Plaquette(Density):
     """
 
     concurrent = True
-    smallest_shared_batch = 512
+    smallest_shared_batch = 2048
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Plaquette(Density):
             return super().defaults() | {"train": {}}
         # The determinant's zeros make KL(q || p) shun regions that p still needs.
         gradient, small = {"name": "reinforce", "alpha": 0.8}, self.volume < 200
-        steps = 100 * round(max(3, self.volume**0.5) if small else 0.8 * self.volume**0.5)
+        steps = 100 * round(max(3, 0.9 * self.volume**0.5) if small else 0.55 * self.volume**0.5)
         batch = 2048 if 200 <= self.volume <= 1024 else 1024 if small else 256
         train = {"gradient": gradient, "steps": steps, "batch": batch, "learning_rate": 0.015}
         return super().defaults() | {"train": train, "sample": {"n": 10**5 if self.volume <= 1024 else 10**4}}
