@@ -22,7 +22,7 @@ from nelsa.resources import require_memory, seeded_initialisation, stream_seed
 from nelsa.settings import alternatives, build, class_of
 from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading
 
-DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01}
+DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01, "grow": 0}
 # A network from other couplings on the same lattice trains for this many times fewer steps.
 WARM_START_GAIN = 3
 # The gradient, the optimiser's moments and bases, and its temporaries.

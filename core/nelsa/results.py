@@ -87,7 +87,7 @@ class Result:
 
     def only(self, names: Iterable[str]) -> "Result":
         """With just these observables. A vector's name stands for all of its entries."""
-        kept = {}
+        kept: dict[str, Observable] = {}
         for name in names:
             found = [
                 key

@@ -15,7 +15,7 @@ QUICK = ["--set", "lattice.shape=[4,4]", "--set", "train.steps=60", "--set", "sa
 def test_run_prints_the_documented_json(cli):
     outcome = cli("run", "ising", *QUICK, "--json")
     assert outcome.status == 0
-    assert set(json.loads(outcome.out)["seconds"]) == {"train", "sample", "estimate"}
+    assert set(json.loads(outcome.out)["seconds"]) == {"train", "check", "sample", "estimate"}
     (result,) = outcome.results
     assert (result["estimator"], result["n"], result["verdict"], result["reasons"]) == (
         "importance",

@@ -115,11 +115,11 @@ def scan(
         key=lambda name: len(over[name]),
         default=None,
     )
-    if slurm is None:
-        choose_device(device)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{out} is a file. Name a folder for the scan's runs.")
-    folder.mkdir(parents=True, exist_ok=True)
+    if slurm is None:
+        choose_device(device)
+        folder.mkdir(parents=True, exist_ok=True)
 
     source = (
         recipe
