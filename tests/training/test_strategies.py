@@ -22,7 +22,7 @@ LEVELS, COUNTS = np.array(sorted(Counter(ising_hamiltonian(EVERY, grid_bonds((4,
 
 @pytest.mark.parametrize("sampler", ["multiscale", "van", "made"])
 def test_one_network_serves_a_range_of_beta(make_run, sampler):
-    run = nelsa.open(make_run(sampler=sampler, train={"steps": 500, "strategies": [RANGE]}).path)
+    run = nelsa.open(make_run(sampler=sampler, train={"steps": 800, "strategies": [RANGE]}).path)
     for beta in (0.1, 0.45, 0.8):
         result = run.sample(at={"beta": beta}, out=f"{beta}.h5").result
         assert result.diagnostics["ess"] > 0.85

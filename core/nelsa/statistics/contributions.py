@@ -6,7 +6,7 @@ import numpy as np
 
 from nelsa.statistics.pareto import Largest, fit_tail, tail_length
 from nelsa.statistics.verdict import Assessment
-from nelsa.statistics.weights import HOPELESS_K, INFINITE_VARIANCE_K, tail_widening
+from nelsa.statistics.weights import HOPELESS_K, INFINITE_VARIANCE_K, LARGEST_WIDENED_K, tail_widening
 
 NOTABLE_SHARE_OF_SUM = 0.03
 NOTABLE_SHARE_OF_SQUARES = 0.1
@@ -38,7 +38,7 @@ class Contributions:
         if tail is None or tail.k <= INFINITE_VARIANCE_K:
             return
         found = f"Weighted, '{name}' has a Pareto tail with b = {1 / tail.k:.2f}"
-        if tail.k > HOPELESS_K and share > NOTABLE_SHARE_OF_SUM:
+        if tail.k > HOPELESS_K and share > NOTABLE_SHARE_OF_SUM / (3 if tail.k > LARGEST_WIDENED_K else 1):
             advice = "Draw more samples, from a sampler that visits its extremes more often."
             assessment.doubt(name, math.inf, f"{found}: a few samples decide its mean. {advice}")
         else:

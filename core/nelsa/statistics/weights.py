@@ -10,6 +10,7 @@ from nelsa.statistics.verdict import Assessment
 
 FEWEST_EFFECTIVE_SAMPLES = 200
 INFINITE_VARIANCE_K, HOPELESS_K = 0.5, 0.7
+LARGEST_WIDENED_K = 0.85
 # A fitted k is believed only when the largest weight matters: nearly constant weights often fit a large k.
 NOTABLE_SHARE_OF_SUM = 0.01
 NOTABLE_SHARE_OF_SQUARES = 0.05
@@ -19,7 +20,7 @@ IMPROVE = "Train a network for longer, or estimate nearer to the couplings that 
 def tail_widening(k: float) -> float:
     """The factor that makes two errors cover 95% again, under a Pareto tail."""
     # Weights that take few values can fit any k, although the largest is small.
-    return 1 + 8 * (min(k, 0.85) - 0.45)
+    return 1 + 8 * (min(k, LARGEST_WIDENED_K) - 0.45)
 
 
 class WeightSummary:
