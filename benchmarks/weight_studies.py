@@ -27,14 +27,15 @@ def tail(done):
 
 
 def flows():
-    for column, recipe in zip(panels(3, 3).T, ("flow-poor", "flow-better", "flow-disordered"), strict=True):
-        found = nelsa.diagnose(done := run(recipe))
+    recipes = ("flow-poor", "flow-poor train.steps=1000", "flow-better", "flow-disordered")
+    for axes, words in zip(panels(4, 3), recipes, strict=True):
+        found = nelsa.diagnose(done := run(*words.split()))
         tail(done)
         print("  abs_magnetization", done.result["abs_magnetization"], *done.result.reasons)
-        figures.histograms(found, ax=column[0])
-        figures.weight_tail(found, column[1])
-        figures.weights_against(found, ax=column[2])
-        column[0].set_title(f"{recipe}: ESS {found.result.diagnostics['ess']:.2g}, {found.result.verdict}")
+        figures.histograms(found, ax=axes[0])
+        figures.weight_tail(found, axes[1])
+        figures.weights_against(found, ax=axes[2])
+        axes[0].set_title(f"{words}: {found.result.verdict}")
     save("flow-weights")
     for axes, recipe in zip(panels(2, 2), ("flow-poor", "flow-better"), strict=True):
         figures.quotient(run(recipe), list(axes))

@@ -45,7 +45,7 @@ def finished(ax: Axes, x: str, y: str, **settings: Any) -> Any:
     ax.set(**settings)
     ax.spines[["top", "right"]].set_visible(False)
     if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(frameon=False, fontsize="small").get_texts():
+        for text in ax.legend(edgecolor="none", fontsize="small", frameon=True).get_texts():
             text.set_parse_math(False)
     return ax.figure
 
