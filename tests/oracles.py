@@ -114,3 +114,18 @@ def pull(samples, value):
 
 def gauge_transformed(links, angles):
     return links + angles[:, None] - torch.stack([angles.roll(-1, 1), angles.roll(-1, 2)], 1)
+
+
+def slope_ratio(sampler, target, x, log_q, step):
+    """A finite difference of log q along its gradient, over the slope that the gradient claims."""
+    signal, parameters = torch.randn(len(x), dtype=torch.float64), list(sampler.parameters())
+    grads = torch.autograd.grad(log_q @ signal, parameters)
+    norm = torch.stack([grad.norm() for grad in grads]).norm()
+
+    @torch.no_grad()
+    def moved(distance):
+        for parameter, grad in zip(parameters, grads, strict=True):
+            parameter += distance * grad / norm
+        return sampler.log_prob(x, target) @ signal
+
+    return float((moved(step) - moved(-2 * step)) / (2 * step * norm))

@@ -9,7 +9,7 @@ from scipy import integrate, special
 
 import nelsa
 from nelsa_samplers.multiscale.quartic import QuarticSite
-from oracles import gauge_transformed, pull, quadrature_grid
+from oracles import gauge_transformed, pull, quadrature_grid, slope_ratio
 from toys import Tilted, fitting, phi4, schwinger, scramble, u1, xy
 
 # Each has three or four variables, so that sums over a grid are exact.
@@ -99,17 +99,7 @@ def test_sampled_density_stays_current(name, model, rng):
 def test_gradient_matches_finite_differences(name, model, rng):
     sampler, target = prepared(name, LARGER[model](), 0.01)
     x, log_q = sampler.training_sample(64, target, rng)
-    signal, parameters = torch.randn(64, dtype=torch.float64), list(sampler.parameters())
-    grads = torch.autograd.grad(log_q @ signal, parameters)
-    norm = torch.stack([grad.norm() for grad in grads]).norm()
-
-    @torch.no_grad()
-    def moved(step):
-        for parameter, grad in zip(parameters, grads, strict=True):
-            parameter += step * grad / norm
-        return sampler.log_prob(x, target) @ signal
-
-    assert float(moved(3e-4) - moved(-6e-4)) / 6e-4 == pytest.approx(float(norm), rel=0.03)
+    assert slope_ratio(sampler, target, x, log_q, 3e-4) == pytest.approx(1, rel=0.03)
 
 
 @pytest.mark.parametrize(("name", "model"), pairs({name: LARGER[name] for name in ("odd", "cube", "xy")}))

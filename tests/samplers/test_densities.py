@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import nelsa
-from oracles import all_configurations, chi_square_p
+from oracles import all_configurations, chi_square_p, slope_ratio
 from toys import Tabulated, fitting, ising, scramble
 
 DENSITIES = fitting(nelsa.Density, ising())
@@ -77,18 +77,7 @@ def test_sampled_density_stays_current(name, shape, rng):
 def test_gradient_matches_finite_differences(name, model, rng):
     sampler, target = prepared(name, model)
     x, log_q = sampler.training_sample(200, target, rng, explore=0.3)
-    signal = torch.randn(200, dtype=torch.float64)
-    parameters = list(sampler.parameters())
-    grads = torch.autograd.grad(log_q @ signal, parameters)
-    norm = torch.stack([grad.norm() for grad in grads]).norm()
-
-    @torch.no_grad()
-    def moved(step):
-        for parameter, grad in zip(parameters, grads, strict=True):
-            parameter += step * grad / norm
-        return sampler.log_prob(x, target) @ signal
-
-    assert float(moved(1e-3) - moved(-2e-3)) / 2e-3 == pytest.approx(float(norm), rel=0.02)
+    assert slope_ratio(sampler, target, x, log_q, 1e-3) == pytest.approx(1, rel=0.02)
 
 
 @pytest.mark.parametrize("model", ["square", "interchangeable", "mirrored"])

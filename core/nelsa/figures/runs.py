@@ -139,4 +139,5 @@ def curve(
             x, values, errors, fmt="o-", ms=3, lw=1, color=COLOURS[index % len(COLOURS)], label=label or None
         )
         ax.plot(x, exact, "x", color="black", ms=4)
+    ax.locator_params("x", nbins=6)
     return finished(ax, coupling, observable)

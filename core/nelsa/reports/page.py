@@ -90,6 +90,6 @@ def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:
     for name in dict.fromkeys(name for run in alike for name in run.result.observables if "[" not in name):
         yield Captioned(
             re.sub(r"\W", "_", f"{name}_against_{coupling}"),
-            f"{name} against {coupling}.",
+            f"{name} against {coupling}. Any crosses are exact values.",
             curve(lines, name, coupling),
         )

@@ -54,7 +54,7 @@ class Destination:
         free = shutil.disk_usage(self._folder).free
         if size > free:
             raise InputError(
-                f"The run file needs about {size / 1e9:,.1f} GB, but {free / 1e9:.1f} GB is free in "
+                f"The run file needs about {size / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB is free in "
                 f"{self._folder}. Draw fewer samples, or set sample.configurations = false."
             )
 
