@@ -100,3 +100,10 @@ def test_a_frozen_charge_is_reported(make_run, sampler):
     assert frozen.result.verdict == "unreliable"
     assert "charge is frozen" in frozen.result.reasons[0]
     assert frozen.result["plaquette"].value is None
+
+
+def test_tempering_thaws_that_charge(make_run):
+    lattice, sampler = {"name": "u1", "shape": [8, 8], "beta": 9}, {"name": "tempering", "hottest": 0.25}
+    result = make_run(lattice=lattice, sampler=sampler, sample={"n": 60_000}).result
+    assert_agrees(result, {name: result[name].exact for name in ("plaquette", "charge_squared")})
+    assert result["charge_squared"].error < 0.2 * result["charge_squared"].exact

@@ -3,14 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Circle, Continuous, LocalField, Snapshot, Target, Walker, draw_seed, wrap
+from nelsa import Circle, Continuous, LocalField, Target, Walker, draw_seed, wrap
 from nelsa_samplers.chains.field_actions import local_action, vector_action
 from nelsa_samplers.chains.field_kernels import advance_angles, advance_vectors
 from nelsa_samplers.chains.random import new_stream
@@ -156,41 +155,3 @@ class MatterWalker(AngleWalker):
     def adapt(self, gain: float) -> None:
         super().adapt(gain)
         self.group = min(self.moves, max(1, self.group * math.exp(gain * (self._groups_taken - self.aim))))
-
-
-class ExchangeWalker(Walker):
-    """Replicas at the target's action times `ladder`, which exchange states. The first is recorded."""
-
-    def __init__(self, replicas: list[FieldWalker], ladder: np.ndarray) -> None:
-        self.replicas, self.ladder = replicas, ladder
-
-    def _rungs(self, target: Target) -> list[tuple[FieldWalker, Target]]:
-        pairs = zip(self.replicas, self.ladder, strict=True)
-        return [(replica, replace(target, scale=target.scale * factor)) for replica, factor in pairs]
-
-    def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        first, rungs, source = self.replicas[0], self._rungs(target), np.random.default_rng(draw_seed(rng))
-        record, states = np.empty((n, len(first.state))), np.empty((len(rungs), len(first.state)))
-        for row in record:
-            for index, (replica, aim) in enumerate(rungs):
-                replica.fill(states[index : index + 1], aim, int(source.integers(2**62)))
-            values = target.action(target.lattice.terms(first.configurations(states))).cpu().numpy()
-            for r in range(int(source.integers(2)), len(rungs) - 1, 2):
-                if (self.ladder[r] - self.ladder[r + 1]) * (
-                    values[r + 1] - values[r]
-                ) < source.standard_exponential():
-                    colder, hotter = self.replicas[r : r + 2]
-                    colder.state, hotter.state = hotter.state, colder.state
-            row[:] = first.state
-        return first.published(record, rng)
-
-    def tune(self, target: Target, rng: torch.Generator) -> None:
-        for replica, aim in self._rungs(target):
-            replica.tune(aim, rng)
-
-    def snapshot(self) -> Snapshot:
-        return {"replicas": [replica.snapshot() for replica in self.replicas]}
-
-    def restore(self, snapshot: Snapshot) -> None:
-        for replica, each in zip(self.replicas, snapshot["replicas"], strict=True):
-            replica.restore(each)

@@ -22,7 +22,8 @@ from nelsa import (
     Walker,
     build,
 )
-from nelsa_samplers.chains.field_walkers import AngleWalker, ExchangeWalker, MatterWalker, VectorWalker
+from nelsa_samplers.chains.exchange import ExchangeWalker, compiles
+from nelsa_samplers.chains.field_walkers import AngleWalker, MatterWalker, VectorWalker
 from nelsa_samplers.chains.hybrid import HybridWalker
 from nelsa_samplers.chains.walker import CompiledWalker
 
@@ -195,13 +196,14 @@ class Tempering(Chain):
         replicas = replicas or min(1024, 2 + int(-math.log(hottest) * math.sqrt(lattice.space.size / 2)))
         super().__init__(lattice, thermalization, chain.kind, **chain.settings)
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
-        self.ladder, self.compiled = np.geomspace(1, hottest, replicas), isinstance(lattice, Local)
+        self.ladder = np.geomspace(1, hottest, replicas)
+        self.compiled = isinstance(lattice, Local) or compiles(chain.kind, isinstance(lattice.space, Circle))
         self.concurrent, self.cost = self.compiled, replicas * chain.cost * (1 if self.compiled else 4)
 
     def walker(self, start: Tensor) -> Walker:
         make = partial(self.kind, self._lattice[0], start, **self.settings)
         return (
             make(ladder=self.ladder)
-            if self.compiled
+            if self.kind is CompiledWalker
             else ExchangeWalker([make() for _ in self.ladder], self.ladder)
         )
