@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
+from pydantic_core import to_json
 
 from nelsa.errors import InputError
 from nelsa.interfaces.lattice import Target
@@ -55,18 +56,17 @@ def as_text(cell: Any) -> Any:
 
 
 @contextmanager
-def _csv_writer(path: Path, header: Iterable[str]) -> Iterator[Any]:
+def _csv_file(path: Path, header: Iterable[str]) -> Iterator[TextIO]:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, header))
-        yield writer
+        csv.writer(file).writerow(map(as_text, header))
+        yield file
 
 
 def write_table(rows: Sequence[Mapping[str, Any]], out: PathName, overwrite: bool = False) -> None:
     """Rows, such as those of `Result.rows`, as CSV."""
     header = list(dict.fromkeys(name for row in rows for name in row))
-    with replacing(Path(out), overwrite) as draft, _csv_writer(draft, header) as writer:
-        writer.writerows([as_text(row.get(name)) for name in header] for row in rows)
+    with replacing(Path(out), overwrite) as draft, _csv_file(draft, header) as file:
+        csv.writer(file).writerows([as_text(row.get(name)) for name in header] for row in rows)
 
 
 def _columns(run: Run, target: Target) -> Iterator[dict[str, np.ndarray]]:
@@ -92,9 +92,11 @@ def _write_samples(run: Run, target: Target, path: Path, unchecked: bool) -> Non
         for name, column in first.items()
         for index in np.ndindex(column.shape[1:])
     ]
-    with _csv_writer(path, header) as writer:
+    with _csv_file(path, header) as file:
         for columns in (part for group in ([first], parts) for part in group):
-            writer.writerows(np.hstack([each.reshape(len(each), -1) for each in columns.values()]).tolist())
+            rows = np.hstack([each.reshape(len(each), -1) for each in columns.values()]).tolist()
+            # The same shortest digits as Python's, several times faster.
+            file.write(to_json(rows)[2:-2].replace(b"],[", b"\r\n").decode() + "\r\n")
 
 
 def _write_arrays(run: Run, target: Target, path: Path, unchecked: bool) -> None:

@@ -6,6 +6,7 @@ counts once its `log_q` is no longer NaN, and that is written only after all els
 
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -80,13 +81,15 @@ def present_rows(samples: h5py.Group) -> list[range]:
 class RowWriter:
     """Fills the rows from `first` on."""
 
-    def __init__(self, destination: Destination, raw: Any) -> None:
+    def __init__(self, destination: Destination, raw: Any, background: Executor) -> None:
         self._destination, self._raw, self._descriptor = destination, raw, raw.fileno()
         with h5py.File(raw, "r") as file:
             self._offsets = Offsets(file["samples"])
             self.first = int(file["samples"].attrs["unfinished_from"])
             self._end, self._seconds = len(file["samples/log_q"]), float(file["samples"].attrs["seconds"])
         self._held: list[Measured] = []
+        self._background, self._unflushed = background, 0
+        self._flush = background.submit(os.fsync, self._descriptor)
 
     def forget(self, rows: range) -> None:
         self._offsets.blank(self._descriptor, range(self.first + rows.start, self.first + rows.stop))
@@ -96,10 +99,17 @@ class RowWriter:
         marks = Measured(self.first + batch.start, {"log_q": columns.pop("log_q")})
         self._offsets.write(self._descriptor, marks.start, columns)
         self._held.append(marks)
+        self._unflushed += sum(column.nbytes for column in columns.values())
+        # The disk works while samples are drawn, so that a commit has little to wait for.
+        if self._unflushed >= BYTES_AT_ONCE and self._flush.done():
+            self._flush.result()
+            self._flush, self._unflushed = self._background.submit(os.fsync, self._descriptor), 0
 
     def commit(self, seconds: float, finished: bool = False) -> None:
         """`seconds` is the time since this writer was made."""
         self._destination.lock.require()
+        # The system reports a failed write only once.
+        self._flush.result()
         os.fsync(self._descriptor)
         for start, marks in self._held:
             self._offsets.write(self._descriptor, start, marks)
@@ -113,5 +123,9 @@ class RowWriter:
 
 @contextmanager
 def filling(destination: Destination) -> Iterator[RowWriter]:
-    with destination.reporting_failure(), destination.path.open("r+b", buffering=0) as raw:
-        yield RowWriter(destination, raw)
+    with (
+        destination.reporting_failure(),
+        destination.path.open("r+b", buffering=0) as raw,
+        ThreadPoolExecutor(1) as background,
+    ):
+        yield RowWriter(destination, raw, background)
