@@ -1,7 +1,6 @@
 """What the benchmarks share: running the command, choosing cases, and printing Markdown tables."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
+# A process's peak memory counts its parent's too, so a small one has to start the command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status, usage = subprocess.call(sys.argv[1:]), resource.getrusage(resource.RUSAGE_CHILDREN)
+print("", status, time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+"""
 
 
 class Timed(NamedTuple):
@@ -24,16 +30,12 @@ class Timed(NamedTuple):
 
 def timed(*arguments):
     """The command's output, wall time and peak memory."""
-    start, command = time.perf_counter(), [sys.executable, "-m", "nelsa_cli", *map(str, arguments)]
-    with tempfile.TemporaryFile() as messages:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages) as process:
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 3):
-            messages.seek(0)
-            sys.exit(f"nelsa {' '.join(command[3:])} failed:\n{messages.read().decode()}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timed(output, time.perf_counter() - start, peak / 1e9)
+    command = [sys.executable, "-m", "nelsa_cli", *map(str, arguments)]
+    done = subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True)
+    status, spent, peak = map(float, done.stderr.split()[-3:])
+    if status not in (0, 3):
+        sys.exit(f"nelsa {' '.join(command[3:])} failed:\n{done.stderr.decode()}")
+    return Timed(done.stdout, spent, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
 def timed_run(words, *options):

@@ -47,13 +47,16 @@ def untrained(model, shape, sampler=None):
     return nelsa.train(recipe(model, shape, sampler, steps=0, grow=0), next(NAMES))
 
 
-def rate(run, least=LEAST_SECONDS):
-    """Samples a second, with measurements and storage, once all is compiled."""
-    n = 2
-    run.sample(n, out=next(NAMES))
-    while (spent := run.sample(n, out="rate.h5", overwrite=True).seconds["sample"]) < least:
-        n = math.ceil(n * min(100, 2 * least / spent))
-    return n / spent
+def rate(run):
+    """Further samples a second, with measurements and storage. Compiling and tuning are left out."""
+
+    def spent(n):
+        return run.sample(n, out="rate.h5", overwrite=True).seconds["sample"]
+
+    n, fixed = 16, min(spent(2), spent(2))
+    while (more := spent(n) - fixed) < (least := max(LEAST_SECONDS, fixed)):
+        n = math.ceil(n * min(20, 2 * least / max(more, 1e-3)))
+    return n / more
 
 
 def samplers():
