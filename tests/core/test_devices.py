@@ -1,0 +1,85 @@
+"""The code that is meant for a GPU, run against a stand-in."""
+
+import pytest
+import torch
+
+import nelsa
+import pretend_gpu
+from oracles import assert_agrees
+
+ISING = {"name": "ising", "shape": [4, 4], "beta": 0.4}
+PHI4 = {"name": "phi4", "shape": [4, 4], "mu2": 1, "lam": 2}
+XY = {"name": "xy", "shape": [4, 4], "beta": 0.5}
+U1 = {"name": "u1", "shape": [4, 4], "beta": 0.5}
+SCHWINGER = U1 | {"name": "schwinger", "kappa": 0.2}
+SMALL = {"layers": 2, "hidden": [4, 4]}
+NETWORKS = {
+    "ising": (ISING, "multiscale", {}),
+    "field": (ISING | {"h": 0.1, "shape": [3, 5]}, "multiscale", {}),
+    "potts": (ISING | {"name": "potts", "q": 3}, "multiscale", {}),
+    "glass": (ISING | {"name": "spin-glass", "beta": 1.5}, "multiscale", {}),
+    "van": (ISING, "van", {}),
+    "made": (ISING, "made", {"gradient": "likelihood"}),
+    "grow": (ISING, "multiscale", {"grow": 1}),
+    "range": (ISING, "multiscale", {"strategies": [{"name": "range", "beta": [0.1, 0.5]}]}),
+    **{
+        name: (ISING, "made", {"strategies": [name]})
+        for name in ("population", "symmetrize", "multicanonical")
+    },
+    "phi4": (PHI4, "multiscale", {}),
+    "vectors": (PHI4 | {"components": 2}, "multiscale", {}),
+    "xy": (XY, "multiscale", {}),
+    "affine": (PHI4, {"name": "affine-flow"} | SMALL, {}),
+    "spline": (PHI4, {"name": "spline-flow"} | SMALL, {"gradient": "likelihood"}),
+    "circular": (XY, {"name": "spline-flow"} | SMALL, {"gradient": "reparameterization"}),
+    "u1": (U1, "plaquette", {"steps": 0}),
+    "ncp": (U1, {"name": "gauge-flow", "coupling": "ncp", "hidden": [4]}, {}),
+    "schwinger": (SCHWINGER, "plaquette", {}),
+    "fermion flow": (SCHWINGER, {"name": "gauge-flow", "hidden": [4]}, {"gradient": "path"}),
+}
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return pretend_gpu.install(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: (2 * x).numpy(),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: torch.rand(3, generator=torch.Generator(x.device)),
+    ],
+)
+def test_the_stand_in_refuses_what_cuda_would(gpu, mistake):
+    with gpu:
+        mistake(torch.ones(3))
+        with pytest.raises((RuntimeError, TypeError), match=r"device|GPU"):
+            mistake(torch.ones(3).to("cuda"))
+
+
+@pytest.mark.parametrize("case", NETWORKS)
+def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(gpu, case):
+    lattice, sampler, train = NETWORKS[case]
+    recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 3, "batch": 16} | train}
+    with gpu:
+        run = nelsa.run(recipe | {"sample": {"n": 300}}, "run.h5", device="cuda")
+        assert all(each.is_cuda for each in run.model.sampler.state_dict().values())
+        assert run.sample(100).estimate(unchecked=True).n == 400
+    model = nelsa.open("run.h5", "cpu").model
+    x, log_q = run.ensemble().selection(50)
+    assert torch.allclose(model.sampler.log_prob(x, model.final_target(run.at)), log_q, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("lattice", "sampler"),
+    [(ISING, "wolff"), (ISING, "tempering"), (PHI4 | {"lam": 0}, "hmc"), (U1, "metropolis")],
+)
+def test_chains_hand_their_samples_to_the_device(gpu, lattice, sampler):
+    with gpu:
+        recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "sample": {"n": 5000}}
+        result = nelsa.run(recipe, device="cuda").result
+    name = next(name for name in ("energy", "field_squared", "plaquette") if name in result.observables)
+    assert_agrees(result, {name: result[name].exact})
