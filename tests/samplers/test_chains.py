@@ -127,3 +127,11 @@ def test_chains_do_not_depend_on_the_number_of_threads(make_run):
 def test_a_handful_of_samples_is_withheld(make_run, sampler, estimator, n):
     run = make_run(sampler=sampler, train={"steps": 0}, sample={"n": n})
     assert run.estimate(estimator).verdict == "unreliable"
+
+
+@pytest.mark.parametrize("hot", [True, False])
+def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
+    # At the critical point a cluster holds about a third of these sites.
+    lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44)
+    chain = nelsa.create("sampler", "wolff", lattice=lattice)
+    assert 1 <= chain.thermalized(nelsa.Target.of(lattice), rng, hot).clusters[0] <= 6

@@ -11,6 +11,8 @@ from nelsa import Interactions, Local, Target, Walker, draw_seed
 from nelsa_samplers.chains import kernels
 from nelsa_samplers.chains.random import new_stream
 
+TUNING_ROUNDS, SAMPLES_PER_ROUND = 12, 16
+
 
 def pair_symmetries(interactions: Interactions) -> np.ndarray:
     """Those shifts and reversals of the states that keep the bond energies, the identity included."""
@@ -93,6 +95,10 @@ class CompiledWalker(Walker):
 
     def tune(self, target: Target, rng: torch.Generator) -> None:
         # The count must not adapt while sampling: stopping at a covered volume would favour large clusters.
-        if self.cluster_sweeps:
+        for _ in range(TUNING_ROUNDS if self.cluster_sweeps else 0):
             covering = self.cluster_sweeps * self.space.size / np.maximum(1, self._cluster_sizes)
-            self.clusters = np.maximum(1, covering.astype(int))
+            former, self.clusters = self.clusters, np.maximum(1, covering.astype(int))
+            # After a random start the clusters grow fast, and so many of them would waste time for good.
+            if (self.clusters <= 2 * former).all() and (former <= 2 * self.clusters).all():
+                return
+            self.advance(SAMPLES_PER_ROUND, target, rng)
