@@ -30,22 +30,40 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
+def _use_threads(count: int) -> None:
+    """Sets this thread's count through OpenMP, where torch has MKL.
+
+    After `torch.set_num_threads`, MKL's LU of a batch of large matrices is wrong (pytorch/pytorch#141358),
+    and so would be a model's own determinant.
+    """
+    # A thread's first use of torch sets its count, which must not come later.
+    torch.get_num_threads()
+    library = ctypes.CDLL(torch._C.__file__)
+    if hasattr(library, "MKL_Set_Num_Threads_Local") and hasattr(library, "omp_set_num_threads"):
+        library.omp_set_num_threads(count)
+        # With 0, MKL follows OpenMP.
+        library.MKL_Set_Num_Threads_Local(int(count == 1))
+    else:
+        torch.set_num_threads(count)
+
+
 class Workers:
     """Up to `most` threads, which together stay within `torch.get_num_threads()`."""
 
     def __init__(self, device: torch.device, most: int) -> None:
         self._limit = torch.get_num_threads()
         self.count = min(most, self._limit) if device.type == "cpu" else 1
-        self._pool = ThreadPoolExecutor(self.count)
+        self._each = min(MOST_THREADS_PER_WORKER, self._limit // self.count)
+        self._pool = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(self._each,))
 
     def __enter__(self) -> Self:
-        torch.set_num_threads(min(MOST_THREADS_PER_WORKER, self._limit // self.count))
+        _use_threads(self._each)
         _keep_freed_memory()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(self._limit)
+        _use_threads(self._limit)
 
     def map(self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
         """The results in order, with only a few jobs ahead of their reader."""

@@ -29,7 +29,7 @@ class VectorMoves(NamedTuple):
 class AngleMoves(NamedTuple):
     action: Cosines
     steps: np.ndarray
-    count: int
+    offers: int
 
 
 def move(moves: Any, states: np.ndarray, ladder: np.ndarray, rng: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def _of_angles(moves: Any, states: np.ndarray, ladder: np.ndarray, rng: np.ndarr
     values, unused = np.empty(len(states)), np.empty_like(states[:1])
     for r, factor in enumerate(ladder):
         hotter = Cosines(loops, members, factor * strength)
-        advance_angles(hotter, states[r], moves.count, moves.steps[r], unused, rng)
+        advance_angles(hotter, states[r], moves.offers, moves.steps[r], unused, rng)
         values[r] = value_and_gradient(moves.action, states[r], unused[0])
     return values
 
