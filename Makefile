@@ -1,4 +1,6 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell for name in python$(VERSION) python3 python; do \
+	$$name -V 2>/dev/null | grep -qF ' $(VERSION).' && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -42,7 +44,8 @@ format: $(INSTALLED)
 	$(BIN)/ruff format
 	$(BIN)/nelsa plugins --markdown > docs/components.md
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+$(INSTALLED): pyproject.toml .python-version
+	$(if $(PYTHON),,$(error nelsa needs Python $(VERSION): install it, or name it as in make PYTHON=/path/to/python))
+	$(BIN)/pip -V 2>/dev/null | grep -qF '(python $(VERSION))' || $(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --upgrade --editable ".[dev]"
 	touch $@

@@ -63,7 +63,7 @@ def _b(k: float) -> str:
     return f"{1 / k:.3g}" if k > 0 else "inf"
 
 
-def _show_diagnosis(found: "nelsa.Diagnosis", path: Path) -> None:
+def _show_diagnosis(found: nelsa.Diagnosis, path: Path) -> None:
     screen, numbers = console(), found.result.diagnostics
     screen.print(
         f"{path}: {found.n:,} samples" + (f" of {found.run.title()}" if found.run else ""), style="bold"

@@ -114,7 +114,7 @@ def _template(lattice: nelsa.Component) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _default(setting: "nelsa.Setting") -> str:
+def _default(setting: nelsa.Setting) -> str:
     return (
         "required" if setting.required else "auto" if setting.default is None else json.dumps(setting.default)
     )

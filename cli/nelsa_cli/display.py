@@ -1,7 +1,5 @@
 """Progress on standard error, results on standard output."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

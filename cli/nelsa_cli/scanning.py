@@ -98,7 +98,7 @@ def scan(
     exit_if_unreliable(*(point.result.verdict for point in done.points if point.result))
 
 
-def _show(done: "nelsa.Scan", first: str | None) -> None:
+def _show(done: nelsa.Scan, first: str | None) -> None:
     known = {name: None for point in done.points if point.result for name in point.result.observables}
     wanted = [nelsa.spelling(first or "", known), *USUAL, *known]
     shown = list(dict.fromkeys(name for name in wanted if name in known))[:MOST_SHOWN]

@@ -145,7 +145,7 @@ def histogram(
 
 
 def show_estimates(
-    runs: "Sequence[nelsa.Run]",
+    runs: Sequence[nelsa.Run],
     at: list[str] | None,
     estimator: str | None,
     as_json: bool,

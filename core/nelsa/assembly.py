@@ -127,7 +127,7 @@ def _inherit(model: Model, start: Model) -> None:
     before = [weight.detach().clone() for weight in model.sampler.parameters()]
     if kinds[0] == kinds[1]:
         model.sampler.inherit(start.sampler)
-    if all(map(torch.equal, before, model.sampler.parameters())):
+    if all(map(torch.equal, before, model.sampler.parameters(), strict=False)):
         raise InputError(
             "The run in train.start has no trained weights that fit this recipe. "
             "It needs the same kind of lattice, "

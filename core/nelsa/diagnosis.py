@@ -31,7 +31,7 @@ EPSILONS = 10.0 ** -np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 MOST_FROM_REFERENCE = 2**15
 
 
-def diagnose(source: Run | PathName, reference: Run | PathName | None = None) -> "Diagnosis":
+def diagnose(source: Run | PathName, reference: Run | PathName | None = None) -> Diagnosis:
     """`source` is a run, or a .npy, .npz or HDF5 file of `log_w`.
 
     `reference` is a Markov chain of the same model.
@@ -78,7 +78,7 @@ class Diagnosis:
         return Result({}, "importance", self.n, found.verdict, found.reasons, found.diagnostics, {})
 
     @cached_property
-    def tails(self) -> list["TailFit"]:
+    def tails(self) -> list[TailFit]:
         """The fit against the threshold. A true power law gives one b at all of them."""
         lengths = sorted(
             {min(self.n // 2, max(FEWEST_IN_TAIL, round(k * tail_length(self.n)))) for k in TAIL_MULTIPLES}

@@ -85,7 +85,7 @@ class Result:
         rows = (f"{name:<{width}}  {observable}" for name, observable in self.observables.items())
         return "\n".join([*filter(None, [self.label]), *rows, f"verdict: {self.verdict}", *self.reasons])
 
-    def only(self, names: Iterable[str]) -> "Result":
+    def only(self, names: Iterable[str]) -> Result:
         """With just these observables. A vector's name stands for all of its entries."""
         kept: dict[str, Observable] = {}
         for name in names:

@@ -149,7 +149,7 @@ class Run:
         overwrite: bool = False,
         checkpoint: float = CHECKPOINT_SECONDS,
         observer: Observer = silent,
-    ) -> "Run":
+    ) -> Run:
         """Add `n` fresh samples to this run, or put them with the sampler in the new file `out`.
 
         Work is saved every `checkpoint` seconds, and the same call continues it.

@@ -106,7 +106,7 @@ class Sampling:
         for which, chain in self._chains.items():
             chain.restore(snapshot["chains"][str(which)])
 
-    def rounds(self, missing: Sequence[int]) -> Generator[list[Measured], None, None]:
+    def rounds(self, missing: Sequence[int]) -> Generator[list[Measured]]:
         """Batches from the whole team, which only its leader gets.
 
         Independent ones begin at the rows `missing`.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -16,8 +16,6 @@ from nelsa.errors import InputError, RunError
 # The others wait while the first process reads or copies a large file.
 PATIENCE = timedelta(hours=6)
 
-Value = TypeVar("Value")
-
 
 @dataclass(frozen=True)
 class Team:
@@ -25,7 +23,7 @@ class Team:
     size: int = 1
 
     @classmethod
-    def of_launcher(cls, device: torch.device) -> "Team":
+    def of_launcher(cls, device: torch.device) -> Team:
         if not distributed.is_available():
             return cls()
         if not distributed.is_initialized():
@@ -54,7 +52,7 @@ class Team:
                 "stopped. The same command continues from the last checkpoint."
             ) from None
 
-    def gather(self, value: Value, to_all: bool = True) -> list[Value]:
+    def gather[Value](self, value: Value, to_all: bool = True) -> list[Value]:
         """Everyone's value, by rank. Without `to_all`, only the leader gets them."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
@@ -65,7 +63,7 @@ class Team:
                     distributed.gather_object(value, values if self.leads else None, dst=0)
         return values if to_all or self.leads else []
 
-    def lead(self, work: Callable[[], Value]) -> Value:
+    def lead[Value](self, work: Callable[[], Value]) -> Value:
         """The leader does the work, and everyone gets its result or its error."""
         if self.size == 1:
             return work()

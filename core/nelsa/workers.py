@@ -10,16 +10,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 
 MOST_THREADS_PER_WORKER = 8
 # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3), in bytes.
 MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
-
-Job = TypeVar("Job")
-Done = TypeVar("Done")
 
 
 @cache
@@ -65,7 +62,7 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
         _use_threads(self._limit)
 
-    def map(self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
+    def map[Job, Done](self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
         """The results in order, with only a few jobs ahead of their reader."""
         if self.count == 1:
             yield from map(function, jobs)

@@ -39,4 +39,4 @@ def test_equal_weights_leave_the_sampler_as_it_is(rng):
     gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
     history = nelsa.fit(sampler, nelsa.Target.of(lattice), gradient, rng, steps=30)
     assert history["ess"] == pytest.approx([1] * 30)
-    assert all(map(torch.equal, before, sampler.parameters()))
+    assert all(map(torch.equal, before, sampler.parameters(), strict=False))

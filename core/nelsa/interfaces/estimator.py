@@ -25,11 +25,11 @@ class Chunk(NamedTuple):
     def log_weight(self, target: Target) -> Tensor:
         return target.log_weight(self.terms, self.log_density)
 
-    def take(self, rows: Tensor | slice) -> "Chunk":
+    def take(self, rows: Tensor | slice) -> Chunk:
         terms, measured = ({name: value[rows] for name, value in each.items()} for each in self[1:])
         return Chunk(self.log_density[rows], terms, measured)
 
-    def joined(self, *others: "Chunk") -> "Chunk":
+    def joined(self, *others: Chunk) -> Chunk:
         parts = (self, *others)
         terms = {name: torch.cat([part.terms[name] for part in parts]) for name in self.terms}
         measured = {name: torch.cat([part.measured[name] for part in parts]) for name in self.measured}

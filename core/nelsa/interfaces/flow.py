@@ -77,7 +77,9 @@ class Flow(Density):
     @torch.no_grad()
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         size = self.at_once if rng.device.type == "cpu" else self.at_once_on_gpu
-        parts = map(self._push, *(each.split(size) for each in self.prior.sample(n, target, rng)))
+        parts = map(
+            self._push, *(each.split(size) for each in self.prior.sample(n, target, rng)), strict=False
+        )
         return Draw(*map(torch.cat, zip(*parts, strict=True)))
 
     def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:

@@ -140,7 +140,7 @@ class Target:
     bias: Bias | None = None
 
     @classmethod
-    def of(cls, lattice: Lattice) -> "Target":
+    def of(cls, lattice: Lattice) -> Target:
         """The model itself."""
         return cls(lattice, lattice.couplings)
 

@@ -80,7 +80,7 @@ class Lock:
         try:
             owner = json.loads(seen.partition(b"\n")[0])
             where, alive = f" (process {owner['pid']} on {owner['host']})", _alive(owner)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             where, alive = "", None
         deadline = time.monotonic() + SILENT_BEATS * BEAT_SECONDS
         while alive is None and time.monotonic() < deadline:

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +16,6 @@ from nelsa.interfaces.space import Real
 SAMPLES = 30_000
 LARGEST_PULL = 4.8
 FEWEST_EFFECTIVE_SAMPLES = 300
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def require(holds: object, message: str) -> None:
@@ -76,7 +73,7 @@ def features(lattice: Lattice, x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def shaken(module: Module, rng: torch.Generator, spread: float) -> Module:
+def shaken[Module: nn.Module](module: Module, rng: torch.Generator, spread: float) -> Module:
     """A copy whose weights are off their initial values, where many faults cancel."""
     module = copy.deepcopy(module)
     for weight in module.parameters():

@@ -17,7 +17,7 @@ class Rows(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of(cls, matrix: sparse.sparray) -> "Rows":
+    def of(cls, matrix: sparse.sparray) -> Rows:
         rows = sparse.csr_array(matrix)
         rows.eliminate_zeros()
         # Unsigned indices spare the kernels a check for negative ones.
