@@ -10,6 +10,7 @@ from torch import Tensor
 from nelsa.errors import InputError, suggest
 from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
 from nelsa.interfaces.lattice import Couplings, Lattice, Means, Named
+from nelsa.statistics.verdict import Assessment
 from nelsa.storage.reading import StoredEnsemble
 
 SITES_AT_ONCE = 2**21
@@ -79,6 +80,9 @@ class Observed(Ensemble):
 
     def head(self, most: int = 2**17) -> Chunk:
         return self.inner.head(most)
+
+    def examine(self, assessment: Assessment) -> None:
+        self.inner.examine(assessment)
 
     def probes(self) -> list[Probe]:
         return self.inner.probes()

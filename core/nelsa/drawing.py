@@ -14,10 +14,9 @@ import torch
 from nelsa import interrupts
 from nelsa.assembly import Model
 from nelsa.errors import InputError
-from nelsa.evidence import probes, reference_chains
+from nelsa.evidence import gather_evidence
 from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.lattice import Target
-from nelsa.interfaces.sampler import Density
 from nelsa.progress import Observer, Progress
 from nelsa.recipe import Recipe
 from nelsa.resources import generator, stream_seed
@@ -29,10 +28,6 @@ from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
 from nelsa.storage.writing import SAMPLE_GROUPS, copy_groups, write_group
 from nelsa.team import Team
-from nelsa.workers import Workers
-
-# A training draw is scored and differentiated too.
-WORK_OF_A_TRAINING_DRAW = 3
 
 _log = logging.getLogger("nelsa")
 
@@ -116,16 +111,9 @@ class Drawing:
         return False
 
     def _evidence(self, n: int, steps: int, seed: int) -> dict[str, Columns]:
-        sampler, rng = self.model.sampler, generator(stream_seed(seed, "evidence"), self.device)
-        if not isinstance(sampler, Density):
-            return {}
-        work = (
-            n + WORK_OF_A_TRAINING_DRAW * steps * (self.recipe.train.batch or 0)
-        ) * self.recipe.sample.reference
-        with Workers(self.device, 2):
-            found = {"probes": probes(sampler, self.target, n, rng)}
-            found["reference"] = reference_chains(sampler, self.target, work, max(n, 1024), rng)
-        return {name: columns for name, columns in found.items() if columns}
+        trained = steps * (self.recipe.train.batch or 0)
+        rng = generator(stream_seed(seed, "evidence"), self.device)
+        return gather_evidence(self.model.sampler, self.target, n, trained, self.recipe.sample.reference, rng)
 
     def complete(self, observer: Observer, every: float) -> None:
         """Fills the rows that are missing.
@@ -147,18 +135,15 @@ class Drawing:
         correlated = isinstance(self.model.sampler, MarkovChain)
         if chains:
             sampling.restore(chains)
-        done = (
-            sum(len(half[: sampling.walked]) for half in sampling.halves)
-            if correlated
-            else max(0, n - len(missing) * batch)
-        )
+        done = sampling.walked_rows() if correlated else max(0, n - len(missing) * batch)
         if done:
             _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
         weights, fresh, saved = WeightSummary(n), 0, 0.0
         with ExitStack() as stack:
             writer = stack.enter_context(filling(self.destination)) if team.leads else None
-            for half in sampling.halves if writer and correlated else ():
-                writer.forget(half[sampling.walked :])  # type: ignore[union-attr]
+            if writer and correlated:
+                for rows in sampling.unwalked():
+                    writer.forget(rows)
 
             def save(finished: bool = False) -> None:
                 snapshot = sampling.snapshot() if correlated and not finished else None

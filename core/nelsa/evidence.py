@@ -6,10 +6,11 @@ from nelsa.errors import InputError
 from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Density
+from nelsa.interfaces.sampler import Density, Sampler
 from nelsa.recipe import Choice
 from nelsa.sampling import Columns, arrays, batch_size, measure
 from nelsa.settings import build, class_of, fitting
+from nelsa.workers import Workers
 
 FEWEST_PROBED, MOST_PROBED = 256, 2048
 FEWEST_IN_CHAINS, MOST_IN_CHAINS = 128, 8192
@@ -17,6 +18,27 @@ FEWEST_IN_CHAINS, MOST_IN_CHAINS = 128, 8192
 WORK_RATIO = 30
 # What tuning a continuous chain's steps takes, in samples.
 TUNING_SAMPLES = 400
+
+
+def gather_evidence(
+    sampler: Sampler | None, target: Target, n: int, trained: int, chains: bool, rng: torch.Generator
+) -> dict[str, Columns]:
+    """The groups of a run file that check `n` samples. An import has no `sampler`.
+
+    `trained` is the number of draws that training took, and `chains` says whether to run reference chains.
+    """
+    if sampler is None:
+        return (
+            {"reference": found}
+            if (found := reference_chains(None, target, max(2e5, 4 * n) * chains, 4096, rng))
+            else {}
+        )
+    if not isinstance(sampler, Density):
+        return {}
+    with Workers(rng.device, 2):
+        groups = {"probes": probes(sampler, target, n, rng)}
+        groups["reference"] = reference_chains(sampler, target, (n + 3 * trained) * chains, max(n, 1024), rng)
+    return {name: columns for name, columns in groups.items() if columns}
 
 
 @torch.no_grad()

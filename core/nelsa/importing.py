@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from nelsa import interrupts
 from nelsa.arrays import opening
 from nelsa.errors import InputError
-from nelsa.evidence import reference_chains
+from nelsa.evidence import gather_evidence
 from nelsa.inputs import Inputs
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.space import Circle, Discrete, Space, wrap
@@ -28,8 +28,6 @@ from nelsa.storage.rows import Offsets, set_aside
 from nelsa.storage.staging import Destination
 from nelsa.storage.writing import write_group, write_model
 
-# What the independent chains may cost, as if the samples had been so many times more.
-WORK_FOR_EACH_SAMPLE, LEAST_WORK, MOST_IN_CHAINS = 4, 2e5, 4096
 ANGLE_SLACK = 1e-5
 
 
@@ -73,9 +71,9 @@ def import_ensemble(
         def lay_out(file: h5py.File) -> None:
             write_model(file, kept, inputs, nn.ModuleDict({"lattice": lattice}), {}, 0.0)
             file.attrs["imported"] = data.name
-            work = max(LEAST_WORK, WORK_FOR_EACH_SAMPLE * n) * given.sample.reference
-            if chains := reference_chains(None, target, work, MOST_IN_CHAINS, generator(fingerprint)):
-                write_group(file, "reference", chains)
+            evidence = gather_evidence(None, target, n, 0, given.sample.reference, generator(fingerprint))
+            for name, columns in evidence.items():
+                write_group(file, name, columns)
             offsets.append(set_aside(file, example_row(lattice, keep), n, target, attributes))
 
         def fill(descriptor: int) -> None:

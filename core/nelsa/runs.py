@@ -1,7 +1,6 @@
 """A run file, opened."""
 
 import copy
-import itertools
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -15,19 +14,22 @@ import torch
 
 from nelsa import interrupts
 from nelsa.assembly import Model, stored_model
+from nelsa.checked import CheckedEnsemble
 from nelsa.custom import Derive, Extended, Observe, Observed
 from nelsa.drawing import Drawing, unfinished_count
 from nelsa.errors import InputError, suggest
 from nelsa.histograms import Histogram, density_of_states, histogram
+from nelsa.imports.ensemble import ImportedEnsemble
 from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.pooling import require_poolable
 from nelsa.progress import Observer, silent
 from nelsa.recipe import Choice, Sample
 from nelsa.resources import choose_device, generator
 from nelsa.results import Result, make_result
 from nelsa.sampling import example_row
 from nelsa.settings import build, check_settings
-from nelsa.storage.reading import StoredEnsemble, load_state, read_inputs, read_recipe, reading
+from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading
 from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
 from nelsa.tables import spelling
@@ -120,8 +122,10 @@ class Run:
         same_terms = all(torch.allclose(term, theirs[name]) for name, term in ours.terms(x).items())
         return same_terms and all(ours.couplings[name] == lattice.couplings[name] for name in fixed)
 
-    def ensemble(self) -> StoredEnsemble:
-        return StoredEnsemble(self.path, self.lattice)
+    def ensemble(self) -> CheckedEnsemble:
+        with reading(self.path) as file:
+            kind = ImportedEnsemble if "imported" in file.attrs else CheckedEnsemble
+        return kind(self.path, self.lattice)
 
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
         return self.lattice.space.unpack(self.ensemble().column("configurations", slice(start, stop)))
@@ -260,7 +264,7 @@ def estimate(
     ensembles = [each.ensemble() for each in opened]
     for ensemble in ensembles:
         method.check(ensemble.correlated)
-    _check_poolable(opened, ensembles)
+    require_poolable(opened)
     targets = (Target(first.lattice, point) for point in points)
     return [make_result(method.estimate(ensembles, target), target, name, unchecked) for target in targets]
 
@@ -270,17 +274,3 @@ def _estimator(run: Run, given: EstimatorChoice) -> tuple[Estimator, str]:
     assert choice is not None
     method, filled = build("estimator", choice)
     return method, filled.name
-
-
-def _check_poolable(runs: Sequence[Run], ensembles: Sequence[StoredEnsemble]) -> None:
-    for other in runs[1:]:
-        if not runs[0].same_model(other.lattice):
-            raise InputError(
-                f"{runs[0].path} and {other.path} are different models. Estimate them one by one."
-            )
-    for one, another in itertools.combinations(ensembles, 2):
-        if one.streams & another.streams:
-            raise InputError(
-                f"{one.name} and {another.name} were drawn with the same random numbers, so they are not "
-                "independent. Leave one out, or run it again with another seed."
-            )

@@ -92,6 +92,13 @@ class Sampling:
         #: How many samples each chain has given.
         self.walked = 0
 
+    def unwalked(self) -> list[range]:
+        """The rows that each Markov chain has yet to fill."""
+        return [half[self.walked :] for half in self.halves]
+
+    def walked_rows(self) -> int:
+        return self.n - sum(map(len, self.unwalked()))
+
     def snapshot(self) -> Snapshot:
         """Of the chains, between two rounds. Every process of the team must call this."""
         shares = self.team.gather({str(which): chain.snapshot() for which, chain in self._chains.items()})

@@ -87,7 +87,7 @@ def dropped_flip(patch):
 
 @planted
 def dropped_flip_in_a_file_of_samples_and_log_q(patch):
-    patch.setattr(nelsa.importing, "reference_chains", lambda *_: {})
+    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: {})
     return imported(COLD, *draws(always_up(COLD))), {}, {}
 
 
@@ -187,7 +187,7 @@ def frozen_chain(patch):
 
 @planted
 def chain_in_one_ordered_phase(patch):
-    patch.setattr(nelsa.importing, "reference_chains", lambda *_: {})
+    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: {})
     x = trained(COLD, "metropolis").sample(20_000).configurations()
     return imported(COLD, x * x.sum((1, 2), keepdim=True).sign().add(0.5).sign().to(x.dtype)), {}, {}
 
@@ -249,7 +249,7 @@ def largest_pull(result, truth):
 
 @pytest.mark.parametrize("name", FAILURES)
 def test_no_wrong_number_is_shown(name, monkeypatch):
-    import nelsa.importing  # noqa: F401
+    import nelsa.evidence  # noqa: F401
 
     run, at, truth = FAILURES[name](monkeypatch)
     estimate = functools.partial(run.estimate, **at)

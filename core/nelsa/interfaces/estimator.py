@@ -75,6 +75,9 @@ class Ensemble(ABC):
         """Some configurations with their log density, if their sampler could not be probed."""
         return None
 
+    def examine(self, assessment: Assessment) -> None:  # noqa: B027
+        """Add to `assessment` whatever else is known against these samples. Every estimator calls this."""
+
     def head(self, most: int = 2**17) -> Chunk:
         """The first samples."""
         parts, count = [], 0

@@ -24,6 +24,7 @@ def check_independently(
 ) -> None:
     """`tolerance` is the share of p that the errors already allow to be missing."""
     for ensemble in ensembles:
+        ensemble.examine(assessment)
         if assessment.verdict != "unreliable":
             check_symmetric_means(assessment, ensemble)
         if comparison := comparison_of(ensemble):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nelsa import interrupts
 from nelsa.errors import InputError
 from nelsa.inputs import Inputs
-from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
+from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipe import Recipe
 from nelsa.storage.rows import present_rows
@@ -22,7 +22,7 @@ from nelsa.storage.writing import FORMAT, FORMAT_VERSION
 
 BYTES_PER_READ = 2**19
 MOST_READ = 2**16
-MOST_SELECTED, MOST_SELECTED_SITES = 4096, 2**24
+MOST_SELECTED_SITES = 2**24
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
         ) from None
 
 
-def _named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Named:
+def named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Named:
     return {name: torch.from_numpy(data[rows]) for name, data in group.items()}
 
 
@@ -111,7 +111,7 @@ class StoredEnsemble(Ensemble):
                 self.rows, max(MOST_READ // 256, min(MOST_READ, 4 * BYTES_PER_READ // widest))
             ):
                 interrupts.check()
-                yield Chunk(torch.from_numpy(log_q[rows]), _named(terms, rows), _named(measured, rows))
+                yield Chunk(torch.from_numpy(log_q[rows]), named(terms, rows), named(measured, rows))
 
     def column(self, name: str, wanted: slice = slice(None)) -> np.ndarray:
         """Of the dataset `name` in "samples", counting only the rows that are there."""
@@ -138,30 +138,3 @@ class StoredEnsemble(Ensemble):
         space = self.target.lattice.space
         rows = self.spread_out(min(most, MOST_SELECTED_SITES // space.size))
         return space.unpack(self.column("configurations", rows)), torch.from_numpy(self.column("log_q", rows))
-
-    def unprobed(self) -> tuple[Tensor, Tensor] | None:
-        return self.selection(MOST_SELECTED) if self.imported else None
-
-    def reference(self) -> Reference | None:
-        with reading(self.path) as file:
-            if (group := file.get("reference")) is None:
-                return None
-            chains = Chunk(
-                torch.from_numpy(group["log_q"][:]),
-                _named(group["terms"]),
-                _named(group.get("observables", {})),
-            )
-            return Reference(
-                chains, torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
-            )
-
-    def probes(self) -> list[Probe]:
-        with reading(self.path) as file:
-            return [
-                Probe(
-                    name,
-                    _named(group["terms"]),
-                    *(torch.from_numpy(group[key][:]) for key in Probe._fields[2:]),
-                )
-                for name, group in file.get("probes", {}).items()
-            ]

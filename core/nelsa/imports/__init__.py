@@ -1,0 +1,1 @@
+"""Ensembles from other programs."""
