@@ -78,7 +78,7 @@ class Flow(Density):
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         size = self.at_once if rng.device.type == "cpu" else self.at_once_on_gpu
         parts = map(
-            self._push, *(each.split(size) for each in self.prior.sample(n, target, rng)), strict=False
+            self._push, *(each.split(size) for each in self.prior.sample(n, target, rng)), strict=True
         )
         return Draw(*map(torch.cat, zip(*parts, strict=True)))
 
