@@ -84,13 +84,15 @@ from .settings import settings_of as settings_of
 from .soap import Soap as Soap
 from .statistics.autocorrelation import integrated_time as integrated_time
 from .statistics.blocks import BlockSums as BlockSums
-from .statistics.checks import check_independently as check_independently
 from .statistics.jackknife import jackknife_error as jackknife_error
 from .statistics.reweighting import Tally as Tally
 from .statistics.reweighting import add_log_z as add_log_z
+from .statistics.reweighting import allow_for_rare_changes as allow_for_rare_changes
 from .statistics.reweighting import assess as assess
+from .statistics.reweighting import check_coverage as check_coverage
 from .statistics.reweighting import reweight as reweight
 from .statistics.verdict import Assessment as Assessment
+from .statistics.visited import Visited as Visited
 from .statistics.weights import WeightSummary as WeightSummary
 from .storage.staging import replacing as replacing
 from .tables import spelling as spelling

@@ -43,6 +43,8 @@ class Model:
 
     def final_target(self, at: Couplings) -> Target:
         self.lattice.check(at)
+        if at != self.lattice.couplings:
+            self.lattice.moved_to(at)
         target = Target(self.lattice, at)
         for strategy in self.strategies:
             target = strategy.final_target(target)

@@ -1,38 +1,55 @@
 """A stored run's samples, with the evidence that they are checked against."""
 
+from functools import cached_property
+
+import h5py
+import numpy as np
 import torch
-from torch import Tensor
 
+from nelsa import evidence
 from nelsa.interfaces.estimator import Chunk, Probe, Reference
-from nelsa.storage.reading import StoredEnsemble, named, reading
-
-MOST_SELECTED = 4096
+from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.resources import generator, stream_seed
+from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
 
 
 class CheckedEnsemble(StoredEnsemble):
-    def unprobed(self) -> tuple[Tensor, Tensor] | None:
-        return self.selection(MOST_SELECTED) if self.imported else None
+    """Evidence that the file does not hold is gathered when it is asked for."""
 
-    def reference(self) -> Reference | None:
+    def reference(self, at: Couplings) -> Reference | None:
         with reading(self.path) as file:
-            if (group := file.get("reference")) is None:
+            if at == self.target.at and (group := file.get("reference")) is not None:
+                # A file without entropies has two chains.
+                entropy = group["entropy"][:] if "entropy" in group else np.full(2, np.nan)
+                log_q = torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
+                return Reference(_chunk(group, "log_q"), log_q, entropy)
+            if not read_recipe(file).sample.reference:
                 return None
-            chains = Chunk(
-                torch.from_numpy(group["log_q"][:]),
-                named(group["terms"]),
-                named(group.get("observables", {})),
-            )
-            return Reference(
-                chains, torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
-            )
+        rng = generator(stream_seed(min(self.streams), "reference", dict(at)))
+        return evidence.reference_chains(None, Target(self.target.lattice, at), self.n, self.n, rng)
 
     def probes(self) -> list[Probe]:
+        return self._probes
+
+    @cached_property
+    def _probes(self) -> list[Probe]:
         with reading(self.path) as file:
-            return [
-                Probe(
-                    name,
-                    named(group["terms"]),
-                    *(torch.from_numpy(group[key][:]) for key in Probe._fields[2:]),
-                )
-                for name, group in file.get("probes", {}).items()
-            ]
+            if "probes" in file or "configurations" not in file["samples"]:
+                return [
+                    Probe(name, _chunk(group, "source_log_q"), torch.from_numpy(group["log_q"][:]))
+                    for name, group in file.get("probes", {}).items()
+                ]
+        lattice = self.target.lattice
+        if not (symmetries := lattice.symmetries()):
+            return []
+        x, log_density = self.selection(evidence.probe_count(lattice, self.n))
+        sources = Chunk.of(self.target, x, log_density)
+        return [
+            Probe(each.name, Chunk.of(self.target, each.apply(x), log_density), sources=sources)
+            for each in symmetries
+        ]
+
+
+def _chunk(group: h5py.Group, density: str) -> Chunk:
+    log_density = torch.from_numpy(group[density][:])
+    return Chunk(log_density, named(group["terms"]), named(group.get("observables", {})))

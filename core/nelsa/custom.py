@@ -9,11 +9,13 @@ from torch import Tensor
 
 from nelsa.errors import InputError, suggest
 from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
-from nelsa.interfaces.lattice import Couplings, Lattice, Means, Named
+from nelsa.interfaces.lattice import Couplings, Lattice, Means, Named, Symmetry
+from nelsa.resources import generator
 from nelsa.statistics.verdict import Assessment
 from nelsa.storage.reading import StoredEnsemble
 
 SITES_AT_ONCE = 2**21
+TRIED_ALONE = 4
 # Keeps the user's names apart from the lattice's.
 MARK = "own:"
 
@@ -42,6 +44,9 @@ class Extended(Lattice):
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         return self.inner.measure(x, terms, at)
 
+    def symmetries(self) -> list[Symmetry]:
+        return self.inner.symmetries()
+
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
         own = {name: value for name, value in measured.items() if name.startswith(MARK)}
         return self.inner.averaged({k: v for k, v in measured.items() if k not in own}, terms, at) | own
@@ -63,6 +68,7 @@ class Observed(Ensemble):
     def __init__(self, inner: StoredEnsemble, observe: Observe) -> None:
         self.inner, self.observe = inner, observe
         self.name, self.n, self.target, self.correlated = inner.name, inner.n, inner.target, inner.correlated
+        self._require_separate_samples()
 
     def chunks(self) -> Iterator[Chunk]:
         space, done = self.target.lattice.space, 0
@@ -73,7 +79,7 @@ class Observed(Ensemble):
                 x = space.unpack(
                     self.inner.column("configurations", slice(done, done := done + len(part.log_density)))
                 )
-                own = _by_row(self.observe(x.double()), len(x), "observe", "configuration")
+                own = self._observe(x)
                 yield part._replace(
                     measured=part.measured | {MARK + k: torch.from_numpy(v) for k, v in own.items()}
                 )
@@ -87,11 +93,27 @@ class Observed(Ensemble):
     def probes(self) -> list[Probe]:
         return self.inner.probes()
 
-    def reference(self) -> Reference | None:
-        return self.inner.reference()
+    def reference(self, at: Couplings) -> Reference | None:
+        return self.inner.reference(at)
 
-    def unprobed(self) -> tuple[Tensor, Tensor] | None:
-        return self.inner.unprobed()
+    def _observe(self, x: Tensor) -> Means:
+        return _by_row(self.observe(x.double()), len(x), "observe", "configuration")
+
+    def _require_separate_samples(self) -> None:
+        """A value that rests on other samples would get the weight of only one of them."""
+        x = self.inner.selection(TRIED_ALONE)[0]
+        # The samples of a cold model may all be equal, which would hide that they are mixed.
+        x = torch.cat([x, self.target.lattice.space.random(TRIED_ALONE, generator(0))])
+        together, alone = self._observe(x), [self._observe(x[[row]]) for row in range(len(x))]
+        for name, values in together.items():
+            apart = np.concatenate([each[name] for each in alone])
+            scale = np.nan_to_num(abs(values), posinf=0).max(initial=0)
+            if apart.shape != values.shape or not np.allclose(values, apart, 1e-5, 1e-5 * scale, True):
+                raise InputError(
+                    f"`observe` gives a value of '{name}' that depends on the other samples in the batch, or "
+                    "on chance, so it cannot be weighted. Compute each value from its own configuration: "
+                    "axis 0 counts the samples, and the lattice's axes begin at 1."
+                )
 
 
 def _by_row(given: Any, rows: int, function: str, row: str) -> Means:

@@ -20,15 +20,16 @@ from nelsa.resources import require_memory
 from nelsa.results import Result, make_result
 from nelsa.runs import PathName, Run
 from nelsa.sampling import batch_size
-from nelsa.statistics.checks import comparison_of
 from nelsa.statistics.pareto import FEWEST_IN_TAIL, exponent, smoothed_log_weights, tail_length
+from nelsa.statistics.reference import log_ratios, mixing
 from nelsa.statistics.reweighting import reweight
+from nelsa.statistics.symmetry import symmetry_breaking
 from nelsa.statistics.weights import WeightSummary
 
 # The tail is also fitted over these multiples of its usual length.
 TAIL_MULTIPLES = (0.25, 0.5, 1, 2, 4)
 EPSILONS = 10.0 ** -np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-MOST_FROM_REFERENCE = 2**15
+MOST_FROM_REFERENCE, PARTS_OF_A_REFERENCE = 2**15, 4
 
 
 def diagnose(source: Run | PathName, reference: Run | PathName | None = None) -> Diagnosis:
@@ -44,7 +45,7 @@ def diagnose(source: Run | PathName, reference: Run | PathName | None = None) ->
     found = Diagnosis(run)
     if reference is not None:
         chains = _reference_from(reference if isinstance(reference, Run) else Run(reference, "cpu"), run)
-        found.ensemble.reference = lambda: chains  # type: ignore[method-assign]
+        found.ensemble.reference = lambda at: chains  # type: ignore[method-assign]
     return found
 
 
@@ -97,6 +98,15 @@ class Diagnosis:
         )
 
     @cached_property
+    def _reference(self) -> Reference | None:
+        return self.ensemble.reference(self.target.at) if self.run is not None else None
+
+    @cached_property
+    def _mixed(self) -> bool:
+        assert self._reference is not None
+        return mixing(self._reference, self.target, symmetry_breaking(self.target)).mixed
+
+    @cached_property
     def support(self) -> list[dict[str, float | None]]:
         """For each eps, the share of p with w / Z < 1 / eps: by the run's weights, and by chains."""
         own, limits = np.zeros(len(EPSILONS)), -np.log(EPSILONS) + 1e-9
@@ -104,8 +114,9 @@ class Diagnosis:
             ratios = log_w - self.weights.log_mean()
             w = np.exp(ratios)
             own += [w[ratios < limit].sum() / self.n for limit in limits]
-        comparison = comparison_of(self.ensemble) if self.run is not None else None
-        seen = comparison.log_ratios if comparison and comparison.mixed else None
+        seen = None
+        if self._reference and self._mixed:
+            seen = log_ratios(self._reference, self.target, self.weights.log_mean())
         return [
             {
                 "eps": float(eps),
@@ -123,22 +134,15 @@ class Diagnosis:
                 "Bare weights cannot show a mode that was dropped whole. "
                 "`nelsa import` gives the samples more checks."
             ]
-        probed = self.ensemble.imported or self.ensemble.probes()
-        symmetries = [
-            each.name for each in self.run.lattice.symmetries() if each.exact or not self.ensemble.imported
-        ]
-        made = (
-            [f"Symmetries applied to the samples: {', '.join(symmetries)}."] if probed and symmetries else []
+        symmetries = [probe.symmetry for probe in self.ensemble.probes()]
+        made = [f"Symmetries applied to the samples: {', '.join(symmetries)}."] * bool(symmetries)
+        made += ["Its parts were compared with each other."] * self.ensemble.correlated
+        if self._reference is None:
+            return [*made, "No independent chain was compared with it. --reference CHAIN.h5 does that."]
+        state = (
+            "mixed, so they sample p" if self._mixed else "did not mix, so they can only reveal lost modes"
         )
-        if comparison := comparison_of(self.ensemble):
-            state = (
-                "mixed, so they sample p"
-                if comparison.mixed
-                else "did not mix, so they can only reveal states of low action"
-            )
-            return [*made, f"Independent chains were compared with it. They {state}."]
-        own = ["Its two halves were compared."] if self.ensemble.correlated else []
-        return [*made, *own, "No independent chain was compared with it. --reference CHAIN.h5 does that."]
+        return [*made, f"Independent chains were compared with it. They {state}."]
 
     def log_weights(self, most: float = math.inf) -> np.ndarray:
         """All of them, or the first so many."""
@@ -210,13 +214,14 @@ def _reference_from(chain: Run, run: Run) -> Reference:
     verdict = reweight([ensemble], aim).assessment
     if verdict.verdict == "unreliable":
         raise InputError(f"{chain.path} cannot serve as a reference. {' '.join(verdict.reasons)}")
-    x, log_density = ensemble.selection(MOST_FROM_REFERENCE)
+    x = ensemble.selection(MOST_FROM_REFERENCE)[0]
     parts, scores = [], []
     sampler = None if run.ensemble().imported else run.model.sampler
     size = batch_size(run.lattice, torch.device("cpu"))
-    for some, density in zip(x.split(size), log_density.split(size), strict=True):
-        terms = run.lattice.terms(some)
-        parts.append(Chunk(density, terms, run.lattice.measure(some, terms, run.at)))
+    for some in x.split(size):
+        parts.append(Chunk.of(aim, some))
         if isinstance(sampler, Density):
             scores.append(sampler.log_prob(some.to(run.device), run.model.final_target(run.at)).cpu())
-    return Reference(parts[0].joined(*parts[1:]), torch.cat(scores) if scores else None)
+    # A chain that has passed its own checks counts as several.
+    entropy = np.full(PARTS_OF_A_REFERENCE, np.nan)
+    return Reference(parts[0].joined(*parts[1:]), torch.cat(scores) if scores else None, entropy)

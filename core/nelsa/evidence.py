@@ -1,23 +1,46 @@
-"""Gathers what the coverage checks need: images of draws under symmetries, and short independent chains."""
+"""Gathers what the coverage checks need: images of draws under symmetries, and reference chains."""
 
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
 import torch
+from torch import Tensor
 
+from nelsa import interrupts
 from nelsa.errors import InputError
-from nelsa.interfaces.chain import MarkovChain
-from nelsa.interfaces.continuous import Continuous
+from nelsa.interfaces.chain import MarkovChain, Walker
+from nelsa.interfaces.estimator import Chunk, Reference
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density, Sampler
+from nelsa.interfaces.space import Discrete
 from nelsa.recipe import Choice
-from nelsa.sampling import Columns, arrays, batch_size, measure
+from nelsa.sampling import Columns, arrays, batch_size
 from nelsa.settings import build, class_of, fitting
+from nelsa.starts import starting_states
+from nelsa.statistics.reference import mixing
+from nelsa.statistics.symmetry import symmetry_breaking
+from nelsa.statistics.valleys import local_entropy
 from nelsa.workers import Workers
 
 FEWEST_PROBED, MOST_PROBED = 256, 2048
-FEWEST_IN_CHAINS, MOST_IN_CHAINS = 128, 8192
+# A training draw is scored and differentiated too.
+WORK_OF_A_TRAINING_DRAW = 3
 # The chains get about one part in so many of the work of the run that they check.
-WORK_RATIO = 30
-# What tuning a continuous chain's steps takes, in samples.
-TUNING_SAMPLES = 400
+WORK_RATIO = 40
+# What they get at least and at most, in sites drawn by a network: about 0.3 s, and 20 s.
+LEAST_WORK, MOST_WORK = 2**25, 2**31
+# A network draws so many discrete sites in the time of one continuous site.
+CONTINUOUS_WORK = 8
+# The shortest useful chains may take this many times the least work.
+LARGEST_OVERDRAFT = 8
+FEWEST_CHAINS, MOST_CHAINS = 2, 8
+# The samples that are kept of each chain.
+FEWEST_KEPT, MOST_KEPT = 64, 1024
+# What tuning a chain's updates takes, in samples.
+TUNING_SAMPLES = 192
+# Measuring a sample, and scoring it by a network, in draws of a network.
+WORK_OF_MEASURING = 2
 
 
 def gather_evidence(
@@ -27,75 +50,119 @@ def gather_evidence(
 
     `trained` is the number of draws that training took, and `chains` says whether to run reference chains.
     """
-    if sampler is None:
-        return (
-            {"reference": found}
-            if (found := reference_chains(None, target, max(2e5, 4 * n) * chains, 4096, rng))
-            else {}
-        )
-    if not isinstance(sampler, Density):
-        return {}
+    network, groups = sampler if isinstance(sampler, Density) else None, {}
     with Workers(rng.device, 2):
-        groups = {"probes": probes(sampler, target, n, rng)}
-        groups["reference"] = reference_chains(sampler, target, (n + 3 * trained) * chains, max(n, 1024), rng)
+        if network is not None:
+            groups["probes"] = _probes(network, target, n, rng)
+        draws = n + WORK_OF_A_TRAINING_DRAW * trained
+        if chains and (reference := reference_chains(network, target, n, draws, rng)):
+            groups["reference"] = _columns(reference.samples) | {"entropy": reference.entropy}
+            if reference.log_q is not None:
+                groups["reference"] |= arrays({"sampler_log_q": reference.log_q})
     return {name: columns for name, columns in groups.items() if columns}
 
 
+def _columns(chunk: Chunk, prefix: str = "", density: str = "log_q") -> Columns:
+    named = {f"terms/{name}": value for name, value in chunk.terms.items()}
+    named |= {f"observables/{name}": value for name, value in chunk.measured.items()}
+    return arrays({prefix + name: value for name, value in (named | {density: chunk.log_density}).items()})
+
+
+def probe_count(lattice: Lattice, n: int) -> int:
+    """How many of `n` samples are sent through each symmetry."""
+    return min(n, MOST_PROBED, max(FEWEST_PROBED, n // 100), batch_size(lattice, torch.device("cpu")))
+
+
 @torch.no_grad()
-def probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> Columns:
+def _probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> Columns:
     """What the sampler makes of the images of its draws under each symmetry."""
-    lattice, columns = target.lattice, dict[str, torch.Tensor]()
-    x, log_q = sampler.sample(
-        min(n, MOST_PROBED, max(FEWEST_PROBED, n // 100), batch_size(lattice, rng.device)), target, rng
-    )
-    for name, apply, _ in lattice.symmetries():
+    lattice, columns = target.lattice, Columns()
+    x, log_q = sampler.sample(min(probe_count(lattice, n), sampler.batch_limit() or n), target, rng)
+    for name, apply, exact in lattice.symmetries():
+        interrupts.check()
         images = apply(x)
-        columns |= {f"{name}/source_log_q": log_q, f"{name}/log_q": sampler.log_prob(images, target)}
-        columns |= {f"{name}/terms/{term}": value for term, value in lattice.terms(images).items()}
-    return arrays(columns)
+        terms = lattice.terms(images)
+        # Only a map that changes the action can lead to rare states, whose observables then matter.
+        measured = {} if exact else lattice.measure(images, terms, target.at)
+        columns |= _columns(Chunk(log_q, terms, measured), f"{name}/", "source_log_q")
+        columns |= arrays({f"{name}/log_q": sampler.log_prob(images, target)})
+    return columns
 
 
-def baseline_chain(lattice: Lattice) -> MarkovChain | None:
-    """The lattice's own choice, or else the first installed chain that takes it."""
+def _fitting_chains(lattice: Lattice) -> Iterator[MarkovChain]:
+    """The lattice's own choice, and then all installed chains that take it, from the cheapest."""
     if named := lattice.defaults().get("chain"):
-        return build("sampler", Choice.read(named, "the lattice's defaults"), lattice=lattice)[0]
+        yield build("sampler", Choice.read(named, "the lattice's defaults"), lattice=lattice)[0]
+    others = []
     for component in fitting("sampler", {"lattice": lattice}):
         try:
             if issubclass(class_of(component), MarkovChain):
-                return build("sampler", Choice(name=component.name), lattice=lattice)[0]
+                others.append(build("sampler", Choice(name=component.name), lattice=lattice)[0])
         except InputError:
             continue
-    return None
+    yield from sorted(others, key=lambda chain: chain.cost)
 
 
 @torch.no_grad()
 def reference_chains(
-    sampler: Density | None, aim: Target, work: float, most: int, rng: torch.Generator
-) -> Columns:
-    """From a random and from a uniform start, with the sampler's log q of their samples if there is one.
+    sampler: Density | None, aim: Target, n: int, draws: float, rng: torch.Generator
+) -> Reference | None:
+    """Chains from many starts at the couplings of `aim`, with the sampler's log q of their samples.
 
-    `work` is the run's, in draws of a network. The length follows from it and not from a clock, so that a
-    seed reproduces the verdict. If it is too little for a useful chain, there is none.
+    They check `n` samples, whose run did the work of so many `draws` of a network. Their length follows from
+    that and not from a clock, so that a seed reproduces the verdict.
     """
-    target, chain = Target(aim.lattice, aim.at), baseline_chain(aim.lattice)
-    if chain is None:
-        return {}
-    affordable = work / (WORK_RATIO * (1 + 1.5 * chain.cost)) - TUNING_SAMPLES * isinstance(
-        aim.lattice, Continuous
-    )
-    count, size = int(min(affordable, MOST_IN_CHAINS, most)) // 2, batch_size(aim.lattice, rng.device)
-    if 2 * count < FEWEST_IN_CHAINS:
-        return {}
-    chain.thermalization, parts = count // 2, []
-    for hot in (True, False):
-        walker = chain.thermalized(target, rng, hot)
-        for done in range(0, count, size):
-            x = walker.advance(min(size, count - done), target, rng)
-            parts.append(
-                measure(target, x) | (arrays({"sampler_log_q": sampler.log_prob(x, aim)}) if sampler else {})
-            )
-    return {
-        name: torch.cat([torch.from_numpy(part[name]) for part in parts]).numpy()
-        for name in parts[0]
-        if name != "log_w"
-    }
+    # The model chooses its chain, and the chain its temperatures, by the model's own couplings.
+    lattice = aim.lattice.moved_to(aim.at)
+    unit = max(64, lattice.space.size) * (1 if isinstance(lattice.space, Discrete) else CONTINUOUS_WORK)
+    budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
+    shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
+    for chain in _fitting_chains(lattice):
+        if shortest * chain.cost <= max(2 * budget, LARGEST_OVERDRAFT * LEAST_WORK / unit):
+            try:
+                return _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
+            except InputError:
+                continue  # Such as 'hmc', on an action that torch cannot differentiate.
+    return None
+
+
+class _ReferenceChains:
+    def __init__(
+        self, chain: MarkovChain, target: Target, sampler: Density | None, aim: Target, rng: torch.Generator
+    ) -> None:
+        self.chain, self.target, self.sampler, self.aim, self.rng = chain, target, sampler, aim, rng
+
+    def run(self, n: int, budget: float) -> Reference:
+        """Runs ever longer stretches, until the chains agree or so many draws of a network are spent."""
+        cost, target = self.chain.cost, self.target
+        affordable = budget / (cost + WORK_OF_MEASURING)
+        count = int(np.clip(affordable // (TUNING_SAMPLES + 4 * FEWEST_KEPT), FEWEST_CHAINS, MOST_CHAINS))
+        kept = int(np.clip(min(n / 32, (affordable / count - TUNING_SAMPLES) / 2), FEWEST_KEPT, MOST_KEPT))
+        walkers = [self.chain.walker(start) for start in starting_states(target.lattice, count, self.rng)]
+        for walker in walkers:
+            walker.tune(target, self.rng)
+            for _ in self.chain.batches(walker, kept, target, self.rng):
+                pass
+        ignored, length = symmetry_breaking(target), kept
+        budget -= count * cost * (TUNING_SAMPLES + kept)
+        while True:
+            kept = min(length, MOST_KEPT)
+            chunks, scores, entropy = zip(*(self._walk(each, length, kept) for each in walkers), strict=True)
+            log_q = torch.cat([*itertools.chain(*scores)]) if self.sampler else None
+            found = Reference(chunks[0].joined(*chunks[1:]), log_q, np.array(entropy))
+            budget -= count * (cost * length + WORK_OF_MEASURING * kept)
+            affordable = (budget / count - WORK_OF_MEASURING * min(4 * length, MOST_KEPT)) / cost
+            if affordable < 2 * length or mixing(found, target, ignored).mixed:
+                return found
+            length = int(min(4 * length, affordable))
+
+    def _walk(self, walker: Walker, length: int, kept: int) -> tuple[Chunk, list[Tensor], float]:
+        """Of the next `length` samples, `kept` evenly spaced ones, their log q, and the chain's entropy."""
+        thinning, chunks, scores = length // kept, [], []
+        done, latest = 0, torch.empty(0)
+        for batch in self.chain.batches(walker, thinning * kept, self.target, self.rng):
+            x, done = batch[-done % thinning :: thinning], done + len(batch)
+            if len(x):
+                chunks.append(Chunk.of(self.target, latest := x))
+                scores += [self.sampler.log_prob(x, self.aim).cpu()] if self.sampler else []
+        return chunks[0].joined(*chunks[1:]), scores, local_entropy(self.target, latest)

@@ -62,14 +62,22 @@ def density_of_states(ensemble: Ensemble, observable: str) -> Histogram:
 
 def _checked(found: Histogram, ensemble: Ensemble, target: Target) -> Histogram:
     assessment = reweight([ensemble], target).assessment
-    if assessment.verdict != "unreliable":
+    # A histogram shows every mode, so it cannot do without states that move only some of the means.
+    faults = [gap.reason for gap in assessment.gaps if gap.reason]
+    reasons = assessment.reasons if assessment.verdict == "unreliable" else faults[:1]
+    if not reasons:
         return replace(found, error=found.error * assessment.widening)
     withheld = np.full(len(found.values), np.nan)
-    return replace(found, log_weight=withheld, error=withheld, reasons=assessment.reasons)
+    return replace(found, log_weight=withheld, error=withheld, reasons=reasons)
 
 
 def _log_sums(ensemble: Ensemble, observable: str, target: Target, log_total: float | None) -> Histogram:
     """The weights by value, scaled to sum to exp(`log_total`); with None, their mean over the samples."""
+    if not isinstance(observable, str):
+        raise InputError(
+            "A histogram takes the name of a stored observable or term, such as 'energy'. "
+            "For a function of your own, let `measure` average one indicator for each bin."
+        )
 
     def stream() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for chunk in ensemble.chunks():

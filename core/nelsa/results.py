@@ -14,6 +14,10 @@ from nelsa.interfaces.estimator import Replicas
 from nelsa.interfaces.lattice import Target
 from nelsa.statistics.jackknife import propagate
 
+UNRELIABLE = "The verdict is unreliable."
+LARGEST_PULL = 5
+# Closed forms are evaluated to about this relative precision.
+EXACT_PRECISION = 1e-9
 SUMMARY = {
     "ess": "ESS {:.4f}",
     "pareto_k": "Pareto k {:.2f}",
@@ -149,6 +153,7 @@ class Result:
             "estimator": self.estimator,
             "n": self.n,
             "ess": self.diagnostics.get("ess"),
+            "label": self.label,
         }
         return [
             self.at | {"observable": name} | vars(each) | common for name, each in self.observables.items()
@@ -177,24 +182,25 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
     """Derive what the lattice reports, and withhold what cannot be trusted unless `unchecked`."""
     lattice, assessment = target.lattice, replicas.assessment
     exact = lattice.exact(target.at)
-    observables = {}
+    observables, trusted = {}, set()
     for name, derived in propagate(replicas, lambda means: lattice.derive(means, target.at)).items():
         for index in np.ndindex(derived.value.shape):
             key = f"{name}{list(index)}" if index else name
             value, error = float(derived.value[index]), float(derived.error[index])
             finite, reason = math.isfinite(value) and math.isfinite(error), None
             if assessment.verdict == "unreliable":
-                reason = "The verdict is unreliable."
+                reason = UNRELIABLE
             elif derived.doubt and derived.doubt.widening == math.inf:
                 reason = derived.doubt.reason
             elif not finite or derived.fragile[index]:
                 reason = "It is lost in the noise of what it is derived from. Draw more samples."
+            trusted |= set() if reason else {key}
             shown = finite and (unchecked or reason is None)
             reason = reason or (derived.doubt and derived.doubt.reason)
             observables[key] = Observable(
                 value if shown else None, error if shown else None, exact.get(key), reason
             )
-    return Result(
+    found = Result(
         dict(target.at),
         estimator,
         replicas.n,
@@ -204,3 +210,27 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
         observables,
         replicas.label,
     )
+    return held_to_exact_values(found, trusted, unchecked)
+
+
+def held_to_exact_values(result: Result, trusted: set[str], unchecked: bool) -> Result:
+    """The last defence: a number that is far from its exact value shows a fault that no check has found."""
+    pulls = {
+        name: abs(each.pull)
+        for name, each in result.observables.items()
+        if each.pull is not None
+        and name in trusted
+        and not math.isclose(each.value or 0, each.exact or 0, rel_tol=EXACT_PRECISION)
+    }
+    if result.verdict == "unreliable" or max(pulls.values(), default=0) <= LARGEST_PULL:
+        return result
+    name = max(pulls, key=pulls.__getitem__)
+    found = f"'{name}' lies {pulls[name]:.1f} errors from its exact value"
+    if result.label:
+        return replace(result, verdict="biased", reasons=[*result.reasons, f"{found}."])
+    reason = f"{found}, so the samples do not follow the model. Check their source, or use another sampler."
+    hidden = {} if unchecked else {"value": None, "error": None}
+    observables = {
+        key: replace(each, reason=UNRELIABLE, **hidden) for key, each in result.observables.items()
+    }
+    return replace(result, verdict="unreliable", reasons=[*result.reasons, reason], observables=observables)

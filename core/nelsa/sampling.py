@@ -1,6 +1,7 @@
 """Draws and measures in batches, so that memory does not grow with their number."""
 
 import itertools
+import math
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
@@ -9,16 +10,23 @@ import torch
 from torch import Tensor
 
 from nelsa.errors import RunError
-from nelsa.interfaces.chain import MarkovChain, Source
+from nelsa.interfaces.chain import FIRST_STRETCH, MarkovChain, Source, Walker
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.space import Discrete
 from nelsa.resources import generator, stream_seed
+from nelsa.starts import starting_states
+from nelsa.statistics.chains import PARTS
+from nelsa.statistics.valleys import Valley, local_entropy
 from nelsa.team import Team
 from nelsa.workers import Workers
 
 MOST_WORKERS = 4
+SAMPLES_PER_DISCARDED = 16
+# So many samples of each thermalised chain show where it is.
+SURVEYED_SAMPLES = 256
+NEGLIGIBLE_VALLEY = 1e-3
 
 #: Arrays by their paths within a group of the run file.
 Columns = dict[str, np.ndarray]
@@ -67,10 +75,16 @@ def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None =
     return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
 
 
+def chain_count(chain: MarkovChain, n: int) -> int:
+    """A power of two: as many as leave thermalisation a small part of the work."""
+    affordable = n // (SAMPLES_PER_DISCARDED * max(FIRST_STRETCH, chain.thermalization or 0))
+    return min(PARTS, 2 ** max(1, affordable.bit_length() - 1))
+
+
 class Sampling:
     """Each batch has its own random stream, so the samples depend on no count of threads or processes.
 
-    A Markov chain gives the first half of the samples from a random start, and the second from a uniform one.
+    A Markov chain's samples come from several chains with different starts, one after the other in the file.
     """
 
     def __init__(
@@ -86,15 +100,22 @@ class Sampling:
     ) -> None:
         self.sampler, self.target, self.n, self.batch, self.seed = sampler, target, n, batch, seed
         self.device, self.configurations, self.team = device, configurations, team
-        self.halves = range(n // 2), range(n // 2, n)
-        own = range(team.rank, 2, team.size) if isinstance(sampler, MarkovChain) else ()
-        self._chains = {which: Source(sampler) for which in own}  # type: ignore[arg-type]
-        #: How many samples each chain has given.
+        self._chains: dict[int, Source] = {}
+        #: The rows of each Markov chain, and how many of them each has filled.
+        self._rows: list[range] = []
         self.walked = 0
+        if isinstance(sampler, MarkovChain):
+            self._share_out(sampler, chain_count(sampler, n))
+
+    def _share_out(self, chain: MarkovChain, count: int) -> None:
+        self._rows = [range(k * self.n // count, (k + 1) * self.n // count) for k in range(count)]
+        self._chains = {which: Source(chain) for which in range(self.team.rank, count, self.team.size)}
+        # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
+        self._stride = max(1, min(self.batch, 2 * (chain.batch_limit() or self.batch) // count))
 
     def unwalked(self) -> list[range]:
         """The rows that each Markov chain has yet to fill."""
-        return [half[self.walked :] for half in self.halves]
+        return [rows[self.walked :] for rows in self._rows]
 
     def walked_rows(self) -> int:
         return self.n - sum(map(len, self.unwalked()))
@@ -109,6 +130,8 @@ class Sampling:
         }
 
     def restore(self, snapshot: Snapshot) -> None:
+        assert isinstance(self.sampler, MarkovChain)
+        self._share_out(self.sampler, len(snapshot["chains"]))
         self.walked = snapshot["walked"]
         for which, chain in self._chains.items():
             chain.restore(snapshot["chains"][str(which)])
@@ -120,7 +143,7 @@ class Sampling:
         """
         with Workers(self.device, MOST_WORKERS if self.sampler.concurrent else 1) as workers:
             if isinstance(self.sampler, MarkovChain):
-                own = (self._walk(workers) for _ in range(self.walked, len(self.halves[1]), self.batch))
+                own = (self._walk(workers) for _ in range(self.walked, len(self._rows[-1]), self._stride))
             else:
                 batches = workers.map(self._independent, missing[self.team.rank :: self.team.size])
                 own = (list(itertools.islice(batches, 1)) for _ in missing[:: self.team.size])
@@ -136,19 +159,50 @@ class Sampling:
             start, *self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
         )
 
+    def _walker(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Walker:
+        """A chain, which is thermalised on its first use."""
+        rng = self._rng("start", which, attempt)
+        return self._chains[which].walker(self.target, rng, start, len(self._rows[which]) // 2)
+
+    def _thermalize(self, workers: Workers) -> None:
+        """A chain that gets stuck where p has no weight, as between two walls, starts again from the best."""
+        chain, lattice = self.sampler, self.target.lattice
+        assert isinstance(chain, MarkovChain)
+        starts = starting_states(lattice, len(self._rows), self._rng("starts"))
+
+        @torch.no_grad()
+        def survey(which: int) -> tuple[int, Valley, Tensor]:
+            walker, actions = self._walker(which, starts[which]), []
+            for x in chain.batches(walker, SURVEYED_SAMPLES, self.target, self._rng("survey", which)):
+                actions.append(self.target.action(lattice.terms(x)).cpu().numpy())
+            return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
+
+        own = list(workers.map(survey, self._chains))
+        surveys = sorted(
+            (each for share in self.team.gather(own) for each in share), key=lambda each: each[0]
+        )
+        _, best, state = min(surveys, key=lambda each: each[1].action)
+        # A bias makes the action wander, and without an entropy a high action proves nothing.
+        if self.target.bias is not None or math.isnan(best.entropy):
+            return
+        for which, valley, _ in own:
+            if valley.log_weight(best, lattice.space.size, errors=3) < math.log(NEGLIGIBLE_VALLEY):
+                self._chains[which] = Source(chain)
+                self._walker(which, state.to(self.device), attempt=1)
+
     def _walk(self, workers: Workers) -> list[Measured]:
         @torch.no_grad()
         def advance(which: int) -> Measured | None:
-            rows = self.halves[which][self.walked : self.walked + self.batch]
+            rows = self._rows[which][self.walked : self.walked + self._stride]
             if not rows:
                 return None
-            walker = self._chains[which].walker(
-                self.target, self._rng("start", which), which == 0, self.n // 4
-            )
-            return self._measured(rows.start, walker.advance(len(rows), self.target, self._rng(rows.start)))
+            x = self._walker(which).advance(len(rows), self.target, self._rng(rows.start))
+            return self._measured(rows.start, x)
 
+        if not self.walked:
+            self._thermalize(workers)
         found = [each for each in workers.map(advance, self._chains) if each]
-        self.walked += self.batch
+        self.walked += self._stride
         return found
 
     def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:

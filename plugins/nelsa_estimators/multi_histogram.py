@@ -18,15 +18,18 @@ from nelsa import (
     Replicas,
     Tally,
     Target,
+    Visited,
     WeightSummary,
     add_log_z,
+    allow_for_rare_changes,
     assess,
-    check_independently,
+    check_coverage,
 )
 
 MOST_ITERATIONS = 50
 TOLERANCE = 1e-7
 FEWEST_SHARED_SAMPLES = 200
+ADD_RUNS = "Add runs at couplings between them, or estimate them one by one."
 
 
 class MultiHistogram(Estimator):
@@ -43,7 +46,8 @@ class MultiHistogram(Estimator):
         if self._joined is None or self._joined.ensembles != list(ensembles):
             self._joined = _Joined(ensembles)
         joined, n = self._joined, sum(ensemble.n for ensemble in ensembles)
-        tallies, weights = [Tally(each.n, target, each.correlated) for each in ensembles], WeightSummary(n)
+        visited, weights = Visited(target), WeightSummary(n)
+        tallies = [Tally(each.n, target, each.correlated, visited) for each in ensembles]
         for run, (ensemble, tally) in enumerate(zip(ensembles, tallies, strict=True)):
             for chunk in ensemble.chunks():
                 log_w = chunk.log_weight(target) + joined.log_shares(chunk, run)[0]
@@ -65,10 +69,11 @@ class MultiHistogram(Estimator):
             [main.unseen_excitation(means, main.sums.n)],
             groups=[(tally.sums.blocks, tally.chain is not None) for tally in tallies],
         )
-        if joined.chains.all():
-            check_independently(replicas.assessment, ensembles)
-        else:
-            add_log_z(replicas, logsumexp(log_parts, 1), weights, ensembles, target)
+        allow_for_rare_changes(replicas, visited)
+        log_z = logsumexp(log_parts, 1)
+        if not joined.chains.all():
+            add_log_z(replicas, log_z, weights)
+        check_coverage(replicas, ensembles, target, visited, weights, log_z[0] - joined.chains * joined.log_z)
         return replicas
 
 
@@ -102,6 +107,11 @@ class _Joined:
             if abs(step).max() < TOLERANCE:
                 break
             self.log_z += step
+        else:
+            raise InputError(
+                f"The equations that join {', '.join(each.name for each in ensembles)} do not converge, as "
+                f"their samples hardly overlap. {ADD_RUNS}"
+            )
         self._require_overlap(overlaps[0])
         #: What each run's weights are multiplied by in each replica, as a log.
         self.log_corrections = self._log_ratios(overlaps) * self.chains
@@ -163,5 +173,5 @@ class _Joined:
             apart = self.ensembles[int(labels.argmax())].name
             raise InputError(
                 f"The samples of {self.ensembles[0].name} and {apart} hardly overlap, so they cannot be "
-                "joined. Add runs at couplings between them, or estimate them one by one."
+                f"joined. {ADD_RUNS}"
             )

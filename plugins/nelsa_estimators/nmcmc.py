@@ -1,6 +1,7 @@
 """Neural Markov chain Monte Carlo."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -42,7 +43,8 @@ class NeuralMCMC(Estimator):
                 current = offered.take(torch.from_numpy(places[-1:]))
         assessment.diagnostics["acceptance"] = accepted / n
         tally.assess(assessment)
-        return tally.replicas(assessment)
+        # A rare sector is not frozen here: the draws, which were checked, offer it afresh at every step.
+        return replace(tally.replicas(assessment), checked=True)
 
 
 @numba.njit(cache=True)

@@ -13,7 +13,7 @@ from nelsa import (
     Tally,
     Target,
     WeightSummary,
-    check_independently,
+    reweight,
 )
 
 
@@ -23,16 +23,17 @@ class Raw(Estimator):
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         if any(ensemble.target.at != target.at for ensemble in ensembles):
             raise InputError("The estimator 'raw' cannot change the couplings. Use 'importance'.")
+        if all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
+            # Such chains have equal weights already.
+            return reweight(ensembles, target)
         n = sum(ensemble.n for ensemble in ensembles)
         tally, weights = Tally(n, target, any(each.correlated for each in ensembles)), WeightSummary(n)
         for ensemble in ensembles:
             for chunk in ensemble.chunks():
                 tally.add(chunk, torch.zeros_like(chunk.log_density))
                 weights.add(chunk.log_weight(target))
-        replicas = tally.replicas(Assessment(weights.assess().diagnostics))
-        tally.assess(replicas.assessment)
-        if all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
-            check_independently(replicas.assessment, ensembles)
-        else:
-            replicas.label = "Means under the sampler's q, not under the model: they are biased."
+        assessment = Assessment(weights.assess().diagnostics)
+        tally.assess(assessment)
+        replicas = tally.replicas(assessment)
+        replicas.label = "Means under the sampler's q, not under the model: they are biased."
         return replicas

@@ -14,6 +14,8 @@ import nelsa
 from nelsa_models.ising import Ising
 from oracles import grid_bonds, transfer_log_z
 
+pytestmark = pytest.mark.usefixtures("exact_values_hidden")
+
 FAILURES = {}
 COLD = {"name": "ising", "shape": [6, 6], "beta": 0.7}
 GAUGE = {"name": "u1", "shape": [6, 6], "beta": 2}
@@ -87,7 +89,7 @@ def dropped_flip(patch):
 
 @planted
 def dropped_flip_in_a_file_of_samples_and_log_q(patch):
-    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: {})
+    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: None)
     return imported(COLD, *draws(always_up(COLD))), {}, {}
 
 
@@ -177,7 +179,10 @@ def untrained_network_in_a_neural_chain(patch):
 
 @planted
 def frozen_charge(patch):
-    return trained(GAUGE | {"shape": [8, 8], "beta": 9}, "hmc").sample(20_000), {}, {}
+    model = GAUGE | {"shape": [8, 8], "beta": 9}
+    run = trained(model, "hmc")
+    walker = run.model.sampler.thermalized(target := nelsa.Target.of(run.lattice), torch.Generator())
+    return imported(model, walker.advance(20_000, target, torch.Generator().manual_seed(1))), {}, {}
 
 
 @planted
@@ -187,7 +192,7 @@ def frozen_chain(patch):
 
 @planted
 def chain_in_one_ordered_phase(patch):
-    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: {})
+    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: None)
     x = trained(COLD, "metropolis").sample(20_000).configurations()
     return imported(COLD, x * x.sum((1, 2), keepdim=True).sign().add(0.5).sign().to(x.dtype)), {}, {}
 

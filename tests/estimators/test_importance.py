@@ -53,6 +53,7 @@ def test_agreement_fails_on_a_planted_bias(rng):
         assert_agrees(estimate(rng, 100_000, change=lambda log_q: 1.03 * log_q), enumerate_ising((3, 3), 0.4))
 
 
+@pytest.mark.usefixtures("exact_values_hidden")
 @pytest.mark.parametrize("offset", [1e4, -1e4])
 def test_a_constant_in_the_log_weights_changes_only_log_z(rng, offset):
     plain = estimate(rng, 5000)

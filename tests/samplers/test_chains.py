@@ -134,4 +134,8 @@ def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
     # At the critical point a cluster holds about a third of these sites.
     lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44)
     chain = nelsa.create("sampler", "wolff", lattice=lattice)
-    assert 1 <= chain.thermalized(nelsa.Target.of(lattice), rng, hot).clusters[0] <= 6
+    assert (
+        1
+        <= chain.thermalized(nelsa.Target.of(lattice), rng, None if hot else torch.ones(64, 64)).clusters[0]
+        <= 6
+    )

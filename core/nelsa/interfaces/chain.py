@@ -1,6 +1,7 @@
 """Markov chains."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from nelsa.statistics.autocorrelation import integrated_time
 
 FIRST_STRETCH = 512
 LONGEST_STRETCH = 2**20
-TIMES_PER_STRETCH = 100
+TIMES_PER_STRETCH = 50
 SITES_AT_ONCE = 2**20
 
 
@@ -31,7 +32,7 @@ class Walker(Resumable, ABC):
 class MarkovChain(Sampler):
     """A sampler of correlated draws, whose log density is minus the target's action."""
 
-    #: Samples discarded at the start; with None, enough for 100 autocorrelation times of the action.
+    #: Samples discarded at the start; with None, enough for 50 autocorrelation times of the action.
     thermalization: int | None = None
     #: Roughly what a sample costs, in draws of a network.
     cost: float = 10.0
@@ -43,23 +44,35 @@ class MarkovChain(Sampler):
     def check(self, target: Target) -> None:
         """Raise InputError for a target that these updates would not sample."""
 
+    def batches(self, walker: Walker, n: int, target: Target, rng: torch.Generator) -> Iterator[Tensor]:
+        """The walker's next `n` configurations, in batches so short that a signal is answered soon."""
+        size = max(1, min(SITES_AT_ONCE // target.lattice.space.size, self.batch_limit() or n))
+        for done in range(0, n, size):
+            interrupts.check()
+            yield walker.advance(min(size, n - done), target, rng)
+
+    def _actions(self, walker: Walker, n: int, target: Target, rng: torch.Generator) -> Tensor:
+        lattice = target.lattice
+        found = [lattice.action(lattice.terms(x), target.at) for x in self.batches(walker, n, target, rng)]
+        return torch.cat(found or [torch.empty(0)])
+
     def thermalized(
-        self, target: Target, rng: torch.Generator, hot: bool = True, most: int = 2**16
+        self, target: Target, rng: torch.Generator, start: Tensor | None = None, most: int = 2**16
     ) -> Walker:
-        """A chain from a random or a uniform start, run in doubling stretches of up to `most` samples."""
+        """A chain from `start` or a random state, run in doubling stretches of up to `most` samples."""
         self.check(target)
-        start = target.lattice.space.random(1, rng)[0]
-        walker = self.walker(start if hot else torch.full_like(start, start.flatten()[0].item()))
+        walker = self.walker(target.lattice.space.random(1, rng)[0] if start is None else start)
         if self.thermalization is not None:
             for stretch in (self.thermalization // 2, (self.thermalization + 1) // 2):
-                _actions(walker, stretch, target, rng)
+                self._actions(walker, stretch, target, rng)
                 walker.tune(target, rng)
             return walker
         stretch = FIRST_STRETCH
-        _actions(walker, stretch // 4, target, rng)
+        self._actions(walker, stretch // 4, target, rng)
+        walker.tune(target, rng)
         while True:
+            tau = integrated_time(self._actions(walker, stretch, target, rng).cpu().numpy())
             walker.tune(target, rng)
-            tau = integrated_time(_actions(walker, stretch, target, rng).cpu().numpy())
             if stretch >= min(TIMES_PER_STRETCH * tau, most, LONGEST_STRETCH):
                 return walker
             stretch *= 2
@@ -77,11 +90,13 @@ class Source(Resumable):
         self._walker: Walker | None = None
         self._snapshot: Snapshot = {}
 
-    def walker(self, target: Target, rng: torch.Generator, hot: bool = True, most: int = 2**16) -> Walker:
+    def walker(
+        self, target: Target, rng: torch.Generator, start: Tensor | None = None, most: int = 2**16
+    ) -> Walker:
         if self._walker is None and self._snapshot:
             self._walker = self.chain.walker(target.lattice.space.random(1, torch.Generator(rng.device))[0])
             self._walker.restore(self._snapshot)
-        self._walker = self._walker or self.chain.thermalized(target, rng, hot, most)
+        self._walker = self._walker or self.chain.thermalized(target, rng, start, most)
         return self._walker
 
     def snapshot(self) -> Snapshot:
@@ -89,13 +104,3 @@ class Source(Resumable):
 
     def restore(self, snapshot: Snapshot) -> None:
         self._walker, self._snapshot = None, snapshot
-
-
-def _actions(walker: Walker, n: int, target: Target, rng: torch.Generator) -> Tensor:
-    lattice, size, found = target.lattice, max(1, SITES_AT_ONCE // target.lattice.space.size), []
-    for done in range(0, n, size):
-        interrupts.check()
-        found.append(
-            lattice.action(lattice.terms(walker.advance(min(size, n - done), target, rng)), target.at)
-        )
-    return torch.cat(found or [torch.empty(0)])

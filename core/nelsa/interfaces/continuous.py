@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,26 @@ class ScalarField(Continuous):
         by_site = x.reshape(len(x), self.components, -1).permute(2, 1, 0).contiguous()
         return torch.cat([by_site.cos(), by_site.sin()], 1) if self.angular else by_site
 
+    def symmetries(self) -> list[Symmetry]:
+        """A planar field can wind round each periodic axis, which local updates seldom change."""
+        if not self.angular and self.components != 2:
+            return []
+        axes = zip(self.geometry.shape, self.geometry.periodic, strict=True)
+        return [
+            Symmetry(f"twist{axis}", partial(self._twisted, axis), exact=False)
+            for axis, (extent, wraps) in enumerate(axes)
+            if wraps and extent > 2
+        ]
+
+    def _twisted(self, axis: int, x: Tensor) -> Tensor:
+        extent, later_axes = self.extents[axis], len(self.extents) - axis - 1
+        angles = (math.tau * torch.arange(extent, dtype=torch.float64) / extent).to(x)
+        angles = angles.view(extent, *[1] * later_axes)
+        if self.angular:
+            return wrap(x + angles)
+        (first, second), cos, sin = x.unbind(1), angles.cos(), angles.sin()
+        return torch.stack([cos * first - sin * second, sin * first + cos * second], 1)
+
 
 class FieldAction(NamedTuple):
     """S = -hopping sum_bonds v_i . v_j + sum_sites (quadratic v_i^2 + quartic v_i^4), for the vectors v."""
@@ -68,10 +89,10 @@ class LocalField(ScalarField):
             found.append(Symmetry("rotate", lambda x: wrap(x + 2 * math.tau / 5)))
         elif self.components > 1:
             found.append(Symmetry("rotate", lambda x: x.roll(1, 1)))
-        return found + shifts(self.geometry)
+        return found + shifts(self.geometry) + super().symmetries()
 
     def check_local_action(self) -> None:
-        x = self.spread * self.space.random(4, torch.Generator().manual_seed(0)).double()
+        x = self.trial_states(self.spread)
         hopping, quadratic, quartic = self.local_action(self.couplings)
         v = self.vectors(x)
         first, second = self.geometry.bonds.T
@@ -86,8 +107,6 @@ class GaugeField(Continuous):
     The plaquette at x is theta_0(x) + theta_1(x + 0) - theta_0(x + 1) - theta_1(x).
     """
 
-    #: Whether S is -`plaquette_coupling` sum cos P, and nothing more.
-    quenched = True
     SIGNS = (1.0, 1.0, -1.0, -1.0)
 
     def __init__(self, geometry: Geometry, couplings: Couplings) -> None:
@@ -105,6 +124,22 @@ class GaugeField(Continuous):
 
     @abstractmethod
     def plaquette_coupling(self, at: Couplings) -> float: ...
+
+    @cached_property
+    def quenched(self) -> bool:
+        """Whether S is -`plaquette_coupling` sum cos P, and nothing more. A subclass may set it."""
+        return self._is_plaquette_action()
+
+    def _is_plaquette_action(self) -> bool:
+        x = self.trial_states()
+        return self.is_action(x, -self.plaquette_coupling(self.couplings) * self.plaquettes(x).cos().sum(0))
+
+    def check_local_action(self) -> None:
+        if self.quenched and not self._is_plaquette_action():
+            raise InputError(
+                f"{type(self).__name__} is taken to be quenched, but at these couplings its action is more "
+                "than -plaquette_coupling * sum cos P. Set quenched = False in the class."
+            )
 
     def plaquettes(self, x: Tensor) -> Tensor:
         """The angles P, not wrapped, as (site, sample)."""

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.lattice import Means, Named, Target
+from nelsa.interfaces.lattice import Couplings, Means, Named, Target
 from nelsa.statistics.verdict import Assessment
 
 
@@ -18,6 +19,15 @@ class Chunk(NamedTuple):
     log_density: Tensor
     terms: Named
     measured: Named
+
+    @classmethod
+    def of(cls, target: Target, x: Tensor, log_density: Tensor | None = None) -> Chunk:
+        """Measures configurations, for use on the CPU. Without `log_density`, they follow `target`."""
+        terms = target.lattice.terms(x)
+        measured = target.lattice.measure(x, terms, target.at)
+        log_density = -target.action(terms) if log_density is None else log_density
+        terms, measured = ({k: v.double().cpu() for k, v in each.items()} for each in (terms, measured))
+        return cls(log_density.double().cpu(), terms, measured)
 
     def averaged(self, target: Target) -> Named:
         return target.lattice.averaged(self.measured, self.terms, target.at)
@@ -37,19 +47,23 @@ class Chunk(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """The images of some samples under a symmetry, with log q of each image and of its source."""
+    """The images of some samples under a symmetry. Each has the log density of its source."""
 
     symmetry: str
-    terms: Named
-    log_q: Tensor
-    source_log_q: Tensor
+    images: Chunk
+    #: A network's own log q of the images.
+    log_q: Tensor | None = None
+    #: The samples themselves, if no network can score their images.
+    sources: Chunk | None = None
 
 
 class Reference(NamedTuple):
-    """Markov chains at a run's couplings, with the run's log q of their samples if that is known."""
+    """Equally long Markov chains, one after the other, with a network's log q of their samples if known."""
 
     samples: Chunk
     log_q: Tensor | None
+    #: For each chain, the entropy of one variable given all others. It tells phases apart.
+    entropy: np.ndarray
 
 
 class Ensemble(ABC):
@@ -68,11 +82,8 @@ class Ensemble(ABC):
     def probes(self) -> list[Probe]:
         return []
 
-    def reference(self) -> Reference | None:
-        return None
-
-    def unprobed(self) -> tuple[Tensor, Tensor] | None:
-        """Some configurations with their log density, if their sampler could not be probed."""
+    def reference(self, at: Couplings) -> Reference | None:
+        """Independent chains at the couplings `at`."""
         return None
 
     def examine(self, assessment: Assessment) -> None:  # noqa: B027
@@ -103,6 +114,8 @@ class Replicas:
     label: str | None = None
     #: The rows after the first, as (count, correlated) for each independent set of samples.
     groups: list[tuple[int, bool]] = field(default_factory=list)
+    #: Whether the samples have met the checks of coverage.
+    checked: bool = False
 
 
 class Estimator(ABC):

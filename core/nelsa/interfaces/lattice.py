@@ -1,10 +1,11 @@
 """Models, and the distributions that samplers aim at."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -95,12 +96,31 @@ class Lattice(nn.Module, ABC):
         """The "sampler" for this model, and the "chain" that serves as its baseline."""
         return {}
 
+    def moved_to(self, at: Couplings) -> Self:
+        """The same model, with `at` as its own couplings. Its local action is checked there."""
+        moved = copy.copy(self)
+        moved.couplings = dict(at)
+        moved.check_local_action()
+        return moved
+
     def check_local_action(self) -> None:
         """Refuse a model that states its action a second time, for its samplers, and differently."""
 
-    def require_action(self, x: Tensor, stated: Tensor) -> None:
+    def trial_states(self, spread: float = 1.0) -> Tensor:
+        """Configurations on which two statements of the action are compared: rough, uniform and between."""
+        rough = self.space.random(max(2, min(8, 2**18 // self.space.size)), torch.Generator().manual_seed(0))
+        uniform = rough.flatten(1)[:, :1].expand(-1, self.space.size).reshape(rough.shape)
+        half = torch.arange(self.space.size).view(self.space.shape) < self.space.size // 2
+        x = torch.cat([rough, uniform, torch.where(half, uniform, uniform.roll(1, 0))])
+        return spread * x.double() if x.is_floating_point() else x
+
+    def is_action(self, x: Tensor, stated: Tensor) -> bool:
+        """Whether `stated` is the action of the configurations `x`, up to a constant and rounding."""
         gap = stated - self.action(self.terms(x), self.couplings)
-        if not gap.max() - gap.min() <= 1e-5 * (1 + stated.abs().max()):
+        return bool(gap.max() - gap.min() <= 1e-5 * (1 + stated.abs().max()))
+
+    def require_action(self, x: Tensor, stated: Tensor) -> None:
+        if not self.is_action(x, stated):
             raise InputError(
                 f"{type(self).__name__}.local_action disagrees with its action. Both must give the same S, "
                 "couplings included, up to a constant."

@@ -107,7 +107,7 @@ class Local(Lattice):
         return self.space.from_states(torch.from_numpy(order).to(x.device)[self.space.states(x).long()])
 
     def check_local_action(self) -> None:
-        x = self.space.random(4, torch.Generator().manual_seed(0))
+        x = self.trial_states()
         target = Target.of(self)
         local, states = self.interactions(target), self.space.states(x).flatten(1).numpy()
         links = local.links.tocoo()

@@ -1,10 +1,12 @@
 """Checks on Markov chains."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import chdtri
 
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.blocks import BlockSums
@@ -12,11 +14,16 @@ from nelsa.statistics.verdict import Assessment
 
 FEWEST_INDEPENDENT_SAMPLES = 100
 LARGEST_GAP_IN_ERRORS = 5
+# A run has up to so many chains, so each of so many equal parts lies within one of them.
+PARTS = 16
+# Parts of equilibrated chains scatter so widely by this chance: that widens an error, or rejects the run.
+# The errors within a part come out too small when it is short, which the factor allows for.
+CHANCE_TO_WIDEN, CHANCE_TO_REJECT, SHORT_PART_FACTOR = 1e-3, 1e-6, 1.4
 IMPROVE = "Draw more samples, or use a sampler that mixes faster."
 
 
 class ChainSummary:
-    """The autocorrelation times of a stream of `n` samples, and whether its two halves agree."""
+    """The autocorrelation times of a stream of `n` samples, and whether its parts agree."""
 
     def __init__(self, n: int, sectors: Sequence[str] = ()) -> None:
         self.n, self.sectors, self._sums = n, sectors, BlockSums(n)
@@ -39,43 +46,73 @@ class ChainSummary:
             self._latest[name] = labels[-1:]
         self._sums.add(np.zeros(len(deviations["action"])), deviations)
 
-    def assess(self, assessment: Assessment, fewest: int = FEWEST_INDEPENDENT_SAMPLES) -> float:
+    def assess(self, assessment: Assessment, symmetry_breaking: Callable[[], Collection[str]] = set) -> float:
         """Add the findings to `assessment`, and return the action's tau, in samples.
 
-        The chain must be worth `fewest` independent samples, and change its sector half as often.
+        If only `symmetry_breaking` quantities have failed to mix, they alone are withheld.
         """
         # At beta = 0 the action is always zero, and the chain is none the worse for it.
         if "action" in self._sums.constant and self._origins["action"] != 0:
             assessment.reject(f"The chain is frozen: its action never changed. {IMPROVE}")
             return 0.5
-        times, gaps = {}, {}
+        times, faults = {}, {}
         for name, means in self._sums.means().items():
             variance = self._squares[name] / self.n - means[0] ** 2
             scatter = _mean_variance(means[1:]) * (len(means) - 2) ** 2
             times[name] = float(np.max(self.n * scatter / (2 * np.where(variance > 0, variance, np.inf))))
-            first, second = np.array_split(means[1:], 2)
-            spread = np.sqrt(_mean_variance(first) + _mean_variance(second))
-            gaps[name] = np.max(abs(first.mean(0) - second.mean(0)) / np.where(spread > 0, spread, np.inf))
-        slowest, widest = max(times, key=times.__getitem__), max(gaps, key=gaps.__getitem__)
+            if fault := self._fault(name, times[name], means[1:], assessment):
+                faults[name] = f"{fault} {IMPROVE}"
+        for name in faults.keys() & (symmetry_breaking() if faults else ()):
+            assessment.doubt(name, math.inf, faults.pop(name))
+            del times[name]
         found = assessment.diagnostics
-        found["tau"] = max(times[slowest], found.get("tau") or 0)
+        found["tau"] = max(*times.values(), found.get("tau") or 0)
         found["tau_action"] = max(times["action"], found.get("tau_action") or 0)
-        if frozen := [name for name in self.sectors if self._crossings[name] < fewest / 2]:
-            assessment.reject(
-                f"The {frozen[0]} is frozen: it changed {self._crossings[frozen[0]]} times in "
-                f"{self.n:,} samples, so the chain has not weighed its sectors. {IMPROVE}"
-            )
-        elif self.n < 2 * max(0.5, times[slowest]) * fewest:
-            assessment.reject(
-                f"The chain is too short: '{slowest}' has tau = {times[slowest]:.3g} or more, which calls "
-                f"for at least {2 * fewest} times as many samples. {IMPROVE}"
-            )
-        elif gaps[widest] > LARGEST_GAP_IN_ERRORS:
-            assessment.reject(
-                f"The two halves of the samples differ by {gaps[widest]:.0f} errors in '{widest}', so the "
-                f"chains have not reached equilibrium. {IMPROVE}"
-            )
+        frozen = {
+            name: f"The {name} is frozen: it changed {count} times in {self.n:,} samples, so the chain has "
+            f"not weighed its sectors. {IMPROVE}"
+            for name, count in self._crossings.items()
+            if count < FEWEST_INDEPENDENT_SAMPLES / 2
+        }
+        if faults:
+            assessment.reject(next(iter(frozen.values()), faults[max(faults, key=times.__getitem__)]))
+        else:
+            assessment.frozen_sectors |= frozen
         return max(0.5, times["action"])
+
+    def _fault(self, name: str, tau: float, replicas: np.ndarray, assessment: Assessment) -> str | None:
+        """Why the chain has not mixed in one quantity, given its jackknife replicas."""
+        if self.n < 2 * max(0.5, tau) * FEWEST_INDEPENDENT_SAMPLES:
+            return (
+                f"The chain is too short: '{name}' has tau = {tau:.3g} or more, which calls for at least "
+                f"{2 * FEWEST_INDEPENDENT_SAMPLES} times as many samples."
+            )
+        first, second = np.array_split(replicas, 2)
+        spread = np.sqrt(_mean_variance(first) + _mean_variance(second))
+        gap = np.max(abs(first.mean(0) - second.mean(0)) / np.where(spread > 0, spread, np.inf))
+        parts = replicas[: len(replicas) // PARTS * PARTS].reshape(PARTS, -1, *replicas.shape[1:])
+        scatter = np.max(disagreement(parts.swapaxes(0, 1), CHANCE_TO_REJECT), initial=0)
+        if gap > LARGEST_GAP_IN_ERRORS or scatter > SHORT_PART_FACTOR:
+            return f"The samples disagree among themselves in '{name}', so the chains are not in equilibrium."
+        ratio = float(scatter) * _limit(PARTS, CHANCE_TO_REJECT)
+        if ratio > _limit(PARTS, CHANCE_TO_WIDEN):
+            reason = f"The parts of the run scatter widely in '{name}', so its error is widened."
+            assessment.doubt(name, math.sqrt(ratio), reason)
+        return None
+
+
+def disagreement(series: np.ndarray, chance: float) -> np.ndarray:
+    """How widely the means of chains scatter, over what their errors would exceed by this `chance`.
+
+    `series` has the axes (sample, chain, ...).
+    """
+    between, within = series.mean(0).var(0, ddof=1), _mean_variance(series).mean(0)
+    rounding = np.square(1e-13 * abs(series).max((0, 1))) + np.finfo(float).tiny
+    return between / (within + rounding) / _limit(series.shape[1], chance)
+
+
+def _limit(chains: int, chance: float) -> float:
+    return float(chdtri(chains - 1, chance)) / (chains - 1)
 
 
 def _mean_variance(series: np.ndarray) -> np.ndarray:

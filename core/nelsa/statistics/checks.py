@@ -1,31 +1,165 @@
-"""All the checks that do not rest on the weights alone."""
+"""The checks that do not rest on the weights alone, for every source of samples and every estimator."""
 
-from collections.abc import Sequence
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Iterator, Sequence
 
-from nelsa.interfaces.estimator import Ensemble
-from nelsa.statistics.coverage import check_symmetric_means
-from nelsa.statistics.reference import Comparison, compare
-from nelsa.statistics.verdict import Assessment
+import numpy as np
 
-# They do not depend on the couplings that are estimated at, of which there may be many.
-_comparisons: WeakKeyDictionary[Ensemble, Comparison | None] = WeakKeyDictionary()
+from nelsa.interfaces.estimator import Ensemble, Probe, Replicas
+from nelsa.interfaces.lattice import Means, Target
+from nelsa.statistics.coverage import BEYOND_CHANCE, Coverage, Missed, missed_images, weighed_images
+from nelsa.statistics.jackknife import jackknife_error
+from nelsa.statistics.reference import Comparison, coverage_seen_from_p, log_ratios
+from nelsa.statistics.symmetry import asymmetric_means, keeps_action, symmetry_breaking
+from nelsa.statistics.verdict import Gap
+from nelsa.statistics.visited import Visited
+from nelsa.statistics.weights import WeightSummary
+
+# A run that lacks more of p than this is unreliable as a whole. Less is judged for each observable.
+LARGEST_MISSED_SHARE = 0.01
+# A sector may be left unvisited if it holds less of p than this.
+RARE_SECTOR = 1e-3
+# Witnesses find only part of what is missing, such as one sign of a winding.
+MISSED_MARGIN = 2
+RETRAIN = "Train again for longer, with annealing, a population or the strategy 'symmetrize'."
+RESAMPLE = "Sample at these couplings, with a sampler that reaches them, such as 'tempering'."
 
 
-def comparison_of(ensemble: Ensemble) -> Comparison | None:
-    if ensemble not in _comparisons:
-        reference = ensemble.reference()
-        _comparisons[ensemble] = reference and compare(ensemble, reference)
-    return _comparisons[ensemble]
+class CoverageCheck:
+    """Looks for what the samples of one estimate lack, and adds it to the assessment of `replicas`.
 
+    `log_z` has ln <w> in the units of each ensemble's density.
+    """
 
-def check_independently(
-    assessment: Assessment, ensembles: Sequence[Ensemble], tolerance: float = 0.0
-) -> None:
-    """`tolerance` is the share of p that the errors already allow to be missing."""
-    for ensemble in ensembles:
-        ensemble.examine(assessment)
-        if assessment.verdict != "unreliable":
-            check_symmetric_means(assessment, ensemble)
-        if comparison := comparison_of(ensemble):
-            comparison.assess(assessment, tolerance)
+    def __init__(
+        self,
+        replicas: Replicas,
+        ensembles: Sequence[Ensemble],
+        target: Target,
+        visited: Visited,
+        weights: WeightSummary,
+        log_z: Sequence[float],
+    ) -> None:
+        self.replicas, self.assessment, self.target = replicas, replicas.assessment, target
+        self.ensembles = list(zip(ensembles, log_z, strict=True))
+        correlation = max(1, 2 * (self.assessment.diagnostics.get("tau") or 0))
+        self.coverage = Coverage(
+            target,
+            visited,
+            correlation * weights.largest_share(),
+            correlation / weights.effective_samples(),
+            symmetry_breaking(target),
+        )
+        self.normalised = "log_z" in replicas.means
+        self.retraining_helps = all(not each.correlated and each.target.at == target.at for each in ensembles)
+        #: The share of p that the errors already allow to be missing.
+        self.tolerance = LARGEST_MISSED_SHARE
+        if self.normalised:
+            floor = sum(float(shift.get("log_z", 0)) for shift in replicas.shifts)
+            with np.errstate(invalid="ignore"):
+                self.tolerance = float(2 * (jackknife_error(replicas.means["log_z"][1:]) + floor))
+
+    def run(self) -> None:
+        for name, reason in self.assessment.frozen_sectors.items():
+            self._check_sector(name, reason)
+        for step in (self._check_images, self._check_reference):
+            if self.assessment.verdict == "unreliable":
+                return
+            step()
+
+    def _probes(self) -> Iterator[tuple[Probe, Ensemble, float]]:
+        return ((probe, each, log_z) for each, log_z in self.ensembles for probe in each.probes())
+
+    def _check_sector(self, name: str, reason: str) -> None:
+        """A chain may stay in one sector only if images in the others show that those are rare."""
+        visited, found = self.coverage.visited, []
+        if visited.variance.get(name, math.inf) < RARE_SECTOR:
+            for probe, _, log_z in self._probes():
+                values, log_mass = weighed_images(probe, self.target, log_z)
+                elsewhere = abs(values[name] - visited.mean[name]) > 0.5
+                if elsewhere.mean() > 0.5:
+                    how = f"applying '{probe.symmetry}' to its samples gives"
+                    found.append(Missed.among(values, np.exp(log_mass) * elsewhere, how))
+        if not found or (heaviest := max(found, key=lambda each: each.mass)).mass > RARE_SECTOR:
+            self.assessment.reject(reason)
+        else:
+            self._allow_for(heaviest)
+
+    def _check_images(self) -> None:
+        for probe, ensemble, log_z in self._probes():
+            if keeps_action(probe, self.target):
+                self._check_phases(probe, ensemble)
+            else:
+                self._judge(missed_images(probe, self.coverage, log_z, ensemble.n), self.tolerance)
+
+    def _check_phases(self, probe: Probe, ensemble: Ensemble) -> None:
+        if not (names := asymmetric_means(probe, self.target)):
+            return
+        found = f"The symmetry '{probe.symmetry}' changes the mean of '{names[0]}', so"
+        if not ensemble.correlated:
+            self._condemn(f"{found} the sampler has dropped a mode. Build the symmetry into it.")
+            return
+        reason = f"{found} the chain has stayed in one phase. Add global moves to it."
+        for name in (*names, *self._unwitnessed(probe.images.averaged(self.target))):
+            self.assessment.doubt(name, math.inf, reason)
+
+    def _check_reference(self) -> None:
+        # Chains at a network's own couplings are also scored by it, so each network brings its own.
+        own = [each for each in self.ensembles if each[0].target.at == self.target.at]
+        for ensemble, log_z in own or self.ensembles[:1]:
+            if (reference := ensemble.reference(self.target.at)) is None:
+                continue
+            ratios = log_ratios(reference, self.target, log_z)
+            comparison = Comparison(reference, self.coverage, ratios, ensemble.n)
+            if comparison.mixed and ratios is not None:
+                self.assessment.diagnostics |= coverage_seen_from_p(ratios)
+            for missed in comparison.missed():
+                self._judge(missed, 2 * self.tolerance if self.normalised else self.tolerance)
+            if difference := comparison.differing_mean():
+                self._condemn(
+                    f"Independent Markov chains differ from this run by {difference[1]:.0f} errors in "
+                    f"'{difference[0]}'. A mode is missing, or log q or the couplings are not those of the "
+                    f"samples: check them. {self._remedy}"
+                )
+
+    @property
+    def _remedy(self) -> str:
+        return RETRAIN if self.retraining_helps else RESAMPLE
+
+    def _describe(self, missed: Missed) -> str:
+        share = f"{100 * missed.mass / (1 + missed.mass):.2g}".replace("1e+02", "100")
+        return (
+            f"The sampler has dropped a mode: {missed.how} states that it never draws, with "
+            f"{'at least' if missed.measured else 'perhaps'} {share}% of the probability. {self._remedy}"
+        )
+
+    def _judge(self, missed: Missed, tolerance: float) -> None:
+        if not missed.measured:
+            tolerance = max(tolerance, LARGEST_MISSED_SHARE, BEYOND_CHANCE * self.coverage.resolution)
+        if missed.mass > tolerance:
+            self._condemn(self._describe(missed), undertrained=True, symmetry=missed.symmetry)
+        elif missed.mass > 0:
+            self._allow_for(missed)
+
+    def _condemn(self, reason: str, undertrained: bool = False, symmetry: str | None = None) -> None:
+        """Only the first finding is told, as the others are mostly the same fault."""
+        if self.assessment.verdict != "unreliable":
+            self.assessment.reject(reason, undertrained)
+            self.assessment.uncovered, self.assessment.broken_symmetry = reason, symmetry
+
+    def _allow_for(self, missed: Missed) -> None:
+        """Too little is missing to condemn the run, but it may still move a mean by many errors."""
+        means, share = self.replicas.means, MISSED_MARGIN * missed.mass
+        shift = {
+            name: share * (missed.means[name] - means[name][0]) for name in means if name in missed.means
+        }
+        shift |= {"log_z": np.array(share)} if self.normalised else {}
+        certain = missed.mass > BEYOND_CHANCE * self.coverage.resolution
+        self.assessment.gaps.append(Gap(shift, self._describe(missed) if certain else None))
+        if certain and missed.mass**2 > self.coverage.variance_of_means:
+            for name in self._unwitnessed(missed.means):
+                self.assessment.doubt(name, math.inf, self._describe(missed))
+
+    def _unwitnessed(self, witnessed: Means | dict) -> list[str]:
+        """The means that the witnesses have no values of, such as a user's own."""
+        return [name for name in self.replicas.means if name not in witnessed and name != "log_z"]

@@ -1,18 +1,57 @@
-"""Finds states that p holds and q never draws, which the weights alone cannot show."""
+"""Finds states that p holds and a run never draws, which its weights alone cannot show.
+
+The witnesses are states from elsewhere: images of the samples under a map, or the samples of other chains.
+"""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from nelsa.interfaces.estimator import Ensemble, Probe
-from nelsa.interfaces.lattice import Named, Target
-from nelsa.statistics.autocorrelation import integrated_time
-from nelsa.statistics.verdict import Assessment
+from nelsa.interfaces.estimator import Probe
+from nelsa.interfaces.lattice import Means, Target
+from nelsa.statistics.visited import Visited, quantities
 
 FEWEST_WITNESSES = 10
-LARGEST_CHANGE_IN_ERRORS = 5.5
+# A region counts as missed if it holds this many times the weight of one independent sample.
+BEYOND_CHANCE = 25
+
+
+@dataclass
+class Coverage:
+    """What witnesses are compared with: the pooled samples of an estimate, at its couplings."""
+
+    target: Target
+    visited: Visited
+    #: The share of p that the heaviest independent sample stands for. Less than that is missed by chance.
+    resolution: float
+    #: The squared error of a mean, over the variance of its quantity.
+    variance_of_means: float
+    #: The quantities that are left to the checks of exact symmetries.
+    ignored: set[str]
+
+    def outside(self, values: Means, mass: np.ndarray) -> np.ndarray:
+        return self.visited.outside(values, mass, BEYOND_CHANCE * self.resolution, self.ignored)
+
+
+class Missed(NamedTuple):
+    """States that a run lacks: their weight over that of all it has, their means, and how they were found."""
+
+    mass: float
+    means: Means
+    how: str
+    #: Whether the mass was measured, and not just estimated from a free energy.
+    measured: bool = True
+    #: The symmetry that leads to them.
+    symmetry: str | None = None
+
+    @classmethod
+    def among(cls, values: Means, mass: np.ndarray, how: str, **more: object) -> Missed:
+        """From the `mass` that each witness stands for, which is 0 for those that the run covers."""
+        total = float(mass.sum())
+        means = {name: np.tensordot(mass / (total or 1), value, 1) for name, value in values.items()}
+        return cls(total, means, how, **more)  # type: ignore[arg-type]
 
 
 def unreached(log_mass: np.ndarray, log_draws: np.ndarray) -> np.ndarray:
@@ -22,64 +61,27 @@ def unreached(log_mass: np.ndarray, log_draws: np.ndarray) -> np.ndarray:
     return mask
 
 
-def unreached_share(probe: Probe, target: Target, log_z: float, n: int) -> float:
-    """The mass of p, relative to exp(log_z), in a region where `n` draws from q expect less than one.
+def weighed_images(probe: Probe, target: Target, log_z: float) -> tuple[Means, np.ndarray]:
+    """The quantities of a probe's images, and ln of the share of p that each stands for.
 
-    An image T(x) is a draw with density q(x), so the images measure both p and q on any set of them.
+    An image T(x) is a draw with density q(x), so the images measure p on any set of them.
     """
-    log_count = math.log(len(probe.log_q))
-    log_mass = target.log_weight(probe.terms, probe.source_log_q).numpy() - log_z - log_count
-    log_draws = (probe.log_q - probe.source_log_q).numpy() + math.log(n) - log_count
-    mass = np.exp(np.minimum(log_mass[unreached(log_mass, log_draws)], 200))
+    images = probe.images
+    log_mass = images.log_weight(target).numpy() - log_z - math.log(len(images.log_density))
+    # Without their observables, the images can be weighed but not averaged.
+    return quantities(images, target, None if images.measured else {}), np.minimum(log_mass, 200)
+
+
+def missed_images(probe: Probe, coverage: Coverage, log_z: float, n: int) -> Missed:
+    """The images beyond the run's range, or where its `n` draws expect less than one."""
+    values, log_mass = weighed_images(probe, coverage.target, log_z)
+    mass = np.exp(log_mass)
+    lost = coverage.outside(values, mass)
+    if probe.log_q is not None:
+        log_draws = (probe.log_q - probe.images.log_density).numpy() + math.log(n / len(mass))
+        lost |= unreached(log_mass, log_draws)
+    mass = mass * lost
     # A few images prove no more than a few large weights would, unless each alone outweighs the sample.
-    witnessed = mass.sum() ** 2 >= FEWEST_WITNESSES * np.square(mass).sum()
-    return float(mass.sum()) if witnessed or mass.sum() > 1 else 0.0
-
-
-def check_coverage(
-    assessment: Assessment, ensembles: Sequence[Ensemble], target: Target, log_z: float, tolerance: float
-) -> None:
-    """Reject the estimate if a symmetry leads to more than `tolerance` of p that the samples miss."""
-    for ensemble in ensembles:
-        for probe in ensemble.probes():
-            share = unreached_share(probe, target, log_z, ensemble.n)
-            if share > tolerance:
-                assessment.reject(
-                    f"The sampler has dropped a mode: applying '{probe.symmetry}' to its samples gives "
-                    f"states that it never draws, with at least {share / (1 + share):.1%} of the "
-                    "probability. Train again for longer, with annealing or the strategy 'symmetrize'.",
-                    undertrained=True,
-                )
-                assessment.broken_symmetry = probe.symmetry
-                return
-
-
-def check_symmetric_means(assessment: Assessment, ensemble: Ensemble) -> None:
-    """For samples whose q cannot be evaluated again: an exact symmetry must leave every mean as it is."""
-    if (selection := ensemble.unprobed()) is None:
-        return
-    (x, log_density), lattice, at = selection, ensemble.target.lattice, ensemble.target.at
-
-    def averaged(x: Tensor) -> Named:
-        terms = lattice.terms(x)
-        return lattice.averaged(lattice.measure(x, terms, at), terms, at)
-
-    w, before = Target(lattice, at).log_weight(lattice.terms(x), log_density).softmax(0).numpy(), averaged(x)
-    if np.square(w).sum() * FEWEST_WITNESSES**2 > 1:
-        return
-    for symmetry in (each for each in lattice.symmetries() if each.exact):
-        for name, after in averaged(symmetry.apply(x)).items():
-            change = (after - before[name]).numpy().reshape(len(w), -1)
-            scatter = w[:, None] * (change - w @ change)
-            error = np.sqrt(2 * integrated_time(scatter) * np.square(scatter).sum(0))
-            if not (
-                abs(w @ change) > LARGEST_CHANGE_IN_ERRORS * error + 1e-4 * after.abs().max().item()
-            ).any():
-                continue
-            found = f"The symmetry '{symmetry.name}' changes the mean of '{name}', so"
-            if not ensemble.correlated:
-                assessment.reject(f"{found} the sampler has dropped a mode. Build the symmetry into it.")
-                return
-            assessment.doubt(
-                name, math.inf, f"{found} the chain has stayed in one phase. Add global moves to it."
-            )
+    witnessed = mass.sum() ** 2 >= FEWEST_WITNESSES * np.square(mass).sum() or mass.sum() > 1
+    how = f"applying '{probe.symmetry}' to its samples gives"
+    return Missed.among(values, mass * witnessed, how, symmetry=probe.symmetry)

@@ -15,6 +15,8 @@ ROUNDING = 64 * np.finfo(float).eps
 # A quantity is withheld if it is undefined in this share of replicas that scatter by so many errors.
 # That takes a margin of about four errors.
 SCATTER, FRAGILE_SHARE = 3.0, 0.09
+# A quantity is withheld if states that are known to be missing could move it by so many errors.
+LARGEST_GAP_IN_ERRORS = 6
 NEVER_VARIED = Doubt(
     np.inf, "It rests on a quantity that never varied, so its error is unknown. Draw more samples."
 )
@@ -51,9 +53,10 @@ def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str,
     """Apply `derive` to the means, and carry their errors through it."""
     means, widening, doubts = replicas.means, replicas.assessment.widening, dict(replicas.assessment.doubts)
     doubts |= dict.fromkeys(replicas.constant, NEVER_VARIED)
+    gaps = replicas.assessment.gaps
     shifts = [*replicas.shifts, *({name: ROUNDING * abs(mean[0])} for name, mean in means.items())]
     # Row 0 is unchanged. A NaN then shows what rests on each doubted mean, and each later row is one shift.
-    shifts = [{}, *({name: np.array(np.nan)} for name in doubts), *shifts]
+    shifts = [{}, *({name: np.array(np.nan)} for name in doubts), *(gap.shift for gap in gaps), *shifts]
     moved = {
         name: np.stack([mean[0] + shift.get(name, 0) for shift in shifts]) for name, mean in means.items()
     }
@@ -62,7 +65,9 @@ def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str,
         responses, reach = derive(moved), SCATTER * widening * np.sqrt(len(next(iter(means.values()))))
         scattered = derive({name: mean[0] + reach * (mean[1:] - mean[0]) for name, mean in means.items()})
         for name, rows in derive(dict(means)).items():
-            marks, changes = np.split(responses[name][1:] - responses[name][0], [len(doubts)])
+            marks, moves, changes = np.split(
+                responses[name][1:] - responses[name][0], [len(doubts), len(doubts) + len(gaps)]
+            )
             touched = (
                 each
                 for each, mark in zip(doubts.values(), marks, strict=True)
@@ -71,5 +76,12 @@ def propagate(replicas: Replicas, derive: Callable[[Means], Means]) -> dict[str,
             doubt = max((each for each in touched if each.widening > widening), default=None)
             factor = doubt.widening if doubt and doubt.widening < np.inf else widening
             error = np.sqrt(factor**2 * _variance(rows[1:], replicas.groups) + np.square(changes).sum(0))
+            allowance = 0
+            for gap, move in zip(gaps, moves, strict=True):
+                if gap.reason and (abs(move) > LARGEST_GAP_IN_ERRORS * error).any():
+                    doubt = Doubt(np.inf, gap.reason)
+                else:
+                    allowance += move**2
+            error = np.sqrt(error**2 + allowance)
             found[name] = Derived(rows[0], error, doubt, np.isnan(scattered[name]).mean(0) > FRAGILE_SHARE)
     return found

@@ -1,139 +1,154 @@
-"""Compares a run with Markov chains of the same model, which know nothing of its sampler."""
+"""Compares a run with reference chains: Markov chains of the same model, which know nothing of its sampler.
+
+Weight that a chain finds and the run lacks counts from any chain. A mere difference of means counts only from
+chains that are shown to be in equilibrium.
+"""
 
 import math
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
-from torch import Tensor
 
-from nelsa.interfaces.estimator import Chunk, Ensemble, Reference
-from nelsa.interfaces.lattice import Named, Target
+from nelsa.interfaces.estimator import Reference
+from nelsa.interfaces.lattice import Means, Target
 from nelsa.statistics.autocorrelation import integrated_time
-from nelsa.statistics.chains import ChainSummary
-from nelsa.statistics.coverage import unreached
-from nelsa.statistics.verdict import Assessment
-from nelsa.statistics.weights import FEWEST_EFFECTIVE_SAMPLES
+from nelsa.statistics.chains import disagreement
+from nelsa.statistics.coverage import BEYOND_CHANCE, Coverage, Missed, unreached
+from nelsa.statistics.valleys import Valley
+from nelsa.statistics.visited import ACTION, among, quantities
 
-FEWEST_INDEPENDENT_SAMPLES = 25
+FEWEST_INDEPENDENT_SAMPLES_EACH = 12
+# Chains that agree less well than this share of equilibrated ones would are taken not to have mixed.
+CHANCE_OF_DISAGREEMENT = 1e-3
+# Fewer chains than this may well agree by sharing one valley.
+FEWEST_AGREEING = 4
 LARGEST_GAP_IN_ERRORS = 6
-# Unreached states count as found if the chains went there so many times, or stayed for this share.
-FEWEST_VISITS, LONG_STAY = 3, 0.1
-BEYOND_CHANCE = 25
-REMEDY = "Train again with annealing, a population, or the gradient 'likelihood'."
+# Each chain is cut into so many stretches. Visits in one stretch count once.
+STRETCHES = 16
+FEWEST_VISITS = 5
+MOST_LEVELS_NAMED = 16
+FOUND = "independent Markov chains find"
 
 
-class Comparison(NamedTuple):
+class Mixing(NamedTuple):
     #: Whether the chains have forgotten their starts, and so sample p.
     mixed: bool
-    #: The quantity in which they differ most from the run, and by how many errors.
-    widest: tuple[str, float]
-    #: ln(w / Z) of their samples; None if q cannot be evaluated.
-    log_ratios: np.ndarray | None
-    #: The share of their samples that lie where the run expects less than one draw.
-    missed: float
-
-    def diagnostics(self) -> dict[str, float | None]:
-        """The two measures of Nicoli et al. (arXiv:2302.14082)."""
-        if not self.mixed or self.log_ratios is None:
-            return {}
-        log_mean, log_mean_inverse = (
-            logsumexp(s * self.log_ratios) - math.log(len(self.log_ratios)) for s in (1, -1)
-        )
-        inverse = np.exp(np.minimum(-self.log_ratios, 200))
-        return {
-            "ess_from_p": math.exp(-log_mean - log_mean_inverse),
-            "covered_share": float(inverse.mean()),
-            "covered_share_error": math.sqrt(2 * integrated_time(inverse) * inverse.var() / len(inverse)),
-        }
-
-    def assess(self, assessment: Assessment, tolerance: float) -> None:
-        assessment.diagnostics |= self.diagnostics()
-        if assessment.verdict == "unreliable":
-            return
-        if self.missed > tolerance:
-            assessment.reject(
-                f"The sampler has dropped a mode: independent Markov chains spend {self.missed:.1%} of their "
-                f"time in states that it never draws. {REMEDY}",
-                undertrained=True,
-            )
-        elif self.widest[1] > LARGEST_GAP_IN_ERRORS:
-            assessment.reject(
-                f"Independent Markov chains differ from this run by {self.widest[1]:.0f} errors in "
-                f"'{self.widest[0]}'. "
-                "A mode is missing, or log q or the couplings are not those of the samples: "
-                f"check them. {REMEDY}"
-            )
+    #: The number of independent samples that they are worth.
+    worth: float
 
 
-def compare(ensemble: Ensemble, reference: Reference) -> Comparison | None:
-    """At the couplings that were sampled. None if the run is too poor to be compared."""
-    target = Target(ensemble.target.lattice, ensemble.target.at)
-    head = ensemble.head()
-    chains = reference.samples
-    log_w = head.log_weight(target)
-    w, log_z = log_w.softmax(0), float(log_w.logsumexp(0)) - math.log(len(log_w))
-    if not w.square().sum() * FEWEST_EFFECTIVE_SAMPLES < 1:
-        return None
-    action = target.action(chains.terms)
-    summary = ChainSummary(len(chains.log_density), target.lattice.sectors)
-    mixing = Assessment()
-    summary.add(action, chains.averaged(target))
-    summary.assess(mixing, FEWEST_INDEPENDENT_SAMPLES)
-    mixed = mixing.verdict == "ok"
-    ours, theirs = _quantities(head, target), _quantities(chains, target)
-    times = {
-        name: float(integrated_time(each.numpy())) if ensemble.correlated else 0.5
-        for name, each in ours.items()
-    }
-    widest = _widest_gap(ours, w, times, theirs, mixing.diagnostics.get("tau") or 0) if mixed else ("", 0.0)
+def mixing(reference: Reference, target: Target, ignored: Collection[str]) -> Mixing:
+    """Judged by all quantities but the `ignored` ones."""
+    values, chains = quantities(reference.samples, target), len(reference.entropy)
+    kept = [value.reshape(len(value), -1) for name, value in values.items() if name not in ignored]
+    by_chain = _by_chain(np.hstack(kept), chains).swapaxes(0, 1)
+    worth = len(by_chain) / (2 * integrated_time(by_chain).mean(0).max())
+    agreed = disagreement(by_chain, CHANCE_OF_DISAGREEMENT).max() < 1
+    # Chains that sit in one state, or one sector, agree without having weighed any other.
+    moving = [*target.lattice.sectors, *[ACTION] * bool(values[ACTION].any())]
+    moved = all(np.ptp(_by_chain(values[name], chains), axis=1).min() > 0 for name in moving)
+    return Mixing(bool(agreed and moved and worth >= FEWEST_INDEPENDENT_SAMPLES_EACH), chains * float(worth))
+
+
+def _by_chain(values: np.ndarray, chains: int) -> np.ndarray:
+    return values[: len(values) // chains * chains].reshape(chains, -1, *values.shape[1:])
+
+
+def log_ratios(reference: Reference, target: Target, log_z: float) -> np.ndarray | None:
+    """ln(w / Z) of the chains' samples; None if q cannot be evaluated."""
     if reference.log_q is None:
-        return Comparison(mixed, widest, None, _beyond_range(ours, w, times, theirs) if mixed else 0.0)
-
-    log_ratios = (-action - reference.log_q).numpy() - log_z
-    count = len(log_ratios)
-    lost = unreached(np.full(count, -math.log(count)), math.log(ensemble.n / count) - log_ratios)
-    if not mixed:
-        # A chain that is stuck above the run's actions is in a metastable state, which proves nothing.
-        seen = target.action(head.terms)
-        ceiling = w @ seen + 2 * (w @ (seen - w @ seen).square()).sqrt() + 0.5
-        for half in np.array_split(np.arange(count), 2):
-            lost[half] &= bool(action[half][lost[half]].mean() <= ceiling)
-    found = (mixed and _visits(lost) >= FEWEST_VISITS) or lost.mean() > LONG_STAY
-    return Comparison(mixed, widest, log_ratios, float(lost.mean()) * found)
+        return None
+    return target.log_weight(reference.samples.terms, reference.log_q).numpy() - log_z
 
 
-def _quantities(chunk: Chunk, target: Target) -> Named:
-    return {name: each for name, each in (chunk.terms | chunk.averaged(target)).items() if each.dim() == 1}
+def coverage_seen_from_p(ratios: np.ndarray) -> dict[str, float | None]:
+    """The two measures of Nicoli et al. (arXiv:2302.14082), from the `log_ratios` of chains that mixed."""
+    log_mean, log_mean_inverse = (logsumexp(sign * ratios) - math.log(len(ratios)) for sign in (1, -1))
+    inverse = np.exp(np.minimum(-ratios, 200))
+    return {
+        "ess_from_p": math.exp(-log_mean - log_mean_inverse),
+        "covered_share": float(inverse.mean()),
+        "covered_share_error": math.sqrt(2 * integrated_time(inverse) * inverse.var() / len(inverse)),
+    }
 
 
-def _visits(inside: np.ndarray) -> int:
-    return int(np.count_nonzero(np.diff(inside.astype(int), prepend=0) > 0))
+class Comparison:
+    """`ratios` are the `log_ratios`, if they are known, and `n` is the number of the run's draws."""
+
+    def __init__(self, reference: Reference, coverage: Coverage, ratios: np.ndarray | None, n: int) -> None:
+        self.coverage, self.entropy = coverage, reference.entropy
+        self.values = quantities(reference.samples, coverage.target)
+        self.count, self.chains = len(self.values[ACTION]), len(reference.entropy)
+        mixed, self.worth = mixing(reference, coverage.target, coverage.ignored)
+        self.mixed = mixed and self._visit_every_heavy_level()
+        self._unreached = np.zeros(self.count, bool)
+        if ratios is not None:
+            log_share = -math.log(self.count)
+            self._unreached = unreached(np.full(self.count, log_share), math.log(n) + log_share - ratios)
+
+    def _visit_every_heavy_level(self) -> bool:
+        """If the run has found a state that all the chains miss, it is they that are out of equilibrium."""
+        visited = self.coverage.visited
+        heavy = visited.levels[visited.level_weights * self.worth > BEYOND_CHANCE / 2]
+        return bool(among(heavy, np.sort(self.values[ACTION])).all())
+
+    def missed(self) -> Iterator[Missed]:
+        yield from self._missed_levels()
+        if not self.mixed:
+            yield from self._missed_valleys()
+            return
+        mass = np.full(self.count, 1 / self.count)
+        lost = self._unreached | self.coverage.outside(self.values, mass)
+        if _stretches_with(lost, self.chains * STRETCHES).sum() >= FEWEST_VISITS:
+            yield Missed.among(self.values, mass * lost / max(1 - lost.mean(), 1e-3), FOUND)
+
+    def _missed_levels(self) -> Iterator[Missed]:
+        """The levels that the run should have drawn, together. Then the next heaviest, one by one."""
+        rows, mass = self.coverage.visited.unseen_levels(self.values[ACTION])
+        certain = mass > BEYOND_CHANCE * self.coverage.resolution
+        if certain.any():
+            yield Missed.among(self._take(rows), mass * certain, FOUND)
+        for row, each in list(zip(rows[~certain], mass[~certain], strict=True))[:MOST_LEVELS_NAMED]:
+            yield Missed(float(each), self._take(row), FOUND, measured=False)
+
+    def _missed_valleys(self) -> Iterator[Missed]:
+        """A chain that keeps to states which the run lacks, weighed by its free energy."""
+        members = _by_chain(np.arange(self.count), self.chains)
+        valleys = [
+            Valley.of(self.values[ACTION][rows[len(rows) // 2 :]], entropy)
+            for rows, entropy in zip(members, self.entropy, strict=True)
+        ]
+        action = self.coverage.visited.mean[ACTION]
+        # The run is in the phase of the chain whose action is nearest to its own.
+        run = Valley(action, 0.0, min(valleys, key=lambda valley: abs(valley.action - action)).entropy)
+        for rows, valley in zip(members, valleys, strict=True):
+            values, mass = self._take(rows), np.full(len(rows), 1 / len(rows))
+            lost = self._unreached[rows] | self.coverage.outside(values, mass)
+            stretches = _stretches_with(lost, STRETCHES)
+            # A chain that has left such states for good was only forgetting its start.
+            if stretches.mean() >= 0.5 and stretches[-2:].any():
+                log_weight = valley.log_weight(run, self.coverage.target.lattice.space.size, errors=1)
+                yield Missed.among(values, mass * lost * math.exp(min(0, log_weight)), FOUND, measured=False)
+
+    def _take(self, rows: np.ndarray) -> Means:
+        return {name: value[rows] for name, value in self.values.items()}
+
+    def differing_mean(self) -> tuple[str, float] | None:
+        """The quantity in which chains in equilibrium differ from the run, and by how many errors."""
+        if not self.mixed or self.chains < FEWEST_AGREEING:
+            return None
+        visited, gaps = self.coverage.visited, {}
+        for name in (visited.mean.keys() & self.values.keys()) - self.coverage.ignored:
+            mean, theirs = visited.mean[name], self.values[name]
+            # The run knows the variance better than short chains do.
+            variance = max(visited.variance[name], theirs.var())
+            error = math.sqrt(variance * (1 / self.worth + 4 * self.coverage.variance_of_means))
+            gaps[name] = abs(theirs.mean() - mean) / (error + 1e-6 * abs(mean) + 1e-12)
+        widest = max(sorted(gaps), key=gaps.__getitem__)
+        return (widest, gaps[widest]) if gaps[widest] > LARGEST_GAP_IN_ERRORS else None
 
 
-def _beyond_range(ours: Named, w: Tensor, times: dict[str, float], theirs: Named) -> float:
-    """The largest share of the chains that lies outside all of the run's values of one quantity."""
-    shares = [0.0]
-    for name, values in ours.items():
-        slack = 1e-6 * values.abs().max()
-        outside = ((theirs[name] < values.min() - slack) | (theirs[name] > values.max() + slack)).numpy()
-        # By chance, about as much lies outside as one independent sample weighs.
-        by_chance = 2 * times[name] * float(w.max())
-        if _visits(outside) >= 2 * FEWEST_VISITS and outside.mean() > BEYOND_CHANCE * by_chance:
-            shares.append(float(outside.mean()))
-    return max(shares)
-
-
-def _widest_gap(
-    ours: Named, w: Tensor, times: dict[str, float], theirs: Named, tau: float
-) -> tuple[str, float]:
-    """`times` are the run's autocorrelation times, and `tau` is the chains'."""
-    gaps = []
-    for name, values in ours.items():
-        deviations, count = values - w @ values, len(theirs[name]) / max(1, 2 * tau)
-        own = 2 * times[name] * (w * deviations).square().sum()
-        # The run knows the variance better than short chains do.
-        variance = max(w @ deviations.square(), theirs[name].var()) / count + 4 * own
-        gap = abs(theirs[name].mean() - w @ values) / (variance.sqrt() + 1e-6 * abs(w @ values) + 1e-12)
-        gaps.append((name, float(gap)))
-    return max(gaps, key=lambda each: each[1])
+def _stretches_with(marked: np.ndarray, count: int) -> np.ndarray:
+    return np.array([stretch.any() for stretch in np.array_split(marked, count)])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
@@ -12,19 +13,25 @@ from nelsa.interfaces.lattice import Means, Named, Target
 from nelsa.interfaces.space import Discrete
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import ChainSummary
-from nelsa.statistics.checks import check_independently
+from nelsa.statistics.checks import CoverageCheck
 from nelsa.statistics.contributions import Contributions
-from nelsa.statistics.coverage import check_coverage
-from nelsa.statistics.jackknife import jackknife_error
+from nelsa.statistics.symmetry import symmetry_breaking
 from nelsa.statistics.verdict import Assessment
+from nelsa.statistics.visited import ACTION, Visited, quantities
 from nelsa.statistics.weights import WeightSummary
+
+# What each run lacks at its own couplings. It is found once, for all the other couplings asked for.
+_lacking: WeakKeyDictionary[Ensemble, str | None] = WeakKeyDictionary()
 
 
 class Tally:
-    """The weighted means of what `target.lattice.averaged` gives, over a stream of `n` samples."""
+    """The weighted means of what `target.lattice.averaged` gives, over a stream of `n` samples.
 
-    def __init__(self, n: int, target: Target, correlated: bool) -> None:
-        self.target, self.sums = target, BlockSums(n)
+    The tallies of runs that are joined share one `visited`.
+    """
+
+    def __init__(self, n: int, target: Target, correlated: bool, visited: Visited | None = None) -> None:
+        self.target, self.sums, self.visited = target, BlockSums(n), visited or Visited(target)
         self.chain = ChainSummary(n, target.lattice.sectors) if correlated else None
         self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
@@ -33,14 +40,16 @@ class Tally:
 
     def add(self, chunk: Chunk, log_w: Tensor) -> None:
         values = chunk.averaged(self.target)
-        action = self.target.lattice.action(chunk.terms, self.target.at)
+        found = quantities(chunk, self.target, values)
+        action = found[ACTION]
         self.sums.add(log_w, values)
+        self.visited.add(found, log_w.numpy() - math.log(self.sums.n))
         if self.chain is not None:
             self.chain.add(action, values)
         self._contribute(log_w.numpy(), values)
-        highest, place = action.max(0)
-        if highest > self._highest_action:
-            self._highest_action, self._its_log_w = float(highest), float(log_w[place])
+        place = int(action.argmax())
+        if action[place] > self._highest_action:
+            self._highest_action, self._its_log_w = float(action[place]), float(log_w[place])
             self._most_excited = {name: value[place].numpy().copy() for name, value in values.items()}
 
     def _contribute(self, log_w: np.ndarray, values: Named) -> None:
@@ -55,7 +64,11 @@ class Tally:
         """Add what is found in the chain, if it is one, and with `means` in each mean. Returns tau."""
         for name, contributions in self._contributions.items() if means else ():
             contributions.assess(name, assessment)
-        return 0.5 if self.chain is None else self.chain.assess(assessment)
+        return (
+            0.5
+            if self.chain is None
+            else self.chain.assess(assessment, lambda: symmetry_breaking(self.target))
+        )
 
     def unseen_excitation(self, means: Means, n: float) -> Means:
         """How one more sample among `n`, like the most excited one, would move the means."""
@@ -68,7 +81,24 @@ class Tally:
         means, n = self.sums.means(), self.sums.n
         shifts = [self.unseen_excitation(means, n)] if unseen else []
         groups = [(self.sums.blocks, self.chain is not None)]
-        return Replicas(means, n, assessment, self.sums.constant, shifts, groups=groups)
+        found = Replicas(means, n, assessment, self.sums.constant, shifts, groups=groups)
+        allow_for_rare_changes(found, self.visited)
+        return found
+
+
+def allow_for_rare_changes(replicas: Replicas, visited: Visited) -> None:
+    """Gives an error to each whole number, such as a sign, that never changed while the action did.
+
+    The error is that of two unseen changes, each by the number's own size or by 1.
+    """
+    if visited.low[ACTION] == visited.high[ACTION]:
+        return
+    found = replicas.assessment.diagnostics
+    worth = replicas.n * (found.get("ess") or 1) / max(1, 2 * (found.get("tau") or 0))
+    whole = {name for name in replicas.constant if not (replicas.means[name][0] % 1).any()}
+    replicas.constant -= whole
+    for name in sorted(whole):
+        replicas.shifts.append({name: 2 * np.maximum(1, 2 * abs(replicas.means[name][0])) / worth})
 
 
 def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
@@ -81,16 +111,16 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
             tally.add(chunk, log_w)
             weights.add(log_w)
     assessment = assess(weights, [tally])
-    if tally.sums.constant and any(ensemble.target.at != target.at for ensemble in ensembles):
-        assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     # A sampler that aimed at a hotter target has drawn more excitations than the model has.
     aims = [ensemble.target for ensemble in ensembles]
     hotter = all(aim.scale < 1 and (aim.bias is not None or aim.at == target.at) for aim in aims)
     replicas = tally.replicas(assessment, unseen=not hotter)
-    if correlated:
-        check_independently(assessment, ensembles)
-    else:
-        add_log_z(replicas, tally.sums.log_mean_weight(), weights, ensembles, target)
+    if replicas.constant and any(aim.at != target.at for aim in aims):
+        assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
+    log_z = tally.sums.log_mean_weight()
+    if not correlated:
+        add_log_z(replicas, log_z, weights)
+    check_coverage(replicas, ensembles, target, tally.visited, weights, [log_z[0]] * len(ensembles))
     return replicas
 
 
@@ -101,14 +131,8 @@ def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:
     return weights.assess(max(tally.assess(assessment, tally is main) for tally in tallies), assessment)
 
 
-def add_log_z(
-    replicas: Replicas,
-    log_z: np.ndarray,
-    weights: WeightSummary,
-    ensembles: Sequence[Ensemble],
-    target: Target,
-) -> None:
-    """Add ln Z to the means, and use it to look for dropped modes."""
+def add_log_z(replicas: Replicas, log_z: np.ndarray, weights: WeightSummary) -> None:
+    """Add ln Z and its jackknife replicas to the means."""
     # A state of probability 1/n may well have been missed, however constant the weights are.
     floor = weights.largest_share()
     # And beyond the largest weight, a Pareto tail holds k / (1 - k) times its excess.
@@ -116,11 +140,33 @@ def add_log_z(
     floor += (floor - 1 / weights.n) * (k / (1 - k) - 1)
     replicas.means["log_z"] = log_z
     replicas.shifts.append({"log_z": np.array(floor)})
-    with np.errstate(invalid="ignore"):
-        tolerance = float(2 * (jackknife_error(log_z[1:]) + floor))
-    if replicas.assessment.verdict != "unreliable":
-        check_coverage(replicas.assessment, ensembles, target, log_z[0], tolerance)
-    check_independently(replicas.assessment, ensembles, 2 * tolerance)
+
+
+def check_coverage(
+    replicas: Replicas,
+    ensembles: Sequence[Ensemble],
+    target: Target,
+    visited: Visited,
+    weights: WeightSummary,
+    log_z: Sequence[float],
+) -> None:
+    """Looks for states that the samples lack, at the target's couplings and at their own.
+
+    `log_z` has ln <w> in the units of each ensemble's density.
+    """
+    assessment, replicas.checked = replicas.assessment, True
+    for ensemble in ensembles:
+        ensemble.examine(assessment)
+    if assessment.verdict != "unreliable":
+        CoverageCheck(replicas, ensembles, target, visited, weights, log_z).run()
+    for ensemble in (each for each in ensembles if each.target.at != target.at):
+        if assessment.verdict == "unreliable":
+            return
+        if ensemble not in _lacking:
+            own = Target(target.lattice, ensemble.target.at)
+            _lacking[ensemble] = reweight([ensemble], own).assessment.uncovered
+        if reason := _lacking[ensemble]:
+            assessment.reject(f"{ensemble.name} fails at the couplings that it was drawn for. {reason}")
 
 
 def require_one_density(ensembles: Sequence[Ensemble]) -> bool:

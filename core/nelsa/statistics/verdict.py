@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Doubt(NamedTuple):
     """About one mean.
@@ -12,6 +14,16 @@ class Doubt(NamedTuple):
 
     widening: float
     reason: str
+
+
+class Gap(NamedTuple):
+    """How states that the samples lack could move each mean. Errors are widened to cover it.
+
+    With a `reason`, the states are known to be missing, and what they move by many errors is withheld.
+    """
+
+    shift: dict[str, np.ndarray]
+    reason: str | None
 
 
 @dataclass
@@ -24,6 +36,11 @@ class Assessment:
     widening: float = 1.0
     #: By the name of the mean.
     doubts: dict[str, Doubt] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+    #: The sectors that a chain hardly ever left, each with the reason to give unless that proves right.
+    frozen_sectors: dict[str, str] = field(default_factory=dict)
+    #: The reason for the verdict, if that is a lack of coverage.
+    uncovered: str | None = None
     #: Whether more training is likely to mend the verdict.
     undertrained: bool = False
     #: A symmetry that leads to states that the sampler has dropped.

@@ -25,6 +25,7 @@ class VectorMoves(NamedTuple):
     steps: np.ndarray
     sweeps: int
     clusters: np.ndarray
+    covering: int
 
 
 class AngleMoves(NamedTuple):
@@ -49,7 +50,9 @@ def _of_vectors(moves: Any, states: np.ndarray, ladder: np.ndarray, rng: np.ndar
     for r, factor in enumerate(ladder):
         links = Rows(starts, columns, factor * strengths)
         hotter = Quartic(links, factor * quadratic, factor * quartic, components)
-        advance_vectors(hotter, states[r], moves.sweeps, moves.steps[r], moves.clusters[r], unused, rng)
+        advance_vectors(
+            hotter, states[r], moves.sweeps, moves.steps[r], moves.clusters[r], moves.covering, unused, rng
+        )
         values[r] = value_and_gradient(moves.action, states[r], unused[0])
     return values
 
@@ -107,7 +110,8 @@ class ExchangeWalker(Walker):
         steps = np.array([replica.step for replica in replicas], float)
         if replicas[0].angular:
             return AngleMoves(action, steps, replicas[0].moves)
-        return VectorMoves(action, steps, replicas[0].sweeps, np.array([each.clusters for each in replicas]))
+        clusters = np.array([each.clusters for each in replicas])
+        return VectorMoves(action, steps, replicas[0].sweeps, clusters, replicas[0].covering)
 
     def _move(
         self, rungs: list[tuple[FieldWalker, Target]], source: np.random.Generator, states: np.ndarray

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nelsa_samplers.chains.field_actions import Cosines, Quartic, row_times
+from nelsa_samplers.chains.kernels import LARGEST_EXCESS
 from nelsa_samplers.chains.random import accepts, below, normal, uniform
 from nelsa_samplers.jit import compiled
 
@@ -27,8 +28,11 @@ def sweep_vectors(action: Quartic, state: np.ndarray, step: float, rng: np.ndarr
 
 
 @compiled
-def reflect_clusters(action: Quartic, state: np.ndarray, count: int, rng: np.ndarray) -> int:
-    """Wolff updates of the signs of the vectors along a random axis. Returns the clusters' total size."""
+def reflect_clusters(action: Quartic, state: np.ndarray, count: int, covering: int, rng: np.ndarray) -> int:
+    """Wolff updates of the signs of the vectors along a random axis. Returns the clusters' total size.
+
+    They stop far beyond `covering` sites, which they reach only while their count is being tuned.
+    """
     starts, neighbours, strengths = action.links
     v, grown = state.reshape(action.components, -1), 0
     axis, members, inside = np.empty(len(v)), np.empty(v.shape[1], np.int64), np.zeros(v.shape[1], np.bool_)
@@ -55,6 +59,8 @@ def reflect_clusters(action: Quartic, state: np.ndarray, count: int, rng: np.nda
         for i in members[:size]:
             inside[i] = False
         grown += size
+        if grown > LARGEST_EXCESS * covering:
+            break
     return grown
 
 
@@ -65,6 +71,7 @@ def advance_vectors(
     sweeps: int,
     step: float,
     clusters: int,
+    covering: int,
     record: np.ndarray,
     rng: np.ndarray,
 ) -> tuple[int, int]:
@@ -74,7 +81,7 @@ def advance_vectors(
         for _ in range(sweeps):
             taken += sweep_vectors(action, state, step, rng)
         if clusters:
-            grown += reflect_clusters(action, state, clusters, rng)
+            grown += reflect_clusters(action, state, clusters, covering, rng)
         for place in range(len(state)):
             record[sample, place] = state[place]
     return taken, grown

@@ -95,7 +95,7 @@ class VectorWalker(FieldWalker):
             state, rows = np.append(np.cos(state), np.sin(state)), np.empty((len(record), 2 * len(state)))
         action = self.prepared(target, vector_action)
         taken, grown = advance_vectors(
-            action, state, self.sweeps, self.step, self.clusters, rows, new_stream(seed)
+            action, state, self.sweeps, self.step, self.clusters, self.covering, rows, new_stream(seed)
         )
         if self.angular:
             cosines, sines = np.split(rows, 2, 1)

@@ -9,6 +9,8 @@ from nelsa_samplers.jit import compiled, inlined
 
 LN_2 = np.log(2)
 NO_CHANGE = 1e-12
+# In one phase, clusters cover this many times the sites that they were tuned to less than once in 1e12.
+LARGEST_EXCESS = 16
 
 
 class Action(NamedTuple):
@@ -93,13 +95,19 @@ def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng:
 
 
 @compiled
-def flip_clusters(action: Action, states: np.ndarray, scale: float, count: int, rng: np.ndarray) -> int:
-    """Wolff updates, each of which swaps two states on a cluster. Returns the clusters' total size."""
+def flip_clusters(
+    action: Action, states: np.ndarray, scale: float, count: int, covering: float, rng: np.ndarray
+) -> tuple[int, int]:
+    """Wolff updates, each of which swaps two states on a cluster, which should cover `covering` sites.
+
+    Returns the clusters' total size, and the count to use from now on. That falls if they have far outgrown
+    it, as when the lattice orders: so many large clusters would take V times as long as a sweep.
+    """
     site, pair, starts, neighbours, strengths = action[:5]
     members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)
     stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
     # When hot, clusters are single sites, and a fixed count would keep the magnetisation's parity.
-    for _ in range(count + below(2, rng)):
+    for flipped in range(count + below(2, rng)):
         seed = below(len(states), rng)
         first = np.int64(states[seed])
         second = _other_state(first, len(pair), rng)
@@ -126,7 +134,9 @@ def flip_clusters(action: Action, states: np.ndarray, scale: float, count: int, 
             if accepted:
                 states[i] = first + second - states[i]
         grown += size
-    return grown
+        if grown > LARGEST_EXCESS * covering:
+            return grown, max(1, flipped // 2)
+    return grown, count
 
 
 @compiled
@@ -149,6 +159,7 @@ def advance(
     scales: np.ndarray,
     sweeps: int,
     clusters: np.ndarray,
+    covering: float,
     record: np.ndarray,
     rng: np.ndarray,
 ) -> np.ndarray:
@@ -163,7 +174,8 @@ def advance(
             for _ in range(sweeps):
                 values[r] = sweep(action, replicas[r], scales[r], values[r], rng)
             if clusters[r]:
-                grown[r] += flip_clusters(action, replicas[r], scales[r], clusters[r], rng)
+                size, clusters[r] = flip_clusters(action, replicas[r], scales[r], clusters[r], covering, rng)
+                grown[r] += size
                 values[r] = total(action, replicas[r]) if len(scales) > 1 else 0.0
             if r == 0:
                 values[r] = relabel(action, replicas[r], scales[r], values[r], rng)

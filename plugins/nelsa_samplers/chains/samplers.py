@@ -36,7 +36,7 @@ WORK_AT_ONCE = 2**25
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
 Thermalization = Annotated[
     int | None,
-    Field(ge=0, le=10**9, description="Samples discarded; by default 100 autocorrelation times or more"),
+    Field(ge=0, le=10**9, description="Samples discarded; by default 50 autocorrelation times or more"),
 ]
 Trajectories = Annotated[int, Field(ge=1, le=10**6, description="Trajectories between samples")]
 Span = Annotated[float, Field(gt=0, le=1e6)]

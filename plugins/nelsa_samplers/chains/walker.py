@@ -42,7 +42,7 @@ class CompiledWalker(Walker):
     ) -> None:
         self.space, self.device = lattice.space, start.device
         self.sweeps, self.cluster_sweeps = sweeps, cluster_sweeps
-        self.ladder = np.array(ladder)
+        self._covering, self.ladder = float(cluster_sweeps * self.space.size), np.array(ladder)
         states = self.space.states(start).flatten().cpu().numpy().astype(np.uint8)
         self.replicas = np.tile(states, (len(ladder), 1))
         self.clusters = np.full(len(ladder), int(cluster_sweeps > 0))
@@ -88,17 +88,17 @@ class CompiledWalker(Walker):
         record = np.empty((n, self.space.size), np.uint8)
         scales = target.scale * self.ladder
         grown = kernels.advance(
-            action, self.replicas, values, scales, self.sweeps, self.clusters, record, stream
+            action, self.replicas, values, scales, self.sweeps, self.clusters, self._covering, record, stream
         )
         self._cluster_sizes = grown / (max(1, n) * (self.clusters + 0.5))
         return self._configurations(record)
 
     def tune(self, target: Target, rng: torch.Generator) -> None:
-        # The count must not adapt while sampling: stopping at a covered volume would favour large clusters.
+        # The count is fixed for sampling: stopping at a covered volume would favour large clusters.
         for _ in range(TUNING_ROUNDS if self.cluster_sweeps else 0):
-            covering = self.cluster_sweeps * self.space.size / np.maximum(1, self._cluster_sizes)
-            former, self.clusters = self.clusters, np.maximum(1, covering.astype(int))
-            # After a random start the clusters grow fast, and so many of them would waste time for good.
-            if (self.clusters <= 2 * former).all() and (former <= 2 * self.clusters).all():
-                return
+            former = self.clusters.copy()
             self.advance(SAMPLES_PER_ROUND, target, rng)
+            self.clusters = np.maximum(1, (self._covering / np.maximum(1, self._cluster_sizes)).astype(int))
+            # After a random start the clusters keep growing, and so many of them would waste time for good.
+            if (self.clusters <= 2 * former).all() and (former <= 1.25 * self.clusters + 1).all():
+                return

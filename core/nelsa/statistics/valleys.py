@@ -1,0 +1,64 @@
+"""The weight of a valley: a region, such as a phase or a winding sector, that a Markov chain does not leave.
+
+The time that a stuck chain spends there says nothing of its weight, but its free energy does.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy.special import entr, softmax
+from torch import Tensor
+
+from nelsa.interfaces.continuous import Continuous
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.local import Local
+from nelsa.statistics.autocorrelation import integrated_time
+
+MOST_SAMPLES, MOST_SITES = 16, 2**16
+# Valleys whose entropy differs by less than this for each variable belong to one phase.
+PHASE_GAP = 0.1
+# The entropy of single variables misses part of the gap between two phases: a quarter, for Potts models.
+ENTROPY_MARGIN = 1.5
+
+
+class Valley(NamedTuple):
+    """The mean action of a chain, its standard error, and the chain's `local_entropy`."""
+
+    action: float
+    error: float
+    entropy: float
+
+    @classmethod
+    def of(cls, actions: np.ndarray, entropy: float) -> Self:
+        error = math.sqrt(2 * integrated_time(actions) * actions.var() / len(actions))
+        return cls(float(actions.mean()), error, entropy)
+
+    def log_weight(self, other: Self, size: int, errors: float) -> float:
+        """ln of this valley's weight over that of `other`, raised by so many standard `errors`.
+
+        `size` is the number of variables. An unknown entropy counts as equal to the other's.
+        """
+        gap = self.entropy - other.entropy
+        gain = 0 if not abs(gap) > PHASE_GAP else size * gap * (ENTROPY_MARGIN if gap > 0 else 1)
+        return other.action - self.action + gain + errors * math.hypot(self.error, other.error)
+
+
+def local_entropy(target: Target, x: Tensor) -> float:
+    """The entropy of one variable given all others, up to a constant. It is NaN if it cannot be found."""
+    lattice = target.lattice
+    x = x[:: -(-len(x) // min(MOST_SAMPLES, max(1, MOST_SITES // lattice.space.size)))]
+    if isinstance(lattice, Local):
+        local, states = lattice.interactions(target), lattice.space.states(x).flatten(1).cpu().numpy()
+        costs = np.stack([local.site + local.links @ local.pair[each] for each in states])
+        return float(entr(softmax(-costs, -1)).sum(-1).mean())
+    if not isinstance(lattice, Continuous):
+        return math.nan
+    with torch.enable_grad():
+        x = x.double().requires_grad_()
+        action = target.action(lattice.terms(x)).sum()
+        if not action.requires_grad:
+            return math.nan
+        # A normal variable's entropy is minus the log of its root mean square force.
+        return -float(torch.autograd.grad(action, x)[0].square().mean().clamp(min=1e-300).log()) / 2
