@@ -176,8 +176,7 @@ def fit_for_frustration(dice):
 def fit_for_first_order(dice):
     lattice = dice.potts(0.85, 1.1, 10, 20)
     if dice.pick(True, False, False):
-        at = {"beta": lattice["beta"]}
-        return Case([lattice], "metropolis", 200_000, at, steps=200, strategies=["multicanonical"])
+        return Case([lattice], "metropolis", 2_000_000, steps=1200, strategies=["multicanonical"])
     return Case([lattice], dice.pick("tempering", "wolff"), 200_000)
 
 

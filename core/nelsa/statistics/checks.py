@@ -7,7 +7,7 @@ import numpy as np
 
 from nelsa.interfaces.estimator import Ensemble, Probe, Replicas
 from nelsa.interfaces.lattice import Means, Target
-from nelsa.statistics.coverage import BEYOND_CHANCE, Coverage, Missed, missed_images, weighed_images
+from nelsa.statistics.coverage import Coverage, Missed, missed_images, weighed_images
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.reference import Comparison, coverage_seen_from_p, log_ratios
 from nelsa.statistics.symmetry import asymmetric_means, keeps_action, symmetry_breaking
@@ -63,9 +63,11 @@ class CoverageCheck:
         for name, reason in self.assessment.frozen_sectors.items():
             self._check_sector(name, reason)
         for step in (self._check_images, self._check_reference):
-            if self.assessment.verdict == "unreliable":
-                return
-            step()
+            if self.assessment.verdict != "unreliable":
+                step()
+        if self.assessment.verdict == "unreliable":
+            # Numbers that are shown unchecked have the errors of the samples alone.
+            self.assessment.gaps.clear()
 
     def _probes(self) -> Iterator[tuple[Probe, Ensemble, float]]:
         return ((probe, each, log_z) for each, log_z in self.ensembles for probe in each.probes())
@@ -113,6 +115,8 @@ class CoverageCheck:
             comparison = Comparison(reference, self.coverage, ratios, ensemble.n)
             if comparison.mixed and ratios is not None:
                 self.assessment.diagnostics |= coverage_seen_from_p(ratios)
+            for missed in comparison.missed_by_chance():
+                self._allow_for(missed)
             for missed in comparison.missed():
                 self._judge(missed, 2 * self.tolerance if self.normalised else self.tolerance)
             if difference := comparison.differing_mean():
@@ -135,7 +139,7 @@ class CoverageCheck:
 
     def _judge(self, missed: Missed, tolerance: float) -> None:
         if not missed.measured:
-            tolerance = max(tolerance, LARGEST_MISSED_SHARE, BEYOND_CHANCE * self.coverage.resolution)
+            tolerance = max(tolerance, LARGEST_MISSED_SHARE)
         if missed.mass > tolerance:
             self._condemn(self._describe(missed), undertrained=True, symmetry=missed.symmetry)
         elif missed.mass > 0:
@@ -154,7 +158,7 @@ class CoverageCheck:
             name: share * (missed.means[name] - means[name][0]) for name in means if name in missed.means
         }
         shift |= {"log_z": np.array(share)} if self.normalised else {}
-        certain = missed.mass > BEYOND_CHANCE * self.coverage.resolution
+        certain = missed.mass > self.coverage.chance
         self.assessment.gaps.append(Gap(shift, self._describe(missed) if certain else None))
         if certain and missed.mass**2 > self.coverage.variance_of_means:
             for name in self._unwitnessed(missed.means):

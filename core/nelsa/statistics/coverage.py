@@ -14,8 +14,9 @@ from nelsa.interfaces.lattice import Means, Target
 from nelsa.statistics.visited import Visited, quantities
 
 FEWEST_WITNESSES = 10
-# A region counts as missed if it holds this many times the weight of one independent sample.
-BEYOND_CHANCE = 25
+# A region counts as missed if it holds this many times the weight of one independent sample, or
+# this share of p.
+BEYOND_CHANCE, MOST_BY_CHANCE = 25, 0.3
 
 
 @dataclass
@@ -24,15 +25,20 @@ class Coverage:
 
     target: Target
     visited: Visited
-    #: The share of p that the heaviest independent sample stands for. Less than that is missed by chance.
+    #: The share of p that the heaviest independent sample stands for.
     resolution: float
     #: The squared error of a mean, over the variance of its quantity.
     variance_of_means: float
     #: The quantities that are left to the checks of exact symmetries.
     ignored: set[str]
 
+    @property
+    def chance(self) -> float:
+        """The most of p that sound samples may miss by chance."""
+        return min(BEYOND_CHANCE * self.resolution, MOST_BY_CHANCE)
+
     def outside(self, values: Means, mass: np.ndarray) -> np.ndarray:
-        return self.visited.outside(values, mass, BEYOND_CHANCE * self.resolution, self.ignored)
+        return self.visited.outside(values, mass, self.chance, self.ignored)
 
 
 class Missed(NamedTuple):

@@ -28,7 +28,7 @@ LARGEST_GAP_IN_ERRORS = 6
 # Each chain is cut into so many stretches. Visits in one stretch count once.
 STRETCHES = 16
 FEWEST_VISITS = 5
-MOST_LEVELS_NAMED = 16
+MOST_RARE_LEVELS = 16
 FOUND = "independent Markov chains find"
 
 
@@ -83,6 +83,7 @@ class Comparison:
         self.count, self.chains = len(self.values[ACTION]), len(reference.entropy)
         mixed, self.worth = mixing(reference, coverage.target, coverage.ignored)
         self.mixed = mixed and self._visit_every_heavy_level()
+        self._unseen_levels = coverage.visited.unseen_levels(self.values[ACTION])
         self._unreached = np.zeros(self.count, bool)
         if ratios is not None:
             log_share = -math.log(self.count)
@@ -95,7 +96,10 @@ class Comparison:
         return bool(among(heavy, np.sort(self.values[ACTION])).all())
 
     def missed(self) -> Iterator[Missed]:
-        yield from self._missed_levels()
+        """The states that the run should have drawn."""
+        rows, mass = self._unseen_levels
+        if (certain := mass > self.coverage.chance).any():
+            yield Missed.among(self._take(rows), mass * certain, FOUND)
         if not self.mixed:
             yield from self._missed_valleys()
             return
@@ -104,14 +108,14 @@ class Comparison:
         if _stretches_with(lost, self.chains * STRETCHES).sum() >= FEWEST_VISITS:
             yield Missed.among(self.values, mass * lost / max(1 - lost.mean(), 1e-3), FOUND)
 
-    def _missed_levels(self) -> Iterator[Missed]:
-        """The levels that the run should have drawn, together. Then the next heaviest, one by one."""
-        rows, mass = self.coverage.visited.unseen_levels(self.values[ACTION])
-        certain = mass > BEYOND_CHANCE * self.coverage.resolution
-        if certain.any():
-            yield Missed.among(self._take(rows), mass * certain, FOUND)
-        for row, each in list(zip(rows[~certain], mass[~certain], strict=True))[:MOST_LEVELS_NAMED]:
-            yield Missed(float(each), self._take(row), FOUND, measured=False)
+    def missed_by_chance(self) -> list[Missed]:
+        """The heaviest levels that the run lacks, among those that it need not have drawn."""
+        rare = [
+            (row, mass)
+            for row, mass in zip(*self._unseen_levels, strict=True)
+            if mass <= self.coverage.chance
+        ]
+        return [Missed(float(mass), self._take(row), FOUND) for row, mass in rare[:MOST_RARE_LEVELS]]
 
     def _missed_valleys(self) -> Iterator[Missed]:
         """A chain that keeps to states which the run lacks, weighed by its free energy."""

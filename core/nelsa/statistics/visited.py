@@ -79,16 +79,18 @@ class Visited:
         self.levels, self.level_weights, self._level_counts = levels[:count], weights[:count], counts[:count]
 
     def outside(self, values: Means, mass: np.ndarray, chance: float, ignored: Collection[str]) -> np.ndarray:
-        """Marks the samples that lie beyond the run's range in a quantity where over `chance` of p does.
+        """Marks the samples that lie beyond the run's range of a quantity, and not by chance.
 
-        `mass` is the share of p that each sample stands for.
+        They lie far beyond it, or together hold more of p than `chance`. Each stands for its `mass` of p.
         """
         lost = np.zeros(len(mass), bool)
         for name in (values.keys() & self.low.keys()) - set(ignored):
-            low, high = self.low[name], self.high[name]
+            low, high = np.ravel(self.low[name]), np.ravel(self.high[name])
+            value = values[name].reshape(len(mass), -1)
             slack = RANGE_SLACK * (np.maximum(abs(low), abs(high)) + 1e-4)
-            beyond = ((values[name] < low - slack) | (values[name] > high + slack)).reshape(len(mass), -1)
-            lost |= beyond[:, mass @ beyond > chance].any(1)
+            excess = np.maximum(low - value, value - high) - slack
+            beyond = excess > 0
+            lost |= (excess > high - low).any(1) | beyond[:, mass @ beyond > chance].any(1)
         return lost
 
     def unseen_levels(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
