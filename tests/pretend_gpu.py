@@ -3,6 +3,8 @@
 It finds mixed devices and runs the branches meant for a GPU. It says nothing of a GPU's arithmetic or speed.
 """
 
+from types import SimpleNamespace
+
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -91,8 +93,18 @@ class PretendGpu(TorchFunctionMode):
         return out
 
 
-def install(monkeypatch):
+def install(monkeypatch, count=1, capability=(9, 0)):
+    """`count` GPUs, and a torch that was built for sm_75 to sm_100, and as PTX for all from 12.0 on."""
+
+    def properties(device):
+        major, minor = capability
+        return SimpleNamespace(name="Pretend GPU", major=major, minor=minor, uuid=f"GPU-{device.index or 0}")
+
     monkeypatch.setattr(torch, "Generator", Generator)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", properties)
+    monkeypatch.setattr(
+        torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90", "sm_100", "compute_120"]
+    )
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**36, 2**36))
     return PretendGpu()

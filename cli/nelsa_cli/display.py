@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,8 +23,8 @@ def console(stderr: bool = False) -> Console:
 
 
 def leads() -> bool:
-    """Under `torchrun`, only the first process speaks."""
-    return os.environ.get("RANK", "0") == "0" or int(os.environ.get("WORLD_SIZE", 1)) < 2
+    """Under a launcher, only the first process speaks."""
+    return nelsa.launched_rank() in (None, 0)
 
 
 @contextmanager

@@ -9,9 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from nelsa import InputError, Interrupted, RunError
+from nelsa import InputError, Interrupted, RunError, follow_launcher, keep_freed_memory, reporting_exhaustion
 from nelsa_cli import analysis, catalogue, new_plugin, scanning, work
 from nelsa_cli.display import leads
+
+# The commands that do the heavy work, and so care how they were launched.
+LAUNCHED = ("run", "train", "sample", "scan")
 
 app = typer.Typer(
     help="Neural samplers for lattice models. Try: nelsa run ising",
@@ -81,8 +84,13 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when work failed, 2 for bad input, and 3 for an unreliable verdict."""
+    words = sys.argv[1:] if arguments is None else arguments
+    keep_freed_memory()
     try:
-        app(arguments, prog_name="nelsa")
+        with reporting_exhaustion():
+            if words and words[0] in LAUNCHED:
+                follow_launcher(words)
+            app(arguments, prog_name="nelsa")
     except (InputError, RunError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

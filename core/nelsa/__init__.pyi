@@ -56,6 +56,10 @@ from .interfaces.training import Context as Context
 from .interfaces.training import GradientEstimator as GradientEstimator
 from .interfaces.training import Strategy as Strategy
 from .interrupts import Interrupted as Interrupted
+from .launcher import follow_launcher as follow_launcher
+from .launcher import launched_rank as launched_rank
+from .memory import keep_freed_memory as keep_freed_memory
+from .memory import reporting_exhaustion as reporting_exhaustion
 from .progress import Observer as Observer
 from .progress import Progress as Progress
 from .recipe import Choice as Choice

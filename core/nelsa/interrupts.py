@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nelsa.memory import reporting_exhaustion
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _received: list[int] = []
@@ -21,6 +23,10 @@ def requested() -> int:
     return _received[0] if _received else 0
 
 
+def has_arrived(number: int) -> bool:
+    return number in _received
+
+
 def check() -> None:
     """For long work that has nothing to save."""
     if _received:
@@ -35,15 +41,21 @@ def _note(number: int, _: object) -> None:
 
 
 @contextmanager
-def deferred() -> Iterator[None]:
+def deferred(*more: int) -> Iterator[None]:
+    """Surrounds long work. The outermost block may name `more` signals that ask it to stop.
+
+    The other thing that ends such work from outside, a lack of memory, becomes a RunError.
+    """
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _note:
-        yield
+        with reporting_exhaustion():
+            yield
         return
-    former = [signal.signal(number, _note) for number in SIGNALS]
+    former = {number: signal.signal(number, _note) for number in {*SIGNALS, *more}}
     try:
-        yield
+        with reporting_exhaustion():
+            yield
         check()
     finally:
         _received.clear()
-        for number, handler in zip(SIGNALS, former, strict=True):
+        for number, handler in former.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -26,7 +26,7 @@ class SharedStep:
 
     def _exchange(self) -> None:
         own = torch.cat(self._offered)
-        self._joined = own if self.team.size == 1 else torch.cat(self.team.gather(own.cpu())).to(own.device)
+        self._joined = torch.cat(self.team.gather(own)).to(own.device)
 
     def backward(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
         """Leaves the mean gradient of all the parts in `.grad`, and returns the whole batch."""
@@ -54,11 +54,12 @@ class SharedStep:
         for parameter in parameters:
             parameter.grad = None
         own = [batch for batch in self.workers.map(work, range(count)) if batch is not None]
+        # This comes first because gloo, which carries it, notices a dead process at once. NCCL may not.
+        batches = [batch for each in self.team.gather(own) for batch in each]
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
         self.team.add_up(grads)
         for grad in grads:
             grad /= self.parts
-        batches = [batch for each in self.team.gather(own) for batch in each]
         terms = {
             name: torch.cat([batch.terms[name].to(device) for batch in batches]) for name in own[0].terms
         }

@@ -17,6 +17,7 @@ from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
+from nelsa.memory import reporting_exhaustion
 from nelsa.progress import Observer, Progress, silent
 from nelsa.resources import draw_seed, generator, stream_seed
 from nelsa.shared_step import SharedStep
@@ -37,6 +38,7 @@ class Diverged(RunError):
     """Training had to stop. The sampler has the last weights that gave a finite step."""
 
 
+@reporting_exhaustion()
 def fit(
     sampler: Sampler,
     base: Target,

@@ -5,33 +5,21 @@ costs more than it gains, while threads that each take a batch scale until Pytho
 """
 
 import ctypes
-import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import Self
 
 import torch
 
 MOST_THREADS_PER_WORKER = 8
-# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3), in bytes.
-MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _use_threads(count: int) -> None:
     """Sets this thread's count through OpenMP, where torch has MKL.
 
-    After `torch.set_num_threads`, MKL's LU of a batch of large matrices is wrong (pytorch/pytorch#141358),
-    and so would be a model's own determinant.
+    After `torch.set_num_threads`, MKL's LU of a batch of large matrices is wrong or never returns, up to
+    torch 2.16 at least (pytorch/pytorch#141358). A model's own determinant would suffer.
     """
     # A thread's first use of torch sets its count, which must not come later.
     torch.get_num_threads()
@@ -55,7 +43,6 @@ class Workers:
 
     def __enter__(self) -> Self:
         _use_threads(self._each)
-        _keep_freed_memory()
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -5,6 +5,8 @@ import torch
 
 import nelsa
 import pretend_gpu
+from nelsa.resources import choose_device
+from nelsa.team import Team
 from oracles import assert_agrees
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.4}
@@ -83,3 +85,72 @@ def test_chains_hand_their_samples_to_the_device(gpu, lattice, sampler):
         result = nelsa.run(recipe, device="cuda").result
     name = next(name for name in ("energy", "field_squared", "plaquette") if name in result.observables)
     assert_agrees(result, {name: result[name].exact})
+
+
+@pytest.mark.parametrize(
+    ("capability", "usable"),
+    [((6, 1), False), ((7, 0), False), ((8, 9), True), ((11, 0), False), ((13, 0), True)],
+)
+def test_a_gpu_that_torch_has_no_code_for_is_passed_over_or_refused(monkeypatch, caplog, capability, usable):
+    pretend_gpu.install(monkeypatch, capability=capability)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert choose_device("auto").type == ("cuda" if usable else "cpu")
+    assert ("so the CPU is used" in caplog.text) != usable
+    if not usable:
+        with pytest.raises(nelsa.InputError, match=r"no code for the Pretend GPU \(sm_\d+\).*--device cpu"):
+            choose_device("cuda")
+
+
+def join(monkeypatch, places):
+    """As rank 0 of processes at these (host, GPU). The group is formed already, and nothing is sent."""
+
+    def gather(values, own):
+        values[:] = [(own[0] if host == "here" else host, f"GPU-{gpu}") for host, gpu in places]
+
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: len(places))
+    monkeypatch.setattr(torch.distributed, "all_gather_object", gather)
+    return Team.of_launcher(pretend_gpu.GPU)
+
+
+def test_ranks_that_share_a_gpu_are_refused(gpu, monkeypatch):
+    assert join(monkeypatch, [("here", 0), ("here", 1), ("other", 2)]) == Team(0, 3)
+    with pytest.raises(nelsa.InputError, match="3 processes on other share 2 GPUs"):
+        join(monkeypatch, [("here", 0), ("other", 1), ("other", 2), ("other", 1)])
+
+
+def test_only_tensors_on_the_cpu_are_pickled_for_other_ranks(gpu, monkeypatch):
+    sent = []
+    monkeypatch.setattr(torch.distributed, "all_gather_object", lambda values, own: sent.append(own))
+    with gpu:
+        x = torch.arange(3.0).to("cuda")
+        Team(0, 2).gather([nelsa.Batch({"bonds": x}, 2 * x, True), {"chain": (x, 5)}])
+        ((batch, snapshot),) = sent
+        tensors = batch.terms["bonds"], batch.log_w, snapshot["chain"][0]
+        assert [each.is_cuda for each in (x, *tensors)] == [True, False, False, False]
+    assert [each.tolist() for each in tensors] == [[0, 1, 2], [0, 2, 4], [0, 1, 2]]
+    assert (batch.from_target, snapshot["chain"][1]) == (True, 5)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (RuntimeError("[pair.cc:534] Connection closed by peer [127.0.0.1]:5"), "has lost contact"),
+        (
+            RuntimeError("NCCL error: unhandled system error\nLast error: no /dev/shm"),
+            "exchange .* no /dev/shm",
+        ),
+        (
+            torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+            "^The GPU's memory ran out",
+        ),
+    ],
+)
+def test_a_failed_exchange_is_reported_by_its_cause(monkeypatch, error, message):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", fail)
+    with pytest.raises(nelsa.RunError, match=message):
+        Team(0, 2).add_up([torch.ones(2)])
