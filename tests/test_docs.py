@@ -1,10 +1,10 @@
 """Every example in the manual runs as it is printed. The slower ones belong to `make manual`."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -17,16 +17,49 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = ("python.md", "run-files.md")
 NOTEBOOKS = sorted((ROOT / "examples/notebooks").glob("*.ipynb"))
+PYTHON = f"python{(ROOT / '.python-version').read_text().strip()}"
 STAND_INS = {
-    # A target is its own test, and packages go into a folder of their own.
+    # A target is its own test.
     "make": f'#!/bin/sh\nexec {shutil.which("make")} -n -C "{ROOT}" "$@"\n',
-    "pip": f'#!/bin/sh\n{sys.executable} -m pip "$@" --no-deps --no-build-isolation -t "$PYTHONPATH"\n',
-    "hostname": "#!/bin/sh\necho 127.0.0.1\n",
+    # A new virtual environment borrows the libraries of this one, and gets no pip that would download them.
+    PYTHON: f"""#!/bin/sh
+[ "$1 $2" = "-m venv" ] || exec "{sys.executable}" "$@"
+"{sys.executable}" "$@" --without-pip
+echo "{sysconfig.get_path("purelib")}" > "$3/lib/{PYTHON}/site-packages/libraries.pth"
+""",
+    # Outside such an environment, packages go into a folder of their own.
+    "pip": f"""#!/bin/sh
+set -- "$@" --no-deps --no-build-isolation --no-index
+[ -z "$VIRTUAL_ENV" ] || exec "$VIRTUAL_ENV/bin/python" -m pip "$@" --ignore-installed
+exec "{sys.executable}" -m pip "$@" -t "$PYTHONPATH"
+""",
 }
 
 
 def blocks(page, *languages):
     return re.findall(f"```({'|'.join(languages)})\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs commands in what looks like a clone, on a node of a cluster, and returns what they print."""
+    for name in ("core", "plugins", "cli", "data", "examples", "pyproject.toml", "README.md"):
+        Path(name).symlink_to(ROOT / name)
+    environment = slurm.environment(tmp_path / "bin", **STAND_INS) | {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "VIRTUAL_ENV": "",
+        "OMP_NUM_THREADS": "1",
+        "SLURM_NTASKS": "2",
+        "SLURM_CPUS_PER_TASK": "1",
+        "PET_LOCAL_ADDR": "127.0.0.1",
+    }
+
+    def run(block):
+        done = subprocess.run(["bash", "-ec", block], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
+        return done.stdout
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -37,25 +70,24 @@ def blocks(page, *languages):
         if blocks(page, "sh", "python")
     ],
 )
-def test_the_examples_run_in_their_order(page, tmp_path):
-    for name in ("core", "plugins", "cli", "data", "examples", "pyproject.toml", "README.md"):
-        Path(name).symlink_to(ROOT / name)
-    folders = slurm.install(tmp_path / "bin", **STAND_INS), Path(sys.executable).parent, os.environ["PATH"]
-    environment = os.environ | {
-        "PATH": os.pathsep.join(map(str, folders)),
-        "PYTHONPATH": str(tmp_path / "site"),
-        "OMP_NUM_THREADS": "1",
-        "SLURM_NNODES": "1",
-        "PET_LOCAL_ADDR": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
+def test_the_examples_run_in_their_order(page, shell):
     names = {}
     for language, block in blocks(page, "sh", "python"):
         if language == "python":
             exec(block, names)
         else:
-            done = subprocess.run(["bash", "-ec", block], env=environment, capture_output=True, text=True)
-            assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
+            shell(block)
+
+
+@pytest.mark.manual
+def test_the_install_line_puts_the_command_into_a_new_environment(shell):
+    shown = (line for _, block in blocks(ROOT / "README.md", "sh") for line in block.splitlines())
+    line = next(each for each in shown if "pip install" in each)
+    assert line.startswith(f"{PYTHON} ")
+    where = "command -v nelsa; python -c 'import nelsa; print(nelsa.__file__)'"
+    *_, command, package, version = shell(f"{line}\n{where}; nelsa --version").splitlines()
+    assert all(Path(each).resolve().is_relative_to(Path(".venv").resolve()) for each in (command, package))
+    assert version == f"nelsa {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}"
 
 
 @pytest.mark.manual

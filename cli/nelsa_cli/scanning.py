@@ -35,6 +35,10 @@ def scan(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The folder; by default RECIPE-scan.")
     ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace runs of other settings, and a table.csv from elsewhere."),
+    ] = False,
     crossing: Annotated[
         str | None, typer.Option(metavar="OBSERVABLE", help="Find where the sizes' curves meet.")
     ] = None,
@@ -64,6 +68,8 @@ def scan(
             nelsa.parse_axes(over),
             folder,
             overrides=overrides or (),
+            overwrite=overwrite,
+            crossing=crossing,
             warm=not cold,
             jobs=jobs,
             slurm=options,
@@ -77,7 +83,14 @@ def scan(
             f"When the jobs have ended, the same command without --slurm gives the table in {folder}."
         )
         return
-    crossings = done.crossings(crossing) if crossing and any(point.result for point in done.points) else []
+    try:
+        crossings = done.crossings(crossing) if crossing else []
+    except nelsa.InputError:
+        # The request was checked before the work, so points have failed, and the table says why.
+        if not any(point.failure for point in done.points):
+            raise
+        crossings = []
+        typer.echo("Too few points have a result to find a crossing.", err=True)
     if as_json:
         points = [
             {"settings": each.settings, "file": str(each.path), "failure": each.failure}

@@ -10,10 +10,11 @@ import pytest
 import nelsa
 import slurm
 from files import assert_same_run
-from nelsa.scans.crossing import crossing
+from nelsa.scans.crossing import crossing, observable_names
 
 QUICK = ["--set=sample.n=2e4", "--set=train.steps=60"]
 CHAINS = ["--set=sample.n=2e4", "--set=sampler=wolff"]
+TINY = ["--set=lattice.shape=[3,3]", "--set=sample.n=200", "--set=sample.reference=false"]
 
 
 def table(folder):
@@ -120,6 +121,12 @@ def test_the_error_of_a_crossing_covers_it_and_parallel_curves_have_none():
         (["--over=beta=1:2"], "Cannot read the axis"),
         (["--over=betta=1,2"], "Did you mean 'beta'"),
         (["--over=beta=0:1:9000", "--over=L=2,3"], "10,000 points"),
+        (["--over=beta=1979-05-27"], "cannot take the value 1979-05-27"),
+        (["--over=shape=[4,4],[4,07:32:00]"], "'shape' cannot take the value"),
+        (["--over=beta=0.3,nan", "--json"], "cannot take the value nan"),
+        (["--over=beta=1,2", "--over=L=3,4", "--crossing=bindr"], "Did you mean 'binder'"),
+        (["--over=beta=1,2", "--crossing=binder"], "a coupling and two sizes"),
+        (["--over=seed=1,2", "--over=L=3,4", "--crossing=binder"], "a coupling and two sizes"),
         (["--over=beta=1,2", "--slurm=short"], "with its value"),
         (["--over=beta=1,2", "--slurm=time=5"], "no sbatch"),
     ],
@@ -130,6 +137,49 @@ def test_a_bad_scan_is_refused_before_any_work(cli, options, message, monkeypatc
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
     assert message in outcome.err
     assert not list(Path().iterdir())
+
+
+def test_an_axis_takes_tables_of_settings(cli):
+    samplers = '{name="made"},{name="made",width=2},"wolff"'
+    outcome = cli("scan", "ising", f"--over=sampler={samplers}", *TINY, "--set=train.steps=1", "--json")
+    found = [nelsa.open(each["file"]).recipe.sampler for each in outcome.results]
+    assert [each.name for each in found] == ["made", "made", "wolff"]
+    assert found[0].width != found[1].width == 2
+    assert Path(outcome.results[1]["file"]).name == "sampler=made+width=2.h5"
+
+
+@pytest.mark.parametrize(
+    ("grid", "values"),
+    [
+        ("1:24:24", list(range(1, 25))),
+        ("16:8:3", [16, 12, 8]),
+        (f"{2**60}:{2**60 + 2}:3", [2**60, 2**60 + 1, 2**60 + 2]),
+        ("0:1:3", [0.0, 0.5, 1.0]),
+        ("1.0:2:2", [1.0, 2.0]),
+        ('"c:/a.txt","c:/b.txt"', ["c:/a.txt", "c:/b.txt"]),
+    ],
+)
+def test_a_grid_of_whole_numbers_gives_integers(grid, values):
+    assert repr(nelsa.parse_axes([f"lattice.seed={grid}"])) == repr({"lattice.seed": values})
+
+
+@pytest.mark.parametrize(
+    "lattice",
+    [
+        {"name": "ising", "beta": 0.3},
+        {"name": "potts", "beta": 0.3, "q": 3},
+        {"name": "spin-glass", "beta": 0.3},
+        {"name": "phi4", "mu2": 1, "lam": 1},
+        {"name": "xy", "beta": 0.3},
+        {"name": "u1", "beta": 0.3},
+        pytest.param({"name": "schwinger", "beta": 0.3, "kappa": 0.1}, marks=pytest.mark.physics),
+    ],
+    ids=lambda lattice: lattice["name"],
+)
+def test_the_observables_for_a_crossing_are_known_before_any_work(lattice):
+    recipe = {"seed": 1, "lattice": lattice | {"shape": [4, 4]}, "train": {"steps": 0}}
+    run = nelsa.run(recipe | {"sample": {"n": 200, "reference": False}})
+    assert sorted(observable_names(run.lattice)) == sorted(run.result.observables)
 
 
 def test_the_lines_go_to_slurm_as_one_array(cli, monkeypatch, tmp_path):
@@ -143,5 +193,7 @@ def test_the_lines_go_to_slurm_as_one_array(cli, monkeypatch, tmp_path):
         f"#SBATCH --{each}\n" in script
         for each in ("time=90", "partition=short", "cpus-per-task=4", "array=0-1%2")
     )
+    assert all(f"export {each}_NUM_THREADS=4\n" in script for each in ("OMP", "MKL"))
+    assert " --ntasks=1 --cpus-per-task=4 " in script
     assert {row["verdict"] for row in table("ising-scan")} == {"ok"}
     assert len(list(Path("ising-scan/slurm").glob("*result.pkl"))) == 2

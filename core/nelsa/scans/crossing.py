@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from nelsa.interfaces.lattice import Lattice
+from nelsa.resources import generator
 from nelsa.results import Observable, Result
 
 # The fit takes this many couplings around the change of sign.
@@ -16,6 +19,20 @@ CLEAR = 2
 class Crossing(NamedTuple):
     sizes: tuple[str, str]
     at: Observable
+
+
+@torch.no_grad()
+def observable_names(lattice: Lattice) -> list[str]:
+    """What a run of the lattice can report, found from two random configurations in place of means."""
+    at, x = lattice.couplings, lattice.space.random(2, generator(0))
+    terms = lattice.terms(x)
+    averaged = lattice.averaged(lattice.measure(x, terms, at), terms, at)
+    means = {name: rows.double().numpy() for name, rows in averaged.items()} | {"log_z": np.zeros(2)}
+    with np.errstate(all="ignore"):
+        derived = lattice.derive(means, at)
+    return [
+        f"{name}{list(index) or ''}" for name, rows in derived.items() for index in np.ndindex(rows.shape[1:])
+    ]
 
 
 def _points(results: Sequence[Result], observable: str, coupling: str) -> dict[float, tuple[float, float]]:

@@ -9,8 +9,12 @@ from typing import Any
 
 from nelsa import api, interrupts
 from nelsa.errors import InputError, RunError
+from nelsa.memory import keep_freed_memory, reporting_exhaustion
 from nelsa.progress import Observer, silent
-from nelsa.storage.reading import reading
+from nelsa.scans.folder import failure_file, resuming_overrides, starting_from
+
+#: For the run files of lines that ended early, the reason.
+Stops = dict[str, str]
 
 _log = logging.getLogger("nelsa")
 
@@ -22,49 +26,55 @@ class Line:
     recipe: Any
     points: list[tuple[str, list[str]]]
     device: str
+    #: Whether a run of other settings may be replaced. A point's own run is always continued.
+    overwrite: bool = False
 
     def run(self, observer: Observer = silent) -> None:
         """A point that fails leaves its message in NAME.error, and the others go on."""
         neighbour = None
         for name, overrides in self.points:
-            path, failure = Path(name), Path(name).with_suffix(".error")
+            interrupts.check()
+            path = Path(name)
             _log.info("%s", path.stem)
             try:
-                failure.unlink(missing_ok=True)
-                start = _start_of(path) if path.exists() else neighbour
-                warm = [f"train.start={json.dumps(start, ensure_ascii=False)}"] if start else []
-                run = api.run(
-                    self.recipe, path, overrides=[*overrides, *warm], device=self.device, observer=observer
-                )
-                # A symmetry that was built in as a remedy has made it another kind of sampler.
-                useful = (
-                    run.result.verdict == "ok"
-                    and not run.remedies()
-                    and any(True for _ in run.model.sampler.parameters())
-                )
-                neighbour = str(path.resolve()) if useful and run.recipe.train.steps != 0 else None
+                neighbour = self._run_point(path, overrides, neighbour, observer)
             except Exception as error:
                 message = str(error) if isinstance(error, InputError | RunError) else repr(error)
                 _log.warning("%s failed: %s", path.stem, message)
-                failure.write_text(message, encoding="utf-8")
+                failure_file(path).write_text(message, encoding="utf-8")
 
-    def __call__(self) -> None:
-        self.run()
+    @reporting_exhaustion()
+    def _run_point(
+        self, path: Path, overrides: list[str], start: str | None, observer: Observer
+    ) -> str | None:
+        """Returns the run's file, if the next point can start from it."""
+        failure_file(path).unlink(missing_ok=True)
+        resuming = resuming_overrides(self.recipe, overrides, path)
+        run = api.run(
+            self.recipe,
+            path,
+            overrides=starting_from(start, overrides) if resuming is None else resuming,
+            overwrite=self.overwrite and resuming is None,
+            device=self.device,
+            observer=observer,
+        )
+        # A second job may have found the run busy meanwhile, and left that as its failure.
+        failure_file(path).unlink(missing_ok=True)
+        # A symmetry that was built in as a remedy has made it another kind of sampler.
+        useful = (
+            run.result.verdict == "ok"
+            and not run.remedies()
+            and any(True for _ in run.model.sampler.parameters())
+        )
+        return str(path.resolve()) if useful and run.recipe.train.steps != 0 else None
 
-    def checkpoint(self) -> Any:
-        """submitit calls this shortly before the time limit, and queues what it returns."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
-
-
-def _start_of(path: Path) -> str | None:
-    with reading(path) as file:
-        return json.loads(file.attrs["request"]).get("train", {}).get("start")
+    def stopped(self, reason: str) -> Stops:
+        return {name: reason for name, _ in self.points}
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s", level=logging.INFO)
+    keep_freed_memory()
     try:
         Line(**json.load(sys.stdin)).run()
     except interrupts.Interrupted as stop:
