@@ -87,14 +87,18 @@ def reporting_exhaustion() -> Iterator[None]:
     except Exception as error:
         if not _is_exhaustion(error):
             raise
-        cause = str(error).partition("\n")[0]
-        if re.search(r"CUDA|CUBLAS|CUDNN|GPU", cause):
-            problem, remedy = "The GPU's memory ran out", "use another GPU or --device cpu"
+        cause, smaller = (
+            str(error).partition("\n")[0],
+            "Lower train.batch, choose a smaller lattice or network",
+        )
+        if FAILED_MAPPING.search(str(error)):
+            advice = f"Memory ran out {free_memory().where}. Raise it: the libraries alone map several GB."
+        elif re.search(r"CUDA|CUBLAS|CUDNN|GPU", cause):
+            advice = f"The GPU's memory ran out. {smaller}, or use --device cpu."
         else:
-            problem, remedy = f"Memory ran out {free_memory().where}", "allow more memory"
+            advice = f"Memory ran out {free_memory().where}. {smaller}, or allow more memory."
         raise RunError(
-            f"{problem}. What was saved before is intact. Lower train.batch, choose a smaller lattice or "
-            f"network, or {remedy}." + (f" The cause: {cause:.200}" if cause else "")
+            f"{advice} What was saved before is intact." + (f" The cause: {cause:.200}" if cause else "")
         ) from None
 
 

@@ -139,6 +139,14 @@ def test_a_bad_scan_is_refused_before_any_work(cli, options, message, monkeypatc
     assert not list(Path().iterdir())
 
 
+def test_no_point_starts_from_a_network_that_had_nothing_to_learn(cli):
+    outcome = cli(
+        "scan", "ising", "--over=beta=0,0.1", *TINY, "--set=sample.n=3000", "--set=train.steps=5", "--json"
+    )
+    assert outcome.results[0]["verdict"] == "ok"
+    assert [each["failure"] for each in outcome.results] == [None, None]
+
+
 def test_an_axis_takes_tables_of_settings(cli):
     samplers = '{name="made"},{name="made",width=2},"wolff"'
     outcome = cli("scan", "ising", f"--over=sampler={samplers}", *TINY, "--set=train.steps=1", "--json")

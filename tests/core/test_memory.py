@@ -119,6 +119,22 @@ def test_running_out_of_memory_is_a_clear_error(cli, monkeypatch, allocate, mess
     assert outcome.err.startswith(f"Error: {message}")
 
 
+@linux
+def test_a_library_that_cannot_be_mapped_is_blamed_on_ulimit_only_under_one():
+    @nelsa.reporting_exhaustion()
+    def load():
+        raise ImportError("libtorch_cpu.so: failed to map segment from shared object")
+
+    with pytest.raises(ImportError):
+        load()
+    size = psutil.Process().memory_info().vms + 400 * MB
+    with (
+        limited(resource.RLIMIT_AS, size),
+        pytest.raises(nelsa.RunError, match=r"under `ulimit -v`\. Raise it"),
+    ):
+        load()
+
+
 def test_other_errors_are_not_taken_for_a_lack_of_memory():
     with pytest.raises(RuntimeError, match=r"^The size of tensor a"):
         nelsa.run(SMALL, observer=lambda _: torch.ones(2) + torch.ones(3))

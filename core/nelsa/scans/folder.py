@@ -37,7 +37,7 @@ class Folder:
             raise InputError(f"{path} is a file. Name a folder for the scan's runs.")
         self.path, self.overwrite = path, overwrite
         self.table, self.record = path / "table.csv", path / "nelsa-scan.json"
-        self._stems = {_plain(each.stem): each.stem for each in sorted(path.glob("*.h5"))}
+        self._stems = {_plain(each.stem): each.stem for each in (*path.glob("*.error"), *path.glob("*.h5"))}
         for each in (self.table, self.record):
             if each.exists() and not each.is_file():
                 raise InputError(
@@ -144,18 +144,19 @@ def _is_neighbour(start: Path, run: Path) -> bool:
     return start.is_absolute() and start.name.partition("=")[0] == run.name.partition("=")[0]
 
 
-def _plain(stem: str) -> str:
-    return re.sub(r"(?<=\d)\.0(?=_|$)", "", stem)
+def _plain(name: str) -> str:
+    """A point's file name, or its stem, with whole numbers written as integers."""
+    return re.sub(r"(?<=\d)\.0(?=_|\.h5$|$)", "", name)
 
 
 def _resembles(table: Path, rows: Sequence[Mapping[str, Any]]) -> bool:
     """Whether the file has only rows for the same runs as `rows`, and no column that they lack."""
-    files, columns = {row["file"] for row in rows}, {name for row in rows for name in row}
+    files, columns = {_plain(row["file"]) for row in rows}, {name for row in rows for name in row}
     try:
         with table.open(encoding="utf-8", newline="") as file:
             found = list(csv.DictReader(file))
     except UnicodeDecodeError, csv.Error:
         return False
     return bool(found) and all(
-        row.get("file") in files and "verdict" in row and row.keys() <= columns for row in found
+        _plain(row.get("file") or "") in files and "verdict" in row and row.keys() <= columns for row in found
     )

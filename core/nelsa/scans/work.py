@@ -66,7 +66,9 @@ class Line:
             and not run.remedies()
             and any(True for _ in run.model.sampler.parameters())
         )
-        return str(path.resolve()) if useful and run.recipe.train.steps != 0 else None
+        # With no steps, or with equal weights at every step as at beta = 0, a network has learned nothing.
+        learned = (run.history()["ess"] < 1 - 1e-9).any()
+        return str(path.resolve()) if useful and learned else None
 
     def stopped(self, reason: str) -> Stops:
         return {name: reason for name, _ in self.points}
