@@ -70,7 +70,7 @@ class Plan:
         folder.refuse_inputs(points, [*inputs, *filter(None, [self.file])])
         for point in () if folder.overwrite else [*points, *folder.other_points(points)]:
             if (path := folder.run_file(point)).is_file() and not self.owns(point):
-                raise InputError(f"{path} was made with other settings, or is no run of this scan. {ADVICE}")
+                raise InputError(f"{path} was made with other settings, or is no readable run. {ADVICE}")
         folder.require_own_table(lambda: Scan([self.read(point, {}) for point in points], None, None).rows())
         folder.begin(points)
 
