@@ -33,7 +33,7 @@ LEAST_WORK, MOST_WORK = 2**25, 2**31
 # A network draws so many discrete sites in the time of one continuous site.
 CONTINUOUS_WORK = 8
 # The shortest useful chains may take this many times the least work.
-LARGEST_OVERDRAFT = 8
+LARGEST_OVERDRAFT = 10
 FEWEST_CHAINS, MOST_CHAINS = 2, 8
 # The samples that are kept of each chain.
 FEWEST_KEPT, MOST_KEPT = 64, 1024
@@ -117,8 +117,9 @@ def reference_chains(
     unit = max(64, lattice.space.size) * (1 if isinstance(lattice.space, Discrete) else CONTINUOUS_WORK)
     budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
     shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
-    for chain in _fitting_chains(lattice):
-        if shortest * chain.cost <= max(2 * budget, LARGEST_OVERDRAFT * LEAST_WORK / unit):
+    # A first pass keeps near the budget. Failing that, one of the chains may overdraw it.
+    for allowed in (2 * budget, LARGEST_OVERDRAFT * LEAST_WORK / unit):
+        for chain in (each for each in _fitting_chains(lattice) if shortest * each.cost <= allowed):
             try:
                 return _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
             except InputError:

@@ -32,6 +32,10 @@ HOTTEST_FLIP_COST = 2.0
 HOTTEST_FIELD = 0.5
 # About a second's work, in sites drawn by a network.
 WORK_AT_ONCE = 2**25
+# Smaller lattices take no less time.
+SMALLEST_SIZE = 64
+# What Python adds to a trajectory by autograd, and to any replica that it steps, in sites drawn.
+AUTOGRAD_OVERHEAD, REPLICA_OVERHEAD = 45_000, 2000
 
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
 Thermalization = Annotated[
@@ -55,6 +59,20 @@ Replicas = Annotated[
 ]
 
 
+def _sweep_cost(lattice: Lattice, kind: type[Walker], compiled: bool, clusters: bool) -> float:
+    """In draws of a network, as measured on lattices of 16 to 1,024 sites."""
+    size = max(SMALLEST_SIZE, lattice.space.size)
+    if isinstance(lattice, Local):
+        bonds_per_site = len(lattice.geometry.bonds) / lattice.space.size
+        return (3 if clusters else 1.5) * max(1, bonds_per_site / 3)
+    if kind is MatterWalker:
+        # Each group of moves evaluates the whole action.
+        return 100 + size / 2
+    if kind is not HybridWalker:
+        return 1.5
+    return 5 if compiled else AUTOGRAD_OVERHEAD / size + (200 if isinstance(lattice, GaugeField) else 10)
+
+
 class Chain(MarkovChain):
     """Makes walkers of one `kind`, with its `settings`."""
 
@@ -68,21 +86,16 @@ class Chain(MarkovChain):
         self.kind = kind
         self.settings = settings
         self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
-        # Measured on small lattices. Autograd's overhead is that of some 100 draws.
-        usual = {HybridWalker: 4 if self.compiled else 100, MatterWalker: 15}.get(kind, 1.5)
-        self.cost = usual * max(settings.get("sweeps", 1), settings.get("cluster_sweeps", 1))
+        sweeps = max(settings.get("sweeps", 1), settings.get("cluster_sweeps", 1))
+        self.cost = sweeps * _sweep_cost(lattice, kind, self.compiled, "cluster_sweeps" in settings)
 
     def walker(self, start: Tensor) -> Walker:
         return self.kind(self._lattice[0], start, **self.settings)
 
     def batch_limit(self) -> int:
-        return max(
-            1,
-            int(
-                WORK_AT_ONCE
-                / (self.cost * max(64, self._lattice[0].space.size) * (1 if self.compiled else 8))
-            ),
-        )
+        lattice = self._lattice[0]
+        sites = max(SMALLEST_SIZE, lattice.space.size) * (1 if isinstance(lattice, Local) else 8)
+        return max(1, int(WORK_AT_ONCE / (self.cost * sites)))
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | ({} if self.compiled else {"sample": {"n": 20_000}})
@@ -198,7 +211,8 @@ class Tempering(Chain):
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
         self.ladder = np.geomspace(1, hottest, replicas)
         self.compiled = isinstance(lattice, Local) or compiles(chain.kind, isinstance(lattice.space, Circle))
-        self.concurrent, self.cost = self.compiled, replicas * chain.cost * (1 if self.compiled else 4)
+        overhead = 0 if self.compiled else REPLICA_OVERHEAD / max(SMALLEST_SIZE, lattice.space.size)
+        self.concurrent, self.cost = self.compiled, replicas * (chain.cost + overhead)
 
     def walker(self, start: Tensor) -> Walker:
         make = partial(self.kind, self._lattice[0], start, **self.settings)
