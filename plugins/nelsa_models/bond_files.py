@@ -1,4 +1,4 @@
-"""Reads spin-glass bonds in three dialects, which look alike and differ in their sign and header."""
+"""Reads spin-glass bonds and fields in four dialects, which look alike and differ in sign and header."""
 
 import math
 import re
@@ -11,14 +11,19 @@ from nelsa import InputError, TextFile
 
 MAX_SITES = 2**20
 SGS_HEADER = re.compile(r"(name|type|size)\s*:", re.IGNORECASE)
+VARTYPE_HEADER = re.compile(r"\s*#.*?vartype\s*[:=]\s*(\w*)", re.IGNORECASE)
 
 
 class Bonds(NamedTuple):
-    """H = -sum strengths * s_i * s_j, over `pairs` of sites counted from 0."""
+    """H = -sum strengths * v_i * v_j - sum fields * v_i, over `pairs` of sites counted from 0.
 
-    volume: int
+    The variables v are +-1, or 0 and 1 if `binary`.
+    """
+
     pairs: np.ndarray
     strengths: np.ndarray
+    fields: np.ndarray
+    binary: bool
 
 
 class _Line(NamedTuple):
@@ -30,32 +35,62 @@ class _Line(NamedTuple):
         return InputError(f"{self.file}, line {self.number} ({self.text!r:.60}): {message}")
 
 
+class _Entry(NamedTuple):
+    """A bond between the sites `low` and `high`, as the file numbers them, or a field if they are one."""
+
+    line: _Line
+    low: int
+    high: int
+    value: float
+
+
 def _content(file: TextFile) -> Iterator[_Line]:
     for number, line in enumerate(file.text.split("\n"), 1):
         if text := line.partition("#")[0].strip():
             yield _Line(file.name, number, text)
 
 
-def read_bonds(file: TextFile, dialect: str) -> Bonds:
+def read_bonds(file: TextFile, dialect: str, vartype: str | None = None) -> Bonds:
+    """`vartype` stands in for the header of a `coo` file that has none."""
     lines = [line for line in _content(file) if not (dialect == "sgs" and SGS_HEADER.match(line.text))]
     if not lines:
         raise InputError(f"{file.name} holds no bonds. Check that it is the right file.")
-    header, volume, count = None, MAX_SITES, len(lines)
-    if dialect != "sgs":
-        header = lines.pop(0)
-        volume, count = _sizes(header, dialect)
-    seen: dict[tuple[int, int], int] = {}
-    strengths = []
-    for line in lines:
-        pair, strength = _bond(line, volume, dialect)
-        if pair in seen:
-            raise line.fault(f"this bond is on line {seen[pair]} too. List each pair once.")
-        seen[pair] = line.number
-        strengths.append(-strength if dialect == "gset" else strength)
-    if header and count != len(lines):
-        raise header.fault(f"{count} bonds are announced, but {len(lines)} follow. Is the file complete?")
-    pairs = np.array(list(seen)) - 1
-    return Bonds(volume if header else int(pairs.max()) + 1, pairs, np.array(strengths))
+    header = lines.pop(0) if dialect in ("sg", "gset") else None
+    volume, count = _sizes(header, dialect) if header else (None, len(lines))
+    entries = [_entry(line, dialect) for line in lines]
+    if header and count != len(entries):
+        raise header.fault(
+            f"{count} bonds are announced, but {len(entries)} follow, fields included. Is the file complete?"
+        )
+    labels = np.array([(entry.low, entry.high) for entry in entries])
+    if dialect == "coo":
+        # To dimod a number is only a name: one that does not occur is no variable.
+        names, sites = np.unique(labels, return_inverse=True)
+        volume = len(names)
+    else:
+        _refuse_repeats(entries)
+        first = int(labels.min() > 0)
+        _refuse_beyond(entries, first, volume or MAX_SITES)
+        sites = labels - first
+        volume = volume or int(sites.max()) + 1
+    values = np.array([entry.value for entry in entries]) * (-1 if dialect in ("gset", "coo") else 1)
+    is_field = sites[:, 0] == sites[:, 1]
+    if is_field.all():
+        raise InputError(f"{file.name} holds fields, but no bonds. Check that it is the whole file.")
+    fields = np.bincount(sites[is_field, 0], values[is_field], volume).astype(float)
+    return Bonds(sites[~is_field], values[~is_field], fields, dialect == "coo" and _is_binary(file, vartype))
+
+
+def _is_binary(file: TextFile, vartype: str | None) -> bool:
+    for number, text in enumerate(file.text.split("\n"), 1):
+        if header := VARTYPE_HEADER.match(text):
+            line, stated = _Line(file.name, number, text.strip()), header[1].upper()
+            if stated not in ("SPIN", "BINARY"):
+                raise line.fault("the vartype must be SPIN or BINARY.")
+            if vartype not in (None, stated):
+                raise line.fault(f"the vartype was given as {vartype} before. Remove the wrong one.")
+            vartype = stated
+    return vartype == "BINARY"
 
 
 def _whole(text: str) -> int:
@@ -71,28 +106,41 @@ def _sizes(line: _Line, dialect: str) -> tuple[int, int]:
     except ValueError:
         raise line.fault(
             f"the format '{dialect}' begins with the numbers of sites and bonds. "
-            "A file without them may be 'sgs'."
+            "A file without them may be 'sgs' or 'coo'."
         ) from None
     if not (2 <= volume <= MAX_SITES and count >= 1):
         raise line.fault(f"there must be 2 to {MAX_SITES:,} sites, and at least one bond.")
     return volume, count
 
 
-def _bond(line: _Line, volume: int, dialect: str) -> tuple[tuple[int, int], float]:
-    fields = line.text.split()
+def _entry(line: _Line, dialect: str) -> _Entry:
+    words = line.text.split()
     try:
-        first, second, value = fields
+        first, second, number = words
         low, high = sorted((_whole(first), _whole(second)))
-        strength = float(value)
+        value = float(number)
     except ValueError:
         hint = " A file that begins with two numbers is 'sg' or 'gset'." * (
-            dialect == "sgs" and len(fields) == 2
+            dialect in ("sgs", "coo") and len(words) == 2
         )
         raise line.fault(f"a bond is two site numbers and a coupling, as in 1 2 -0.5.{hint}") from None
-    if low < 1 or high > volume:
-        raise line.fault(f"sites are numbered from 1 to {volume:,}.")
-    if low == high:
-        raise line.fault("a site is bonded to itself. Remove the line.")
-    if not (math.isfinite(strength) and abs(strength) <= 1e9):
+    if low < 0 or high > MAX_SITES:
+        raise line.fault(f"sites are numbered from 0 or 1, up to {MAX_SITES:,}.")
+    if not (math.isfinite(value) and abs(value) <= 1e9):
         raise line.fault("the coupling must be a finite number within +-1e9.")
-    return (low, high), strength
+    return _Entry(line, low, high, value)
+
+
+def _refuse_repeats(entries: list[_Entry]) -> None:
+    seen: dict[tuple[int, int], _Line] = {}
+    for line, low, high, _ in entries:
+        if (earlier := seen.setdefault((low, high), line)) is not line:
+            kind = "field" if low == high else "bond"
+            raise line.fault(f"this {kind} is on line {earlier.number} too. List each {kind} once.")
+
+
+def _refuse_beyond(entries: list[_Entry], first: int, volume: int) -> None:
+    last, cause = first + volume - 1, "" if first else ", as the file has a site 0"
+    for entry in entries:
+        if entry.high > last:
+            raise entry.line.fault(f"sites are numbered from {first} to {last:,}{cause}.")

@@ -37,6 +37,10 @@ class IsingSpins(SpinModel):
     @abstractmethod
     def bond_sum(self, x: Tensor) -> Tensor: ...
 
+    def site_fields(self, at: Couplings) -> np.ndarray | float:
+        """The field on each spin, or the one on all."""
+        return at["h"]
+
     def terms(self, x: Tensor) -> Named:
         return {"bond_sum": self.bond_sum(x), "spin_sum": count(x.flatten(1), 1)}
 
@@ -48,10 +52,11 @@ class IsingSpins(SpinModel):
 
     def local_action(self, at: Couplings) -> LocalAction:
         strength = at["beta"] * at["J"] * self.bond_strengths()
-        return LocalAction(-at["beta"] * at["h"] * SPINS, -np.outer(SPINS, SPINS), strength)
+        site = np.multiply.outer(-at["beta"] * self.site_fields(at), SPINS)
+        return LocalAction(site, -np.outer(SPINS, SPINS), strength)
 
     def exact(self, at: Couplings) -> dict[str, float]:
-        return {"magnetization": 0.0} if at["h"] == 0 else {}
+        return {} if np.any(self.site_fields(at)) else {"magnetization": 0.0}
 
 
 class Ising(IsingSpins):

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Geometry, InputError, TextFile
+from nelsa import Couplings, Geometry, InputError, Named, TextFile
 from nelsa_models.bond_files import read_bonds
 from nelsa_models.ising import IsingSpins
 from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, grid
@@ -23,14 +23,21 @@ Distribution = Annotated[
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="Chooses the draw of bonds")]
 File = Annotated[TextFile | None, Field(description="A bond file, in place of a shape and a draw")]
-Dialect = Annotated[Literal["sgs", "sg", "gset"] | None, Field(description="The bond file's dialect")]
+Dialect = Annotated[Literal["sgs", "sg", "gset", "coo"] | None, Field(description="The bond file's dialect")]
+Vartype = Annotated[
+    Literal["SPIN", "BINARY"] | None, Field(description="Of a coo file that does not say; SPIN by default")
+]
 
 
 class SpinGlass(IsingSpins):
-    """H = -J sum J_ij s_i s_j - h sum s_i, with the J_ij drawn from a seed or read from a file."""
+    """H = -J sum J_ij s_i s_j - sum h_i s_i - h sum s_i, with the J_ij drawn from a seed or read from a file.
+
+    Only a file has the fields h_i. If its vartype is BINARY, its J_ij and h_i multiply (1 + s) / 2.
+    """
 
     pairs: Tensor
     strengths: Tensor
+    fields: Tensor | None
 
     def __init__(
         self,
@@ -43,17 +50,21 @@ class SpinGlass(IsingSpins):
         boundary: Boundary = "periodic",
         bonds: File = None,
         format: Dialect = None,
+        vartype: Vartype = None,
         J: Exchange = 1.0,
         h: MagneticField = 0.0,
     ) -> None:
+        if vartype is not None and format != "coo":
+            raise InputError('Only a bond file with format = "coo" has a vartype. Omit it.')
+        fields, binary = np.zeros(1), False
         if bonds is not None and shape is None:
             if format is None:
                 raise InputError(
-                    f'Say which dialect {bonds.name} is in, with format = "sgs", "sg" or "gset". They '
-                    "look alike, but differ in the sign of the energy."
+                    f'Say which dialect {bonds.name} is in, with format = "sgs", "sg", "gset" or "coo". '
+                    "They look alike, but differ in the sign of the energy."
                 )
-            volume, pairs, strengths = read_bonds(bonds, format)
-            geometry = Geometry.graph(volume, pairs)
+            pairs, strengths, fields, binary = read_bonds(bonds, format, vartype)
+            geometry = Geometry.graph(len(fields), pairs)
         elif shape is not None and bonds is None and format is None:
             geometry = _complete_graph(shape) if model == "sk" else grid(shape, boundary)
             # This generator's stream is the same in every version of NumPy.
@@ -65,15 +76,38 @@ class SpinGlass(IsingSpins):
         super().__init__(geometry, beta, J, h)
         self.register_buffer("pairs", torch.from_numpy(geometry.bonds))
         self.register_buffer("strengths", torch.from_numpy(strengths))
+        # A model with no fields of its own stores neither them nor their term.
+        self.register_buffer("fields", torch.from_numpy(fields) if fields.any() else None)
+        self.binary = binary
 
     def bond_strengths(self) -> np.ndarray:
-        return self.strengths.cpu().numpy()
+        return self.strengths.cpu().numpy() / (4 if self.binary else 1)
+
+    def site_fields(self, at: Couplings) -> np.ndarray | float:
+        own = 0.0 if self.fields is None else self.fields.cpu().numpy()
+        if not self.binary:
+            return at["h"] + own
+        # (1 + s_i)(1 + s_j) / 4 is a bond, a constant, and a field as strong as the bond on both ends.
+        ends, strengths = self.geometry.bonds.ravel(), self.bond_strengths().repeat(2)
+        return at["h"] + own / 2 + at["J"] * np.bincount(ends, strengths, self.geometry.volume)
+
+    def _variables(self, x: Tensor) -> Tensor:
+        """What the bonds and the fields multiply, as (site, sample)."""
+        spins = x.flatten(1).T.contiguous().double()
+        return (1 + spins) / 2 if self.binary else spins
 
     def bond_sum(self, x: Tensor) -> Tensor:
-        spins = x.flatten(1).T.contiguous().double()
-        size = (len(spins),) * 2
+        variables = self._variables(x)
+        size = (len(variables),) * 2
         matrix = torch.sparse_coo_tensor(self.pairs.T, self.strengths, size, check_invariants=False)
-        return torch.sparse.mm(matrix, spins).mul_(spins).sum(0)
+        return torch.sparse.mm(matrix, variables).mul_(variables).sum(0)
+
+    def terms(self, x: Tensor) -> Named:
+        own = {} if self.fields is None else {"field_sum": self.fields @ self._variables(x)}
+        return super().terms(x) | own
+
+    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
+        return super().hamiltonian(terms, at) - (0 if self.fields is None else terms["field_sum"])
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"chain": "tempering"}

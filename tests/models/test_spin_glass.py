@@ -18,12 +18,31 @@ def glass(**settings):
     return nelsa.create("lattice", "spin-glass", **{"beta": 1.0} | settings)
 
 
-def from_text(text, dialect):
+def from_text(text, dialect, **settings):
     Path("liés 1.txt").write_bytes(text.encode())
-    return glass(bonds="liés 1.txt", format=dialect)
+    return glass(bonds="liés 1.txt", format=dialect, **settings)
 
 
-@pytest.mark.parametrize("dialect", ["sgs", "sg", "gset"])
+def log_z(lattice):
+    every = all_configurations(lattice.space.shape)
+    return float((-lattice.action(lattice.terms(every), lattice.couplings)).logsumexp(0))
+
+
+def coo_solution(vartype, beta, J=1.0, h=0.0):
+    """Of fields.coo, from dimod's definition: the sum of bias * v_i * v_j, or of bias * v_i where i = j."""
+    spins = EVERY.numpy().astype(float)
+    v = (spins + 1) / 2 if vartype == "BINARY" else spins
+    energies = -h * spins.sum(1)
+    for i, j, bias in np.loadtxt(SAMPLES / "fields.coo"):
+        energies += bias * v[:, int(i)] * (1 if i == j else J * v[:, int(j)])
+    return thermodynamics(energies, spins.mean(1), beta, 6)
+
+
+def with_fields(vartype):
+    return {"beta": 0.8, "bonds": str(SAMPLES / "fields.coo"), "format": "coo", "vartype": vartype}
+
+
+@pytest.mark.parametrize("dialect", ["sgs", "sg", "gset", "coo"])
 @pytest.mark.parametrize(
     "saved",
     [
@@ -46,11 +65,17 @@ def test_each_dialect_gives_the_same_energies_however_it_is_saved(dialect, saved
         ("sgs", "# note\n1 2 1\n2 3\n", "line 3 .* two site numbers and a coupling"),
         ("sgs", "3 1\n1 2 1\n", "line 1 .* 'sg' or 'gset'"),
         ("sg", "1 2 1\n", "line 1 .* may be 'sgs'"),
-        ("sg", "3 2\n\n0 1 1\n1 2 1\n", "line 3 .* numbered from 1 to 3"),
+        ("sg", "3 2\n\n0 1 1\n1 3 1\n", "line 4 .* numbered from 0 to 2, as the file has a site 0"),
+        ("sgs", "-1 2 1\n", "line 1 .* numbered from 0 or 1"),
+        ("coo", "0 1e30 1\n", "line 1 .* numbered from 0 or 1"),
+        ("coo", "3 1\n1 2 1\n", "line 1 .* 'sg' or 'gset'"),
+        ("coo", "# vartype=INTEGER\n0 1 1\n", "line 1 .* SPIN or BINARY"),
+        ("coo", "# vartype=SPIN\n0 1 1\n# vartype=BINARY", "line 3 .* given as SPIN before"),
+        ("sgs", "1 1 1\n1 2 1\n1 1 2\n", "line 3 .* this field is on line 1 too"),
         ("gset", "3 1\n1 4 1\n", "line 2 .* numbered from 1 to 3"),
         ("gset", "3 2\n1 2 1\n", "line 1 .* 2 bonds are announced, but 1 follow"),
         ("sg", "3 2\n1 2 1\n2 1 1\n", "line 3 .* on line 2 too"),
-        ("sgs", "1 1 1\n", "line 1 .* itself"),
+        ("sgs", "1 1 1\n", "fields, but no bonds"),
         ("sgs", "1 2 nan\n", "line 1 .* finite"),
         ("sgs", "1 2 0,5\n", "line 1"),
         ("sgs", "1.5 2 1\n", "line 1"),
@@ -62,6 +87,71 @@ def test_each_dialect_gives_the_same_energies_however_it_is_saved(dialect, saved
 def test_a_bad_bond_file_is_refused_with_its_line(dialect, text, message):
     with pytest.raises(nelsa.InputError, match=message):
         from_text(text, dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "expected"),
+    [
+        ("sgs", "1 1 0.5\n2 2 -0.25\n1 2 1.0\n2 3 -1.0\n1 3 0.5\n", 2.8407),
+        ("sgs", "0 1 1.0\n1 2 -1.0\n0 2 0.5\n", 2.7551),
+        ("sg", "4 3\n0 1 1.0\n1 2 -1.0\n0 2 0.5\n", 2.7551 + np.log(2)),
+        # dimod adds up repeated entries, and has a variable only for each number that occurs.
+        ("coo", "# vartype: SPIN\n4 9 -0.5\n9 4 -0.5\n9 70 1\n4 70 -0.5\n", 2.7551),
+        ("coo", "# vartype=BINARY\n0 0 -1\n0 1 3\n", np.log(1 + 1 + np.exp(1) + np.exp(-2))),
+        ("coo", "0 0 -1\n0 1 3\n", np.log(4 * np.cosh(1) * np.cosh(3))),
+    ],
+)
+def test_files_with_fields_or_a_site_0_give_the_right_log_z(dialect, text, expected):
+    assert log_z(from_text(text, dialect)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "header", "sign"), [("sgs", "", -1), ("sg", "2 2", -1), ("gset", "2 2", 1), ("coo", "", 1)]
+)
+def test_a_field_has_the_sign_of_its_format(dialect, header, sign):
+    lattice, spins = from_text(f"{header}\n2 2 0.25\n1 2 1", dialect), all_configurations((2,))
+    first, second = spins.numpy().T
+    energies = lattice.action(lattice.terms(spins), lattice.couplings)
+    assert energies.numpy() == pytest.approx(sign * (first * second + 0.25 * second))
+
+
+def test_the_vartype_setting_must_agree_with_the_file():
+    with pytest.raises(nelsa.InputError, match="given as BINARY before"):
+        from_text("# vartype=SPIN\n0 1 1", "coo", vartype="BINARY")
+    with pytest.raises(nelsa.InputError, match='format = "coo"'):
+        from_text("0 1 1", "sgs", vartype="BINARY")
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+def test_fields_break_the_flip_and_leave_the_magnetisation_unknown(vartype):
+    lattice = glass(**with_fields(vartype), J=-0.4, h=0.1)
+    nelsa.testing.check_lattice(lattice)
+    assert log_z(lattice) == pytest.approx(coo_solution(vartype, 0.8, -0.4, 0.1)["log_z"])
+    for broken in (glass(**with_fields(vartype)), from_text("0 1 1", "coo", vartype="BINARY")):
+        assert broken.exact(broken.couplings) == {}
+        assert [each.exact for each in broken.symmetries()] == [False]
+    # In spins, this is -s s' / 2 and a constant.
+    even = from_text("0 0 1\n1 1 1\n0 1 -2", "coo", vartype="BINARY")
+    assert even.exact(even.couplings) == {"magnetization": 0}
+    assert even.exact(even.couplings | {"J": 2}) == {}
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+@pytest.mark.parametrize("sampler", ["multiscale", "made", "metropolis", "wolff", "tempering"])
+def test_stored_runs_with_fields_are_right_at_their_own_and_other_couplings(sampler, vartype):
+    recipe = {"seed": 1, "lattice": {"name": "spin-glass"} | with_fields(vartype), "sampler": sampler}
+    nelsa.train(recipe | {"train": {"steps": 30}}, "run.h5")
+    run = nelsa.open("run.h5").sample(20_000)
+    for at in ({}, {"beta": 0.9}, {"J": 0.85}, {"h": -0.1}):
+        result, expected = run.estimate(**at), coo_solution(vartype, **{"beta": 0.8} | at)
+        assert_agrees(result, {name: expected[name] for name in result.observables})
+
+
+def test_a_spin_glass_of_format_1_opens_and_is_sampled_further():
+    shutil.copy(SAMPLES.parent / "runs/format-1-spin-glass.h5", "old.h5")
+    result = nelsa.open("old.h5").sample(20_000).result
+    assert result.n == 20_016
+    assert_agrees(result, thermodynamics(ENERGIES, EVERY.numpy().mean(1), 1.0, 6))
 
 
 @pytest.mark.parametrize("sampler", ["multiscale", "made", "tempering"])
