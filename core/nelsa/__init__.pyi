@@ -3,6 +3,7 @@ from . import testing as testing
 from .api import open as open
 from .api import run as run
 from .api import train as train
+from .arithmetic import full_precision as full_precision
 from .diagnosis import Diagnosis as Diagnosis
 from .diagnosis import diagnose as diagnose
 from .errors import InputError as InputError
@@ -56,6 +57,8 @@ from .interfaces.training import Context as Context
 from .interfaces.training import GradientEstimator as GradientEstimator
 from .interfaces.training import Strategy as Strategy
 from .interrupts import Interrupted as Interrupted
+from .jit import compiled as compiled
+from .jit import inlined as inlined
 from .progress import Observer as Observer
 from .progress import Progress as Progress
 from .recipe import Choice as Choice

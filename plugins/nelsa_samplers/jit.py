@@ -1,6 +1,5 @@
 """How the samplers' kernels are compiled."""
 
-import numba
+from nelsa import compiled, inlined
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-inlined = numba.njit(forceinline=True, error_model="numpy")
+__all__ = ["compiled", "inlined"]

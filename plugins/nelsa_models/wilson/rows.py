@@ -3,15 +3,16 @@
 Calls into BLAS would cost more than the arithmetic of rows this short.
 """
 
-from typing import Any
+from functools import partial
 
-import numba
 import numpy as np
 
+import nelsa
+
 # Sums may be reordered, and products fused; NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-inlined = numba.njit(forceinline=True, **_OPTIONS)
-compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)
+_FASTMATH = {"contract", "reassoc", "nsz"}
+inlined = partial(nelsa.inlined, fastmath=_FASTMATH)
+compiled = partial(nelsa.compiled, fastmath=_FASTMATH)
 
 
 @inlined

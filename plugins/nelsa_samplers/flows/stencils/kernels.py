@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nelsa import compiled, inlined
 from nelsa_samplers.flows.stencils.vectors import WIDTH, add_outer, load, repeated, store
-from nelsa_samplers.jit import compiled, inlined
 
 HEIGHT, LANES = 4, 2 * WIDTH
-# So many sites, turned, stay in the first cache.
+# Sites per tile, chosen so that a transposed tile fits in L1.
 SITES_AT_ONCE = 16
 
 

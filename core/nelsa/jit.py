@@ -1,0 +1,88 @@
+"""Compiles kernels with numba, and keeps the machine code on disk where that is possible and safe."""
+
+import ast
+import hashlib
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# A cache folder must have room for this much, which is several times the largest kernel.
+CACHE_ROOM_BYTES = 2**22
+
+# The modules that define kernels. An edit to one of them matters to its callers in any package.
+_kernel_modules = {__name__}
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` for a kernel that Python calls. It releases the GIL, and divides by zero as NumPy does.
+
+    Its machine code is cached until its file changes, or any file of its package or with kernels that this
+    imports, directly or not. With no folder to cache in, each process compiles it anew.
+    """
+    _kernel_modules.add(function.__module__)
+    options = {"nogil": True, "error_model": "numpy"} | options
+    # numba raises RuntimeError if it finds no folder that it may write to.
+    with suppress(OSError, RuntimeError):
+        # numba watches only the function's own file, but it names the cache after the function.
+        function.__qualname__ += f"_{_source_digest(function.__module__)}"
+        kernel = numba.njit(cache=True, **options)(function)
+        if numba.config.DISABLE_JIT or _has_room(kernel.stats.cache_path):
+            return kernel
+    return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` for a helper that becomes part of each kernel that calls it."""
+    _kernel_modules.add(function.__module__)
+    return numba.njit(**{"forceinline": True, "error_model": "numpy"} | options)(function)
+
+
+def _source_digest(name: str) -> str:
+    """A hash of every file that the kernels of this module can take code or constants from."""
+    package, sources, waiting = name.partition(".")[0], {}, [name, __name__]
+    while waiting:
+        if (current := waiting.pop()) in sources:
+            continue
+        module = sys.modules.get(current)
+        # A module with no file, such as a notebook's, fails here, and so is not cached.
+        path = Path(getattr(module, "__file__", None) or "")
+        sources[current] = path.read_bytes()
+        imported = _imports(sources[current], module.__package__) if module and path.suffix == ".py" else []
+        waiting += [
+            each
+            for each in imported
+            if (each in _kernel_modules or each.partition(".")[0] == package)
+            and getattr(sys.modules.get(each), "__file__", None)
+        ]
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
+
+
+@cache
+def _imports(source: bytes, package: str | None) -> list[str]:
+    """The names that the source imports, some of which are modules."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = resolve_name("." * node.level + (node.module or ""), package)
+            names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return names
+
+
+@cache
+def _has_room(folder: str) -> bool:
+    """numba tries only an empty file, and on a full disk would fail when the kernel is first called."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(CACHE_ROOM_BYTES))
+    except OSError:
+        return False
+    return True
