@@ -1,10 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelsa_samplers.flows.stencils import layer, threads
+from nelsa_samplers.flows.stencils import kernels, layer, threads
 from nelsa_samplers.flows.stencils.layer import Stencil, in_blocks
 
 CHANNELS = st.sampled_from([1, 2, 3, 4, 7, 16, 17, 35])
@@ -63,9 +65,34 @@ def test_work_that_is_cut_into_parts_gives_the_same(dtype, monkeypatch):
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_a_fault_on_any_thread_reaches_the_caller():
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_the_kernels_run_on_just_as_many_threads_as_torch_may_use(limit, monkeypatch):
+    # Each call waits here for the others, so parts that ran one after another would time out.
+    meeting, calls = threading.Barrier(limit, timeout=20), []
+
+    def watched(kernel):
+        def call(*arguments):
+            calls.append(threading.get_ident())
+            meeting.wait()
+            kernel(*arguments)
+
+        return call
+
+    for name in ("products", "correlations"):
+        monkeypatch.setattr(kernels, name, watched(getattr(kernels, name)))
+    monkeypatch.setattr(threads, "LEAST_SHARED_PRODUCTS", 1)
+    torch.set_num_threads(limit)
+    assert_plain(23, 30, 9, 7, 5, 200, torch.float32)
+    # The values, and the gradients of the inputs and of the weights.
+    assert len(calls) == 3 * limit
+    assert calls.count(threading.get_ident()) == 3
+    assert torch.get_num_threads() == limit
+
+
+def test_a_fault_on_another_thread_reaches_the_caller():
+    meeting = threading.Barrier(2, timeout=20)
     with pytest.raises(ZeroDivisionError):
-        threads.together(divmod, [(1, 1), (1, 0)])
+        threads.together(lambda divisor: (meeting.wait(), 1 / divisor), [(1,), (0,)])
 
 
 @pytest.mark.parametrize(("channels", "outputs"), [(2, 3), (3, 2)])

@@ -1,20 +1,20 @@
-"""Runs compiled kernels on torch's own threads.
+"""Shares a compiled kernel's work among as many threads as torch may use.
 
-Those spin between torch's operations, so any other pool would have to fight them for the cores.
+numba's own threads will not do: they reset torch's count, and may abort if two threads call them at once.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
 # Less work than this many products is done before another thread could help.
 LEAST_SHARED_PRODUCTS = 2**22
+MOST_THREADS = 256
 
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-# OpenMP's entry to a parallel region. Where torch is built without it, the calling thread does everything.
-_on_every_thread = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+# It starts a thread only when a job finds none idle.
+_pool = ThreadPoolExecutor(MOST_THREADS, "nelsa-stencils")
 
 
 def shares(blocks: int, products: int) -> list[slice]:
@@ -24,17 +24,12 @@ def shares(blocks: int, products: int) -> list[slice]:
 
 
 def together(kernel: Callable[..., None], jobs: Sequence[tuple[Any, ...]]) -> None:
-    waiting, faults = iter(jobs), []
-
-    def serve(_: object) -> None:
-        try:
-            for job in waiting:
-                kernel(*job)
-        except BaseException as fault:  # ctypes would drop it.
-            faults.append(fault)
-
-    if len(jobs) > 1 and _on_every_thread:
-        _on_every_thread(_Callback(serve), None, 0, 0)
-    serve(None)
-    if faults:
-        raise faults[0]
+    """Calls the kernel with each job's arguments, side by side. The calling thread takes the first."""
+    offered = [(_pool.submit(kernel, *job), job) for job in jobs[1:]]
+    kernel(*jobs[0])
+    for future, job in offered:
+        # On a busy machine, doing a job that no thread has begun is quicker than waiting for one.
+        if future.cancel():
+            kernel(*job)
+        else:
+            future.result()
