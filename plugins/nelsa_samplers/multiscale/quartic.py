@@ -5,12 +5,18 @@ import math
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
-from scipy.special import ive, logsumexp, roots_legendre
+from scipy.special import expit, ive, logsumexp, roots_legendre, xlogy
 from torch import Tensor
 
-KNOTS = 512
-# The integrand counts where it is within this many e-folds of its peak.
-DEPTH = 40
+from nelsa import InputError, draw_seed
+from nelsa_samplers.multiscale import unimodal
+
+FEWEST_KNOTS, MOST_KNOTS = 512, 2**14
+# SciPy's Bessel functions give NaN beyond about 1e9.
+LARGEST_BESSEL_ARGUMENT = 1e8
+# A site that refuses this many offers from the envelope is drawn in polar coordinates instead.
+MOST_OFFERS = 64
+POLAR_DRAWS_AT_ONCE = 4096
 NODES, WEIGHTS = roots_legendre(64)
 
 
@@ -21,9 +27,18 @@ class QuarticSite:
         self, quadratic: float, quartic: float, components: int, strongest: float, device: torch.device
     ) -> None:
         self.quadratic, self.quartic, self.components = quadratic, quartic, components
-        self.spacing = math.log1p(strongest) / KNOTS
-        pulls = np.expm1(self.spacing * np.arange(KNOTS + 1))
-        cubics = CubicSpline(np.arange(KNOTS + 1), self._log_normaliser(pulls)).c
+        # The spline's error grows as pull * spacing^4. This keeps it below 1e-5 at typical pulls.
+        self.knots = int(np.clip(3 * math.log1p(strongest) * strongest**0.25, FEWEST_KNOTS, MOST_KNOTS))
+        self.spacing = math.log1p(strongest) / self.knots
+        pulls = np.expm1(self.spacing * np.arange(self.knots + 1))
+        with np.errstate(all="ignore"):
+            log_normalisers = self._log_normaliser(pulls)
+        if not np.isfinite(log_normalisers).all():
+            raise InputError(
+                "At these couplings the field lies in a well too narrow for floating-point numbers. "
+                "Raise the quartic coupling, or make the mass term less negative."
+            )
+        cubics = CubicSpline(np.arange(self.knots + 1), log_normalisers).c
         # Each knot's envelope serves the cell after it.
         tables = np.vstack([cubics, self._envelope((pulls[1:] + pulls[:-1]) / 2)])
         padded = torch.from_numpy(np.append(tables, np.full((5, 1), np.nan), 1)).to(device)
@@ -38,31 +53,40 @@ class QuarticSite:
             low, high = np.where(tangent > c, (c, high), (low, c))
         return c
 
-    def _log_normaliser(self, pulls: np.ndarray) -> np.ndarray:
-        count, pulls = self.components, pulls[:, None]
+    def _log_sphere(self, z: np.ndarray) -> np.ndarray:
+        """The log of the integral of exp(z (cos(angle) - 1)) over the unit sphere."""
+        if self.components == 1:
+            return np.log1p(np.exp(-2 * z))
+        z, order = np.maximum(z, 1e-12), self.components / 2 - 1
+        near = np.minimum(z, LARGEST_BESSEL_ARGUMENT)
+        # Further out, I(z) exp(-z) is (1 - (4 order^2 - 1) / 8z) / sqrt(2 pi z).
+        beyond = np.log(near / z) / 2 + (4 * order**2 - 1) / 8 * (1 / near - 1 / z)
+        return (order + 1) * math.log(math.tau) + np.log(ive(order, near)) + beyond - order * np.log(z)
 
-        def exponent(r: np.ndarray) -> np.ndarray:
-            return r * (pulls - r * (self.quadratic + self.quartic * r * r))
+    def _radial(self, pulls: np.ndarray) -> tuple[unimodal.LogDensity, np.ndarray]:
+        """The log density of |v| for a column of |pull|, not normalised, and a length that |v| stays below.
+
+        It has one peak: but for a power, it is concave in v^2.
+        """
+
+        def log_density(r: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            exponent = r * (pulls[rows] - r * (self.quadratic + self.quartic * r * r))
+            return exponent + xlogy(self.components - 1, r) + self._log_sphere(pulls[rows] * r)
 
         c = self._envelope(pulls)
-        low, high = np.zeros_like(pulls), pulls / (2 * c) + np.sqrt((DEPTH + 2 * count) / c)
-        for _ in range(3):
-            r = low + (high - low) * np.linspace(0, 1, 33)
-            height = exponent(r) + (count - 1) * np.log(r + 1e-300)
-            inside, step = height > height.max(1, keepdims=True) - DEPTH, (high - low) / 32
-            low = np.maximum(0, np.where(inside, r, np.inf).min(1, keepdims=True) - step)
-            high = np.where(inside, r, 0).max(1, keepdims=True) + step
+        return log_density, pulls / (2 * c) + np.sqrt((unimodal.DEPTH + 2 * self.components) / c)
+
+    def _log_normaliser(self, pulls: np.ndarray) -> np.ndarray:
+        log_density, longest = self._radial(pulls[:, None])
+        low, high, _ = unimodal.bulk(log_density, longest)
         r = low + (high - low) * (NODES + 1) / 2
-        z, order = np.maximum(pulls * r, 1e-12), count / 2 - 1
-        if count == 1:
-            log_sphere = np.log1p(np.exp(-2 * z))
-        else:
-            log_sphere = count / 2 * math.log(math.tau) + np.log(ive(order, z) / z**order)
-        return logsumexp(exponent(r) + (count - 1) * np.log(r) + log_sphere, 1, (high - low) / 2 * WEIGHTS)
+        return logsumexp(log_density(r, np.arange(len(r))), 1, (high - low) / 2 * WEIGHTS)
 
     def _place(self, pull: Tensor) -> tuple[Tensor, Tensor]:
         length = pull.abs() if self.components == 1 else pull.square().sum(1, keepdim=True).sqrt_()
-        place = length.add_(1).log_().div_(self.spacing).nan_to_num_(KNOTS).clamp_(max=KNOTS).ravel()
+        place = (
+            length.add_(1).log_().div_(self.spacing).nan_to_num_(self.knots).clamp_(max=self.knots).ravel()
+        )
         cell = place.floor()
         return cell.int(), place.sub_(cell)
 
@@ -78,12 +102,13 @@ class QuarticSite:
         return pull.mul_(v).sum((0, 1)) - potential.sum(0)
 
     def draw(self, pull: Tensor, rng: torch.Generator) -> Tensor:
-        """By rejection from the Gaussian envelope."""
+        """By rejection from the Gaussian envelope, which is quick unless the potential is a deep well."""
         c = self._stiffness.index_select(0, self._place(pull)[0])
-        means, widths = pull.transpose(0, 1).flatten(1) / (2 * c), (2 * c).rsqrt_()
+        pulls = pull.transpose(0, 1).flatten(1)
+        means, widths = pulls / (2 * c), (2 * c).rsqrt_()
         touching = (c - self.quadratic) / (2 * self.quartic) if self.quartic else c
         drawn, pending = means, None
-        while pending is None or len(pending):
+        for _ in range(MOST_OFFERS):
             v = torch.randn(means.shape, generator=rng, device=rng.device).mul_(widths).add_(means)
             chance = v.square().sum(0).sub_(touching).square_().mul_(-self.quartic).exp_()
             refused = (chance < torch.rand(chance.shape, generator=rng, device=rng.device)).nonzero()[:, 0]
@@ -92,5 +117,31 @@ class QuarticSite:
             else:
                 drawn.index_copy_(1, pending, v)
                 pending = pending[refused]
+            if not len(pending):
+                break
             means, widths, touching = (each.index_select(-1, refused) for each in (means, widths, touching))
+        else:
+            assert pending is not None
+            stream = np.random.default_rng(draw_seed(rng))
+            for part in pending.split(POLAR_DRAWS_AT_ONCE):
+                vectors = self._draw_polar(pulls[:, part].T.double().cpu().numpy(), stream)
+                drawn[:, part] = torch.from_numpy(vectors.T).to(drawn)
         return drawn.view(self.components, len(pull), -1).transpose(0, 1)
+
+    def _draw_polar(self, pulls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A vector for each row of `pulls`: its length, then its angle to the pull. No well slows this."""
+        strength = np.linalg.norm(pulls, axis=1, keepdims=True)
+        along = np.where(strength > 0, pulls / np.maximum(strength, 1e-300), np.eye(1, self.components))
+        r = unimodal.draw(*self._radial(strength), rng)
+        z = strength * r
+        if self.components == 1:
+            return np.where(rng.random(z.shape) < expit(2 * z), r, -r) * along
+
+        def log_density(angle: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return xlogy(self.components - 2, np.sin(angle)) - 2 * z[rows] * np.sin(angle / 2) ** 2
+
+        angle = unimodal.draw(log_density, np.full_like(z, math.pi), rng)
+        across = rng.standard_normal(pulls.shape)
+        across -= along * (across * along).sum(1, keepdims=True)
+        across /= np.linalg.norm(across, axis=1, keepdims=True)
+        return r * (np.cos(angle) * along + np.sin(angle) * across)
