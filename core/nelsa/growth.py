@@ -38,8 +38,7 @@ def stages(recipe: Recipe) -> list[Recipe]:
         return [recipe]
     if not isinstance(shape, list) or train.start is not None or train.gradient is None:
         raise InputError(
-            "train.grow needs a lattice with a `shape`, and a new network to train. "
-            "Leave it, or train.start, away."
+            "train.grow needs a lattice with a `shape`, and a new network to train. Omit it, or train.start."
         )
     found, costs, batch = [], [], train.batch or 0
     for grown in range(train.grow + 1):

@@ -46,6 +46,9 @@ class Members(Mixture):
         super().__init__(members[0], len(members))
         self.listed, self.members, self.active = members, nn.ModuleList(members), 0
 
+    def networks(self) -> list[Density]:
+        return self.listed
+
     def parts(self, target: Target) -> list[tuple[Density, Target]]:
         return [(member, target) for member in self.listed]
 
@@ -105,8 +108,10 @@ class Population(Strategy):
             kept = [member for member in self._mixture[0].listed if member not in replaced]
             neglected = _neglected_states(Members(kept).to(context.rng.device), target, context)
             for member in replaced:
+                # Weights that growth holds fixed could not be learned again.
+                held = {name: w for name, w in member.named_parameters() if not w.requires_grad}
                 with seeded_initialisation(draw_seed(context.rng)):
-                    member.load_state_dict(self.new_sampler().state_dict())
+                    member.load_state_dict(self.new_sampler().state_dict() | held)
                 _bring_up(member, neglected if member is replaced[0] else None, target, context)
 
     @torch.no_grad()

@@ -1,11 +1,15 @@
 """What samplers that are built around a network take over from it."""
 
-from typing import Any
+from typing import Any, Self
+
+from torch import nn
 
 from nelsa import Density
 
 
 class Wrapper(Density):
+    """Its networks are the densities among its submodules. They all resemble `like`."""
+
     def __init__(self, like: Density) -> None:
         super().__init__()
         self.concurrent, self.smallest_shared_batch = like.concurrent, like.smallest_shared_batch
@@ -21,3 +25,14 @@ class Wrapper(Density):
 
     def batch_limit(self) -> int | None:
         return self._batch_limit
+
+    def networks(self) -> list[Density]:
+        return [child for child in self.children() if isinstance(child, Density)]
+
+    def settled(self) -> list[nn.Parameter]:
+        return [weight for network in self.networks() for weight in network.settled()]
+
+    def inherit(self, other: Self) -> None:
+        for ours, theirs in zip(self.networks(), other.networks(), strict=False):
+            if type(ours) is type(theirs):
+                ours.inherit(theirs)
