@@ -6,11 +6,13 @@ import torch
 
 import nelsa
 from nelsa import testing
+from nelsa.testing import learning
 from nelsa_models.ising import Ising
 from nelsa_models.phi4 import Phi4
 from nelsa_samplers import flows
 from nelsa_samplers.chains.walker import CompiledWalker
 from nelsa_samplers.multiscale.sampler import Multiscale
+from nelsa_training.symmetrize import Symmetrized
 from toys import fitting, ising, phi4, xy
 
 # A registered component that is missing here fails its test.
@@ -169,6 +171,51 @@ def test_a_wrong_exact_value_and_a_broken_gradient_are_caught(monkeypatch):
     for name, message in (("ising", "The exact 'magnetization'"), ("phi4", "finite differences")):
         with pytest.raises(AssertionError, match=message):
             testing.check_lattice(small(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "message"),
+    [
+        ("constant", 2.0, "is 2, but reweighting gives 1"),
+        ("rare", 0.5, "is 0.5, but reweighting gives"),
+        ("undefined", 1.0, "cannot be checked"),
+    ],
+)
+def test_a_wrong_exact_value_is_caught_however_doubtful_its_estimate(name, wrong, message):
+    class Doubtful(Ising):
+        def averaged(self, measured, terms, at):
+            m = measured["magnetization"]
+            return {"m": m, "constant": torch.ones_like(m), "rare": (m == 1).double()}
+
+        def derive(self, means, at):
+            return means | {"undefined": np.log(means["m"] - 2)}
+
+        def exact(self, at):
+            return {name: wrong}
+
+    with pytest.raises(AssertionError, match=f"The exact '{name}' {message}"):
+        testing.check_lattice(Doubtful(shape=[4, 4], beta=0.01))
+
+
+@pytest.mark.parametrize("method", ["log_prob", "training_sample"])
+def test_a_strategy_whose_sampler_has_a_wrong_gradient_is_caught(method, monkeypatch):
+    def doubled(log_q):
+        return 2 * log_q - log_q.detach()
+
+    right = Symmetrized.log_prob
+    faults = {
+        "log_prob": lambda *given: doubled(right(*given)),
+        "training_sample": lambda self, n, target, rng, explore=0: nelsa.Draw(
+            x := self.sample(n, target, rng).x, 2 * (log_q := right(self, x, target)).detach() - log_q
+        ),
+    }
+    monkeypatch.setattr(Symmetrized, method, faults[method])
+    monkeypatch.setattr(learning, "STEPS", 1)
+    lattice = small("ising")
+    sampler = nelsa.create("sampler", "multiscale", lattice=lattice)
+    strategy = nelsa.create("strategy", "symmetrize", lattice=lattice, sampler=sampler)
+    with pytest.raises(AssertionError, match=r"has the gradient .* but the slope"):
+        testing.check_strategy(strategy, sampler, lattice)
 
 
 def test_a_biased_chain_and_a_forgetful_one_are_caught(monkeypatch):

@@ -332,11 +332,3 @@ def test_a_start_that_cannot_help_is_refused():
     nelsa.train(recipe_of("flow"), "flow.h5")
     with pytest.raises(nelsa.InputError, match="no trained weights that fit"):
         nelsa.train({"lattice": PHI4, "sampler": "multiscale", "train": {"start": "flow.h5"}})
-
-
-def test_a_grown_network_beats_one_that_is_not():
-    recipe = {"seed": 1, "lattice": ISING | {"shape": [16, 16], "beta": 0.44}, "sample": {"n": 4000}}
-    plain, grown = (nelsa.run(recipe | {"train": {"steps": 150, "batch": 8, "grow": k}}) for k in (0, 1))
-    assert np.var(contents(grown.path)["samples/log_w"]) < np.var(contents(plain.path)["samples/log_w"]) / 2
-    with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
-        nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})

@@ -41,7 +41,7 @@ def test_pareto_k_matches_the_true_tail_and_arviz(b):
     log_w = np.random.default_rng(0).exponential(1 / b, 250_000)
     k = summary(log_w).diagnostics["pareto_k"]
     assert abs(k - 1 / b) < 4 * (1 + 1 / b) / 1500**0.5
-    # This version of ArviZ takes negated log weights.
+    # ArviZ takes pointwise log likelihoods, which are negated log weights.
     assert k == pytest.approx(float(array_stats.psislw(-log_w)[1]), abs=1e-6)
 
 

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 import nelsa
+from files import contents
 from nelsa_models.phi4 import Phi4
 from toys import ising
 
@@ -80,3 +82,17 @@ def test_an_update_that_ruins_the_weights_is_undone(rng):
     history = nelsa.fit(sampler, target, gradient, rng, strategies=[Ruin()], steps=80)
     assert set(range(1, 81)) - set(history["step"]) == {31}
     assert history["ess"][-1] > 0.95
+
+
+def test_a_grown_network_beats_one_that_is_not_at_equal_work():
+    lattice = {"name": "ising", "shape": [16, 16], "beta": 0.44}
+    recipe = {"seed": 1, "lattice": lattice, "sample": {"n": 2000, "reference": False}}
+    # Growing takes its steps on each of two lattices, with four times the batch on a quarter of the sites.
+    # So both runs take 300 steps of 2,048 sites.
+    plain, grown = (
+        nelsa.run(recipe | {"train": {"steps": steps, "batch": 8, "grow": grow}})
+        for steps, grow in ((300, 0), (150, 1))
+    )
+    assert np.var(contents(grown.path)["samples/log_w"]) < np.var(contents(plain.path)["samples/log_w"])
+    with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
+        nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})

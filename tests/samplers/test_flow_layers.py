@@ -21,6 +21,11 @@ def named(transform):
     return type(transform).__name__
 
 
+def assert_right_jacobian(layer, lattice):
+    # A layer that did nothing would agree with autograd too.
+    assert check_bijection(layer, lattice) > 1e-4
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("mask", ["checkerboard", "stripes", "tiled"])
 @pytest.mark.parametrize("transform", TRANSFORMS, ids=named)
@@ -28,13 +33,13 @@ def test_site_couplings(transform, mask, shape):
     lattice = xy(shape) if transform.angular else phi4(shape, mu2=1, lam=1, components=1 + len(shape) % 2)
     symmetric = mask != "stripes"
     layer = flows.Coupling(lattice, flows.site_mask(mask, shape, 0), transform, SMALL, symmetric, symmetric)
-    check_bijection(layer, lattice)
+    assert_right_jacobian(layer, lattice)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_the_fourier_layer(shape):
     lattice = phi4(shape, mu2=1, lam=1, components=2)
-    check_bijection(flows.FourierScaling(lattice), lattice)
+    assert_right_jacobian(flows.FourierScaling(lattice), lattice)
 
 
 @pytest.mark.parametrize("index", [0, 3, 6])
@@ -46,7 +51,7 @@ def test_plaquette_couplings(transform, mask, rectangles, index, rng):
     layer = flows.PlaquetteCoupling(
         lattice, flows.link_mask(mask, (4, 8), index), transform, SMALL, rectangles
     )
-    check_bijection(layer, lattice)
+    assert_right_jacobian(layer, lattice)
     layer = scramble(layer).double()
     x, angles = lattice.space.random(2, rng).double(), torch.randn(2, 4, 8).double()
     gap = layer(gauge_transformed(x, angles))[0] - gauge_transformed(layer(x)[0], angles)

@@ -5,7 +5,7 @@ import torch
 
 from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Density
+from nelsa.interfaces.sampler import Density, Draw
 from nelsa.interfaces.training import Context, GradientEstimator, Strategy
 from nelsa.recipe import Choice
 from nelsa.resources import generator
@@ -13,10 +13,12 @@ from nelsa.settings import build
 from nelsa.statistics.jackknife import propagate
 from nelsa.storage.snapshots import through_storage
 from nelsa.testing.plain import LARGEST_PULL, SAMPLES, PlainEnsemble, require
-from nelsa.testing.samplers import check_draws
+from nelsa.testing.samplers import check_draws, check_score, gradient_and_slope
 from nelsa.training import fit
 
 STEPS = 60
+# A mixture may train one of its networks at a time, which then makes only its share of the slope.
+LEAST_SLOPE_SHARE = 0.01
 
 
 @torch.no_grad()
@@ -47,7 +49,7 @@ def check_gradient(gradient: GradientEstimator, sampler: Density, lattice: Latti
 
 
 def check_strategy(strategy: Strategy, sampler: Density, lattice: Lattice) -> None:
-    """That training with it leaves an exact density, which serves for the model."""
+    """That training with it leaves an exact density, with the right gradient, which serves for the model."""
     rng, target, wrapped = generator(0), Target.of(lattice), strategy.wrap(sampler)
     assert isinstance(wrapped, Density)
     choice = Choice.read(wrapped.defaults()["train"]["gradient"], "the sampler's defaults")
@@ -62,12 +64,23 @@ def check_strategy(strategy: Strategy, sampler: Density, lattice: Lattice) -> No
     strategy.restore(through_storage(strategy.snapshot()))
     final, plain = strategy.final_target(target), PlainEnsemble(target, rng)
     check_draws(wrapped, final, rng)
+    _check_gradients(wrapped, strategy.target(target, Context(wrapped, rng, STEPS, 1.0)), final, rng)
     x, log_q = wrapped.sample(SAMPLES, final, rng)
     w = (target.log_weight(lattice.terms(x), log_q) - plain.log_z).exp()
     error = (w.var() / SAMPLES + plain.w.square().sum() - 1 / plain.n).sqrt()
     require(
         abs(w.mean() - 1) < LARGEST_PULL * min(float(error), 0.02),
         f"Its draws find {w.mean():.3g} times the model's Z.",
+    )
+
+
+def _check_gradients(sampler: Density, training: Target, final: Target, rng: torch.Generator) -> None:
+    x = sampler.sample(64, final, rng).x.detach()
+    check_score(sampler, final, Draw(x, sampler.log_prob(x, final)), rng)
+    norm, slope = gradient_and_slope(sampler, training, sampler.training_sample(64, training, rng), rng)
+    require(
+        LEAST_SLOPE_SHARE * norm < slope < 1.05 * norm,
+        f"In `training_sample`, log q has the gradient {norm:.3g}, but the slope {slope:.3g}.",
     )
 
 

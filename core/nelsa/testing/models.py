@@ -1,5 +1,7 @@
 """The contract of a Lattice."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,8 +11,6 @@ from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Named, Symmetry, Target
 from nelsa.interfaces.space import Circle, Discrete, wrap
 from nelsa.resources import generator
-from nelsa.results import make_result
-from nelsa.statistics.reweighting import reweight
 from nelsa.testing.plain import LARGEST_PULL, PlainEnsemble, plain_draw, require
 
 
@@ -47,15 +47,22 @@ def check_lattice(lattice: Lattice) -> None:
             lambda x: _action(lattice, x), x[:1].double().requires_grad_(), raise_exception=False
         )
         require(agrees, "The action's gradient disagrees with finite differences.")
+    _check_exact(lattice, rng)
 
-    target = Target.of(lattice)
-    result = make_result(reweight([PlainEnsemble(target, rng)], target), target, "importance", unchecked=True)
-    for name, exact in lattice.exact(at).items():
-        require(name in result.observables, f"`exact` gives '{name}', which `derive` does not report.")
-        pull = result[name].pull if result[name].reason is None else None
+
+def _check_exact(lattice: Lattice, rng: torch.Generator) -> None:
+    estimates = PlainEnsemble(Target.of(lattice), rng).estimates()
+    for name, exact in lattice.exact(lattice.couplings).items():
+        require(name in estimates, f"`exact` gives '{name}', which `derive` does not report.")
+        value, error = estimates[name]
         require(
-            abs(pull or 0) < LARGEST_PULL,
-            f"The exact '{name}' is {exact:g}, but reweighting gives {result[name]}.",
+            math.isfinite(value + error),
+            f"The exact '{name}' cannot be checked: its estimate is lost in noise. Choose other couplings, "
+            "or a smaller lattice.",
+        )
+        require(
+            abs(value - exact) < LARGEST_PULL * error + 1e-6 * (1 + abs(value)),
+            f"The exact '{name}' is {exact:g}, but reweighting gives {value:g} +- {error:.2g}.",
         )
 
 

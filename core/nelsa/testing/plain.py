@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from nelsa.interfaces.space import Real
 
 SAMPLES = 30_000
 LARGEST_PULL = 4.8
+BLOCKS = 100
 FEWEST_EFFECTIVE_SAMPLES = 300
 
 
@@ -60,6 +62,25 @@ class PlainEnsemble(Ensemble):
         """The weighted mean, and its variance."""
         mean = self.w @ values
         return mean, self.w.square() @ (values - mean).square()
+
+    def estimates(self) -> dict[str, tuple[float, float]]:
+        """What the lattice reports, with jackknife errors. Nothing is withheld, however doubtful."""
+        # Row 0 has every block, and each later row lacks one.
+        kept = 1 - torch.eye(BLOCKS + 1, dtype=torch.float64)[:, 1:]
+        w = self.w.view(BLOCKS, -1)
+        totals = kept @ w.sum(1)
+        means = {"log_z": self.log_z + (totals * BLOCKS / kept.sum(1)).log()}
+        for name, values in self.whole.averaged(self.target).items():
+            sums = torch.einsum("bs,bs...->b...", w, values.unflatten(0, w.shape))
+            means[name] = torch.tensordot(kept / totals[:, None], sums, 1)
+        with np.errstate(all="ignore"):
+            derived = self.target.lattice.derive({k: v.numpy() for k, v in means.items()}, self.target.at)
+            errors = {name: (BLOCKS - 1) ** 0.5 * rows[1:].std(0) for name, rows in derived.items()}
+        return {
+            f"{name}{list(index) or ''}": (float(value), float(errors[name][index]))
+            for name, rows in derived.items()
+            for index, value in np.ndenumerate(rows[0])
+        }
 
 
 def features(lattice: Lattice, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from nelsa.interfaces.chain import MarkovChain, Source
 from nelsa.interfaces.flow import Bijection
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Density
+from nelsa.interfaces.sampler import Density, Draw
 from nelsa.interfaces.space import Circle, wrap
 from nelsa.resources import generator
 from nelsa.statistics.autocorrelation import integrated_time
@@ -36,7 +36,7 @@ def check_density(sampler: Density, lattice: Lattice, spread: float = 0.02) -> N
     rng, target = generator(0), Target.of(lattice)
     sampler = shaken(sampler, rng, spread)
     check_draws(sampler, target, rng)
-    _check_score(sampler, target, rng)
+    check_score(sampler, target, sampler.training_sample(64, target, rng), rng)
 
 
 def check_draws(sampler: Density, target: Target, rng: torch.Generator) -> None:
@@ -82,30 +82,34 @@ def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rn
     require(found < LARGEST_PULL, f"The draws do not follow `log_prob`: a mean is {found:.1f} errors off.")
 
 
-def _check_score(sampler: Density, target: Target, rng: torch.Generator, step: float = 5e-4) -> None:
-    x, log_q = sampler.training_sample(64, target, rng)
-    if not log_q.requires_grad:
-        require(
-            not any(weight.numel() for weight in sampler.parameters()),
-            "log q has no gradient in the weights.",
-        )
+def check_score(sampler: Density, target: Target, draw: Draw, rng: torch.Generator) -> None:
+    """That the gradient of the draw's log density is that of `log_prob`."""
+    if not any(weight.numel() for weight in sampler.parameters()):
         return
-    signal = torch.randn(64, generator=rng).double()
+    norm, slope = gradient_and_slope(sampler, target, draw, rng)
+    require(abs(slope - norm) < 0.05 * norm, f"log q has the gradient {norm:.3g}, but the slope {slope:.3g}.")
+
+
+def gradient_and_slope(
+    sampler: Density, target: Target, draw: Draw, rng: torch.Generator, step: float = 5e-4
+) -> tuple[float, float]:
+    """The length of the gradient of a random sum of log q, and the slope of `log_prob` along it."""
+    require(draw.log_density.requires_grad, "log q has no gradient in the weights.")
+    signal = torch.randn(len(draw.x), generator=rng).double()
     weights = [w for w in sampler.parameters() if w.requires_grad]
-    grads = torch.autograd.grad(log_q @ signal, weights, allow_unused=True, materialize_grads=True)
+    grads = torch.autograd.grad(draw.log_density @ signal, weights, allow_unused=True, materialize_grads=True)
     norm = math.hypot(*(float(grad.norm()) for grad in grads))
+    starts = [weight.detach().clone() for weight in weights]
 
     @torch.no_grad()
     def moved(distance: float) -> float:
-        for weight, grad in zip(weights, grads, strict=True):
-            weight.add_(grad, alpha=distance / max(norm, 1e-12))
-        return float(sampler.log_prob(x, target) @ signal)
+        for weight, start, grad in zip(weights, starts, grads, strict=True):
+            weight.copy_(start).add_(grad, alpha=distance / max(norm, 1e-12))
+        return float(sampler.log_prob(draw.x, target) @ signal)
 
-    slope = (moved(step) - moved(-2 * step)) / (2 * step)
-    require(
-        norm > 0 and abs(slope - norm) < 0.05 * norm,
-        f"log q has the gradient {norm:.3g}, but the slope {slope:.3g}.",
-    )
+    slope = (moved(step) - moved(-step)) / (2 * step)
+    moved(0)
+    return norm, slope
 
 
 def check_chain(chain: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
@@ -129,8 +133,11 @@ def check_chain(chain: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
         )
 
 
-def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> None:
-    """The inverse, and both log-determinants against autograd, in float64, with weights moved by `spread`."""
+def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> float:
+    """The inverse, and both log-determinants against autograd, in float64, with weights moved by `spread`.
+
+    Returns the size of the log-determinant. Near 0 the comparison shows only that the layer keeps volumes.
+    """
     rng = generator(0)
     layer, x = shaken(layer, rng, spread).double(), plain_draw(lattice, 2, rng).x.double()
     y = layer(x)[0].detach()
@@ -148,3 +155,4 @@ def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> 
             abs(stated - true) < 1e-9,
             f"`{name}` gives the log-determinant {stated:.9g}, but its Jacobian has {true:.9g}.",
         )
+    return abs(true)
