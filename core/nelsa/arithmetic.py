@@ -5,8 +5,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import backends
 from torch.utils import deterministic
+
+# torch's annotations omit the settings of single operations.
+backends: Any = torch.backends
 
 
 @contextmanager
@@ -15,7 +17,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
     The settings are global, and are put back afterwards.
     """
-    operations: list[Any] = (
+    operations = (
         [backends.cudnn.conv, backends.cuda.matmul]
         if device.type == "cuda"
         else [backends.mkldnn.conv, backends.mkldnn.matmul]

@@ -27,13 +27,14 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     imports, directly or not. With no folder to cache in, each process compiles it anew.
     """
     _kernel_modules.add(function.__module__)
-    options = {"nogil": True, "error_model": "numpy"} | options
+    options = {"nogil": True, "error_model": "numpy", **options}
     # numba raises RuntimeError if it finds no folder that it may write to.
     with suppress(OSError, RuntimeError):
         # numba watches only the function's own file, but it names the cache after the function.
         function.__qualname__ += f"_{_source_digest(function.__module__)}"
-        kernel = numba.njit(cache=True, **options)(function)
-        if numba.config.DISABLE_JIT or _has_room(kernel.stats.cache_path):
+        kernel: Any = numba.njit(cache=True, **options)(function)
+        # With NUMBA_DISABLE_JIT, the function comes back as it is.
+        if kernel is function or _has_room(kernel.stats.cache_path):
             return kernel
     return numba.njit(**options)(function)
 
@@ -41,7 +42,8 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
 def inlined(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit` for a helper that becomes part of each kernel that calls it."""
     _kernel_modules.add(function.__module__)
-    return numba.njit(**{"forceinline": True, "error_model": "numpy"} | options)(function)
+    options = {"forceinline": True, "error_model": "numpy", **options}
+    return numba.njit(**options)(function)
 
 
 def _source_digest(name: str) -> str:

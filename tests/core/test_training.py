@@ -93,6 +93,6 @@ def test_a_grown_network_beats_one_that_is_not_at_equal_work():
         nelsa.run(recipe | {"train": {"steps": steps, "batch": 8, "grow": grow}})
         for steps, grow in ((300, 0), (150, 1))
     )
-    assert np.var(contents(grown.path)["samples/log_w"]) < np.var(contents(plain.path)["samples/log_w"])
+    assert np.var(contents(grown.path)["samples/log_w"]) < 0.9 * np.var(contents(plain.path)["samples/log_w"])
     with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
         nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})

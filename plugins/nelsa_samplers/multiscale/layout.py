@@ -68,7 +68,7 @@ def plan(
             kinds = _number_rows(offsets) if shared else np.arange(len(together))
             seen.append(context)
             classes.append(class_count + kinds)
-            class_count += kinds.max() + 1
+            class_count += int(kinds.max()) + 1
             known[together] = True
         bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist(), shared)
     return bands, np.flatnonzero(last)
