@@ -119,6 +119,8 @@ class Run:
         fixed = ours.couplings.keys() - ours.reweightable
         x = ours.space.random(16, generator(0))
         theirs = copy.deepcopy(lattice).cpu().terms(x)
+        if theirs.keys() != ours.terms(x).keys():
+            return False
         same_terms = all(torch.allclose(term, theirs[name]) for name, term in ours.terms(x).items())
         return same_terms and all(ours.couplings[name] == lattice.couplings[name] for name in fixed)
 

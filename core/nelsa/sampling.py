@@ -208,5 +208,8 @@ class Sampling:
     def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:
         columns = measure(self.target, x, log_density, self.configurations)
         if not np.isfinite(columns["log_w"]).all():
-            raise RunError("The sampler drew a configuration whose action or density is not finite.")
+            raise RunError(
+                "The sampler drew a configuration whose action or density is not finite. "
+                "Lower train.learning_rate, and check that the action is finite."
+            )
         return Measured(start, columns)

@@ -8,9 +8,12 @@ import ctypes
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Self
 
 import torch
+
+from nelsa.arithmetic import reproducible
 
 MOST_THREADS_PER_WORKER = 8
 
@@ -36,18 +39,20 @@ class Workers:
     """Up to `most` threads, which together stay within `torch.get_num_threads()`."""
 
     def __init__(self, device: torch.device, most: int) -> None:
-        self._limit = torch.get_num_threads()
+        self._limit, self._device, self._undo = torch.get_num_threads(), device, ExitStack()
         self.count = min(most, self._limit) if device.type == "cpu" else 1
         self._each = min(MOST_THREADS_PER_WORKER, self._limit // self.count)
         self._pool = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(self._each,))
 
     def __enter__(self) -> Self:
+        self._undo.enter_context(reproducible(self._device))
         _use_threads(self._each)
         return self
 
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown(cancel_futures=True)
         _use_threads(self._limit)
+        self._undo.close()
 
     def map[Job, Done](self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
         """The results in order, with only a few jobs ahead of their reader."""

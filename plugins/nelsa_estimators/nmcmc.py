@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numba
 import numpy as np
 import torch
 
-from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, reweight
+from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, compiled, reweight
 
 
 class NeuralMCMC(Estimator):
@@ -47,7 +46,7 @@ class NeuralMCMC(Estimator):
         return replace(tally.replicas(assessment), checked=True)
 
 
-@numba.njit(cache=True)
+@compiled
 def _scan(log_w: np.ndarray, slack: np.ndarray) -> np.ndarray:
     """Where the chain is after each offer, when it starts at place 0."""
     places, current = np.empty(len(log_w) - 1, np.int64), 0

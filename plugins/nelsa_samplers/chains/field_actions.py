@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nelsa import GaugeField, LocalField, Target
-from nelsa_samplers.jit import inlined
+from nelsa import GaugeField, LocalField, Target, inlined
 
 
 class Rows(NamedTuple):

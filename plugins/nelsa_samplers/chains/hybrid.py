@@ -10,10 +10,9 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from nelsa import Continuous, GaugeField, InputError, LocalField, Target
+from nelsa import Continuous, GaugeField, InputError, LocalField, Target, compiled
 from nelsa_samplers.chains.field_actions import Cosines, Quartic, local_action, row_times
 from nelsa_samplers.chains.field_walkers import FieldWalker
-from nelsa_samplers.jit import compiled
 
 MOST_STEPS = 1000
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nelsa import compiled, inlined
 from nelsa_samplers.chains.random import accepts, below
-from nelsa_samplers.jit import compiled, inlined
 
 LN_2 = np.log(2)
 NO_CHANGE = 1e-12
