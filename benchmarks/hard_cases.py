@@ -1,7 +1,7 @@
 """Seeded random cases with known answers, which nelsa is not told.
 
-In the *hard* cases the sampler is often unfit, and no wrong number may be shown. In the *fair* ones it fits the
-model, and right numbers may not be withheld. Arguments pick the families whose titles contain them.
+In the *hard* cases the sampler is often unfit, and no wrong number may be shown. In the *fair* ones it fits
+the model, and right numbers may not be withheld. Arguments pick the families whose titles contain them.
 """
 
 import logging
@@ -280,7 +280,7 @@ def outcome_of(family, number):
         truth = truth_of(case.lattices[0], lattice, at)
 
         def estimate(unchecked):
-            with mock.patch.object(type(lattice), "exact", lambda *_: {}):
+            with mock.patch.object(type(lattice), "exact", return_value={}):
                 return nelsa.estimate(runs, [at], case.estimator, unchecked=unchecked)[0]
 
         def pulls(result):

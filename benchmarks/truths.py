@@ -1,6 +1,7 @@
 """Exact results for the hard cases of the calibration, by methods that nelsa does not use."""
 
 import functools
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -120,7 +121,7 @@ def planar_ring(length, mu2, lam):
     squared = sum(values**length @ (vectors.T**2 @ r**2) for values, vectors in spectra) / z
     pairs = sum(
         below ** (length - t) @ (lower.T @ (r[:, None] * upper)) ** 2 @ above**t
-        for (below, lower), (above, upper) in zip(spectra, spectra[1:], strict=False)
+        for (below, lower), (above, upper) in itertools.pairwise(spectra)
         for t in range(1, length)
     )
     return {

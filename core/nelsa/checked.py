@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from nelsa import evidence
-from nelsa.interfaces.estimator import Chunk, Probe, Reference
+from nelsa.interfaces.estimator import Chunk, Phases, Probe, Reference
 from nelsa.interfaces.lattice import Couplings, Target
 from nelsa.resources import generator, stream_seed
 from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
@@ -22,7 +22,10 @@ class CheckedEnsemble(StoredEnsemble):
                 # A file without entropies has two chains.
                 entropy = group["entropy"][:] if "entropy" in group else np.full(2, np.nan)
                 log_q = torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
-                return Reference(_chunk(group, "log_q"), log_q, entropy)
+                phases = None
+                if "phases" in group:
+                    phases = Phases(_chunk(group["phases"], "log_q"), *group["phases/odds"][:].tolist())
+                return Reference(_chunk(group, "log_q"), log_q, entropy, phases)
             if not read_recipe(file).sample.reference:
                 return None
         rng = generator(stream_seed(min(self.streams), "reference", dict(at)))

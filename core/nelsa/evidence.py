@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import interrupts
+from nelsa import interrupts, phases
 from nelsa.errors import InputError
 from nelsa.interfaces.chain import MarkovChain, Walker
-from nelsa.interfaces.estimator import Chunk, Reference
+from nelsa.interfaces.estimator import Chunk, Phases, Reference
 from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.local import Local
 from nelsa.interfaces.sampler import Density, Sampler
 from nelsa.interfaces.space import Discrete
 from nelsa.recipe import Choice
@@ -57,6 +58,9 @@ def gather_evidence(
         draws = n + WORK_OF_A_TRAINING_DRAW * trained
         if chains and (reference := reference_chains(network, target, n, draws, rng)):
             groups["reference"] = _columns(reference.samples) | {"entropy": reference.entropy}
+            if reference.phases is not None:
+                samples, *numbers = reference.phases
+                groups["reference"] |= _columns(samples, "phases/") | {"phases/odds": np.array(numbers)}
             if reference.log_q is not None:
                 groups["reference"] |= arrays({"sampler_log_q": reference.log_q})
     return {name: columns for name, columns in groups.items() if columns}
@@ -121,10 +125,19 @@ def reference_chains(
     for allowed in (2 * budget, LARGEST_OVERDRAFT * LEAST_WORK / unit):
         for chain in (each for each in _fitting_chains(lattice) if shortest * each.cost <= allowed):
             try:
-                return _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
+                found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
             except InputError:
                 continue  # Such as 'hmc', on an action that torch cannot differentiate.
+            return found._replace(phases=_phases(lattice, budget, rng))
     return None
+
+
+def _phases(lattice: Lattice, budget: float, rng: torch.Generator) -> Phases | None:
+    if not isinstance(lattice, Local):
+        return None
+    chain = min(_fitting_chains(lattice), key=lambda each: each.cost)
+    stride = phases.stride_for(budget / (chain.cost + WORK_OF_MEASURING))
+    return phases.PhaseFinder(chain, Target.of(lattice), stride, rng).find() if stride else None
 
 
 class _ReferenceChains:

@@ -270,3 +270,12 @@ def test_an_observable_that_mixes_samples_is_refused(make_run):
     assert_agrees(bonds, {"energy": enumerate_ising((4, 4), 0.4)["energy"]})
     with pytest.raises(nelsa.InputError, match="name of a stored observable"):
         done.histogram(lambda x: x.sum())
+
+
+def test_a_network_that_misses_its_hotter_target_allows_for_unseen_excitations():
+    lattice = {"name": "ising", "shape": [6, 6], "beta": 1.4}
+    for seed in range(1, 5):
+        result = run(lattice, "multiscale", 50_000, seed, train={"steps": 40}).result
+        assert_right_or_withheld(result, "energy", result["energy"].exact)
+        # One more sample like the most excited one, whose energy is above -1, is allowed for.
+        assert result.diagnostics["ess"] > 0.5 or (result["energy"].error or 1) > 1 / 50_000

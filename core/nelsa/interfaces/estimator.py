@@ -57,6 +57,18 @@ class Probe(NamedTuple):
     sources: Chunk | None = None
 
 
+class Phases(NamedTuple):
+    """The ordered and the disordered phase of a first-order transition."""
+
+    #: Equally many of each, in that order.
+    samples: Chunk
+    #: The action that parts them.
+    divide: float
+    #: ln of the ordered phase's weight over that of the other, and its standard error.
+    log_odds: float
+    error: float
+
+
 class Reference(NamedTuple):
     """Equally long Markov chains, one after the other, with a network's log q of their samples if known."""
 
@@ -64,6 +76,7 @@ class Reference(NamedTuple):
     log_q: Tensor | None
     #: For each chain, the entropy of one variable given all others. It tells phases apart.
     entropy: np.ndarray
+    phases: Phases | None = None
 
 
 class Ensemble(ABC):

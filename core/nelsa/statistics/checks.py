@@ -115,8 +115,8 @@ class CoverageCheck:
             comparison = Comparison(reference, self.coverage, ratios, ensemble.n)
             if comparison.mixed and ratios is not None:
                 self.assessment.diagnostics |= coverage_seen_from_p(ratios)
-            for missed in comparison.missed_by_chance():
-                self._allow_for(missed)
+            for missed in comparison.perhaps_missed():
+                self._allow_for(missed, proven=False)
             for missed in comparison.missed():
                 self._judge(missed, 2 * self.tolerance if self.normalised else self.tolerance)
             if difference := comparison.differing_mean():
@@ -151,14 +151,14 @@ class CoverageCheck:
             self.assessment.reject(reason, undertrained)
             self.assessment.uncovered, self.assessment.broken_symmetry = reason, symmetry
 
-    def _allow_for(self, missed: Missed) -> None:
+    def _allow_for(self, missed: Missed, proven: bool = True) -> None:
         """Too little is missing to condemn the run, but it may still move a mean by many errors."""
         means, share = self.replicas.means, MISSED_MARGIN * missed.mass
         shift = {
             name: share * (missed.means[name] - means[name][0]) for name in means if name in missed.means
         }
         shift |= {"log_z": np.array(share)} if self.normalised else {}
-        certain = missed.mass > self.coverage.chance
+        certain = proven and missed.mass > self.coverage.chance
         self.assessment.gaps.append(Gap(shift, self._describe(missed) if certain else None))
         if certain and missed.mass**2 > self.coverage.variance_of_means:
             for name in self._unwitnessed(missed.means):

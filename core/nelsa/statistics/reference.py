@@ -9,14 +9,14 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from nelsa.interfaces.estimator import Reference
 from nelsa.interfaces.lattice import Means, Target
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.chains import disagreement
 from nelsa.statistics.coverage import BEYOND_CHANCE, Coverage, Missed, unreached
-from nelsa.statistics.valleys import Valley
+from nelsa.statistics.valleys import PHASE_GAP, Valley
 from nelsa.statistics.visited import ACTION, among, quantities
 
 FEWEST_INDEPENDENT_SAMPLES_EACH = 12
@@ -29,6 +29,8 @@ LARGEST_GAP_IN_ERRORS = 6
 STRETCHES = 16
 FEWEST_VISITS = 5
 MOST_RARE_LEVELS = 16
+# A chain enters a phase with less of p than this so seldom that it may well have too little of it.
+RARE_PHASE = 0.05
 FOUND = "independent Markov chains find"
 
 
@@ -78,7 +80,7 @@ class Comparison:
     """`ratios` are the `log_ratios`, if they are known, and `n` is the number of the run's draws."""
 
     def __init__(self, reference: Reference, coverage: Coverage, ratios: np.ndarray | None, n: int) -> None:
-        self.coverage, self.entropy = coverage, reference.entropy
+        self.coverage, self.entropy, self.phases = coverage, reference.entropy, reference.phases
         self.values = quantities(reference.samples, coverage.target)
         self.count, self.chains = len(self.values[ACTION]), len(reference.entropy)
         mixed, self.worth = mixing(reference, coverage.target, coverage.ignored)
@@ -100,6 +102,7 @@ class Comparison:
         rows, mass = self._unseen_levels
         if (certain := mass > self.coverage.chance).any():
             yield Missed.among(self._take(rows), mass * certain, FOUND)
+        yield from self._missed_phase(share=0.5, errors=3)
         if not self.mixed:
             yield from self._missed_valleys()
             return
@@ -108,14 +111,27 @@ class Comparison:
         if _stretches_with(lost, self.chains * STRETCHES).sum() >= FEWEST_VISITS:
             yield Missed.among(self.values, mass * lost / max(1 - lost.mean(), 1e-3), FOUND)
 
-    def missed_by_chance(self) -> list[Missed]:
-        """The heaviest levels that the run lacks, among those that it need not have drawn."""
-        rare = [
-            (row, mass)
-            for row, mass in zip(*self._unseen_levels, strict=True)
-            if mass <= self.coverage.chance
-        ]
-        return [Missed(float(mass), self._take(row), FOUND) for row, mass in rare[:MOST_RARE_LEVELS]]
+    def perhaps_missed(self) -> list[Missed]:
+        """What the run may lack by chance, which its errors must allow for: rare levels, and a rare phase."""
+        levels = zip(*self._unseen_levels, strict=True)
+        rare = [(row, float(mass)) for row, mass in levels if mass <= self.coverage.chance]
+        found = [Missed(mass, self._take(row), FOUND) for row, mass in rare[:MOST_RARE_LEVELS]]
+        return [*found, *self._missed_phase(share=0.7, errors=0.5, heaviest=RARE_PHASE)]
+
+    def _missed_phase(self, share: float, errors: float, heaviest: float = 1.0) -> Iterator[Missed]:
+        """A phase of which the run has under a `share` of its weight, lowered by so many `errors`."""
+        if self.phases is None:
+            return
+        samples, divide, log_odds, error = self.phases
+        values, visited = quantities(samples, self.coverage.target), self.coverage.visited
+        # A run that lies far lower has found a third phase, which outweighs both.
+        if visited.mean[ACTION] + 4 * math.sqrt(visited.variance[ACTION]) < values[ACTION].min():
+            return
+        count = len(values[ACTION]) // 2
+        for sign, seen, members in zip((1, -1), visited.shares(divide), np.eye(2), strict=True):
+            if seen < share * expit(sign * log_odds - errors * error) and expit(sign * log_odds) <= heaviest:
+                odds = math.exp(min(sign * log_odds, 20)) * (1 - seen) - seen
+                yield Missed.among(values, odds * members.repeat(count) / count, FOUND, measured=False)
 
     def _missed_valleys(self) -> Iterator[Missed]:
         """A chain that keeps to states which the run lacks, weighed by its free energy."""
@@ -128,6 +144,8 @@ class Comparison:
         # The run is in the phase of the chain whose action is nearest to its own.
         run = Valley(action, 0.0, min(valleys, key=lambda valley: abs(valley.action - action)).entropy)
         for rows, valley in zip(members, valleys, strict=True):
+            if self._is_weighed_phase(valley, run):
+                continue
             values, mass = self._take(rows), np.full(len(rows), 1 / len(rows))
             lost = self._unreached[rows] | self.coverage.outside(values, mass)
             stretches = _stretches_with(lost, STRETCHES)
@@ -135,6 +153,12 @@ class Comparison:
             if stretches.mean() >= 0.5 and stretches[-2:].any():
                 log_weight = valley.log_weight(run, self.coverage.target.lattice.space.size, errors=1)
                 yield Missed.among(values, mass * lost * math.exp(min(0, log_weight)), FOUND, measured=False)
+
+    def _is_weighed_phase(self, valley: Valley, run: Valley) -> bool:
+        """Whether the valley is one of the two `phases`, and the run the other."""
+        if self.phases is None or abs(valley.entropy - run.entropy) < PHASE_GAP:
+            return False
+        return (valley.action < self.phases.divide) != (run.action < self.phases.divide)
 
     def _take(self, rows: np.ndarray) -> Means:
         return {name: value[rows] for name, value in self.values.items()}

@@ -20,6 +20,8 @@ from nelsa.statistics.verdict import Assessment
 from nelsa.statistics.visited import ACTION, Visited, quantities
 from nelsa.statistics.weights import WeightSummary
 
+# A network that fits its hotter target worse than this may leave some excitations out.
+LEAST_ESS_AT_HOTTER_TARGET = 0.8
 # What each run lacks at its own couplings. It is found once, for all the other couplings asked for.
 _lacking: WeakKeyDictionary[Ensemble, str | None] = WeakKeyDictionary()
 
@@ -111,10 +113,8 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
             tally.add(chunk, log_w)
             weights.add(log_w)
     assessment = assess(weights, [tally])
-    # A sampler that aimed at a hotter target has drawn more excitations than the model has.
     aims = [ensemble.target for ensemble in ensembles]
-    hotter = all(aim.scale < 1 and (aim.bias is not None or aim.at == target.at) for aim in aims)
-    replicas = tally.replicas(assessment, unseen=not hotter)
+    replicas = tally.replicas(assessment, unseen=not all(_drew_hotter(each, target) for each in ensembles))
     if replicas.constant and any(aim.at != target.at for aim in aims):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     log_z = tally.sums.log_mean_weight()
@@ -122,6 +122,17 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         add_log_z(replicas, log_z, weights)
     check_coverage(replicas, ensembles, target, tally.visited, weights, [log_z[0]] * len(ensembles))
     return replicas
+
+
+def _drew_hotter(ensemble: Ensemble, target: Target) -> bool:
+    """Whether the sampler followed a hotter target, and so has drawn more excitations than the model has."""
+    aim = ensemble.target
+    if aim.scale >= 1 or aim.bias is not None:
+        return aim.scale < 1
+    if aim.at != target.at:
+        return False
+    w = ensemble.head(2**14).log_weight(aim).softmax(0)
+    return float(w.square().sum()) * len(w) * LEAST_ESS_AT_HOTTER_TARGET < 1
 
 
 def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:

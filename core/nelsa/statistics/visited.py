@@ -31,7 +31,7 @@ def quantities(chunk: Chunk, target: Target, averaged: Named | None = None) -> M
 class Visited:
     """The range, weighted mean and variance of each of the `quantities` of a stream of samples.
 
-    For a discrete model it also has the lowest *levels*, the distinct values of the action.
+    For a discrete model it also has the action's histogram, and its lowest *levels*, or distinct values.
     """
 
     def __init__(self, target: Target) -> None:
@@ -41,6 +41,8 @@ class Visited:
         self.mean: dict[str, float] = {}
         self.variance: dict[str, float] = {}
         self.levels, self.level_weights, self._level_counts = np.empty((3, 0))
+        self._bin_width = max(1.0, target.lattice.space.size / 256)
+        self._bins, self._bin_weights = np.empty((2, 0))
         self._log_total, self._ceiling = -math.inf, math.inf
 
     def add(self, values: Means, log_w: np.ndarray) -> None:
@@ -63,6 +65,18 @@ class Visited:
                 self.mean[name] = mean - (1 - share) * step
         if self.has_levels:
             self._add_levels(values[ACTION], w, share)
+            self._add_to_histogram(values[ACTION], w, share)
+
+    def _add_to_histogram(self, action: np.ndarray, w: np.ndarray, share: float) -> None:
+        pooled = np.concatenate([self._bins, np.floor(action / self._bin_width)])
+        self._bins = np.unique(pooled)
+        weights = np.concatenate([(1 - share) * self._bin_weights, share * w])
+        self._bin_weights = np.bincount(np.searchsorted(self._bins, pooled), weights)
+
+    def shares(self, action: float) -> tuple[float, float]:
+        """For a discrete model, the weight below and above about this action."""
+        below = (self._bins + 0.5) * self._bin_width < action
+        return float(self._bin_weights[below].sum()), float(self._bin_weights[~below].sum())
 
     def _add_levels(self, action: np.ndarray, w: np.ndarray, share: float) -> None:
         self._ceiling = min(self._ceiling, float(self.low[ACTION]) + LEVEL_WINDOW)
