@@ -42,15 +42,19 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """Examine the weights' tail, and whether the samples cover the model."""
+    inputs = [path] if reference is None else [path, reference]
+    if smoothed is not None:
+        nelsa.check_output(smoothed, overwrite, inputs)
     start, found = time.perf_counter(), nelsa.diagnose(path, reference)
     described = found.as_dict()
     if smoothed is not None:
         import numpy as np
 
+        log_w = found.smoothed_log_weights()
         with nelsa.replacing(smoothed, overwrite) as draft, draft.open("wb") as file:
-            np.savez(file, log_w=found.smoothed_log_weights())
+            np.savez(file, log_w=log_w)
     if figures is not None:
-        nelsa.figures.save_all(nelsa.figures.of_run(found), figures, form, overwrite)
+        nelsa.figures.save_all(nelsa.figures.of_run(found), figures, form, overwrite, inputs)
     if as_json:
         seconds = (found.run.seconds if found.run else {}) | {"estimate": time.perf_counter() - start}
         print(json.dumps({"results": [described], "seconds": seconds, "files": [str(path)]}, allow_nan=False))

@@ -63,11 +63,14 @@ def init(
     if out == Path("-"):
         typer.echo(text, nl=False)
         return
-    path = out or Path(f"{component.name}.toml")
+    path, file = out or Path(f"{component.name}.toml"), None
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
+        # Half a recipe would stand in the way of the next attempt.
+        if file is not None:
+            path.unlink()
         raise nelsa.InputError(
             f"Cannot create {path}: {error.strerror}. Name another file with --out."
         ) from None

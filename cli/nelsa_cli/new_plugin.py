@@ -5,6 +5,7 @@ from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 from string import Template
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -64,9 +65,14 @@ def new_plugin(
     for kind in kinds:
         module, _, tests = filled(kind).partition(TESTS_FOLLOW)
         files |= {f"{package}/{kind}.py": module, f"tests/test_{kind}.py": tests}
-    for path, text in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text, encoding="utf-8")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # The folder appears whole or not at all.
+    with TemporaryDirectory(".partial", dir=folder.parent) as scratch:
+        draft = Path(scratch, package)
+        for path, text in files.items():
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            (draft / path).write_text(text, encoding="utf-8")
+        draft.rename(folder)
     typer.echo(
         f"Wrote {folder}. "
         f"In it, run `pip install -e '.[test]'` and `pytest`; then edit {package}/{kinds[0]}.py."

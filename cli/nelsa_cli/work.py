@@ -120,6 +120,8 @@ def estimate(
     unchecked: Unchecked = False,
 ) -> None:
     """Estimate observables from stored samples. --at also takes a grid, as in beta=0.4:0.5:11."""
+    if table is not None:
+        nelsa.check_output(table, overwrite, paths)
     show_estimates(
         [nelsa.open(path, "cpu") for path in paths], at, estimator, as_json, unchecked, table, overwrite, only
     )
@@ -137,7 +139,7 @@ def histogram(
     """Print an observable's distribution, as drawn and reweighted, or its density of states."""
     opened, couplings = nelsa.open(path, "cpu"), one_point(at)
     if states and couplings:
-        raise nelsa.InputError("The density of states does not depend on the couplings. Leave --at away.")
+        raise nelsa.InputError("The density of states does not depend on the couplings. Omit --at.")
     found = opened.density_of_states(observable) if states else opened.histogram(observable, **couplings)
     show_histogram(found, observable, "log_g" if states else "log_probability", as_json)
     if found.reasons:

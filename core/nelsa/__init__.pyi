@@ -92,6 +92,7 @@ from .statistics.reweighting import assess as assess
 from .statistics.reweighting import reweight as reweight
 from .statistics.verdict import Assessment as Assessment
 from .statistics.weights import WeightSummary as WeightSummary
+from .storage.staging import check_output as check_output
 from .storage.staging import replacing as replacing
 from .tables import spelling as spelling
 from .training import fit as fit

@@ -30,11 +30,14 @@ def train(
     """Train the sampler of a recipe (a file, a bundled name or a dict), and save it in a run file.
 
     Work is saved every `checkpoint` seconds, and the same call continues it. Without `out`, the file is named
-    after the recipe, in the current folder, with a number if that is taken.
+    after the recipe, in the current folder, with a number if that is taken. With `overwrite`, the old file
+    stays until the new one is complete.
     """
     job = Job(recipe, overrides, choose_device(device), "train")
     with interrupts.deferred(), job.claiming(None if out is None else Path(out), overwrite):
-        return _trained(job, observer, checkpoint)
+        done = _trained(job, observer, checkpoint)
+    done.path = job.destination.name
+    return done
 
 
 def run(
@@ -57,12 +60,15 @@ def run(
             done = _trained(job, observer, checkpoint)
             done.draw_as_planned(job.destination, job.team, observer, checkpoint)
             if not (remedy := job.team.lead(lambda: choose_remedy(job, done))):  # noqa: B023
-                return done
+                break
             job.apply(remedy)
+    done.path = job.destination.name
+    return done
 
 
 def _trained(job: Job, observer: Observer, checkpoint: float) -> Run:
     job.train(observer, checkpoint)
-    trained = Run(job.destination.name, str(job.device))
+    job.destination.wait_until_visible()
+    trained = Run(job.destination.working_name, str(job.device))
     trained.model = job.model
     return trained

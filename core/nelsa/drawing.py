@@ -22,10 +22,11 @@ from nelsa.recipe import Recipe
 from nelsa.resources import generator, stream_seed
 from nelsa.sampling import Columns, Sampling, batch_size
 from nelsa.statistics.weights import WeightSummary
-from nelsa.storage.reading import reading
+from nelsa.storage.reading import read_inputs, reading, verify_run
 from nelsa.storage.rows import Offsets, filling, present_rows, set_aside
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
+from nelsa.storage.verifying import opening
 from nelsa.storage.writing import SAMPLE_GROUPS, copy_groups, write_group
 from nelsa.team import Team
 
@@ -38,9 +39,19 @@ def unfinished_count(file: h5py.File) -> int:
     return n - int(file["samples"].attrs.get("unfinished_from", n)) if n else 0
 
 
+def publish(destination: Destination, team: Team) -> None:
+    """Ends the work on a run. If it was staged, it now replaces the old one. Every process must call this."""
+    if destination.staged:
+        # No process may still be reading the successor when it moves.
+        team.gather(None)
+        team.lead(destination.promote)
+        destination.staged = False
+    destination.wait_until_visible()
+
+
 @dataclass
 class Drawing:
-    """Every process of the team has one. Only the leader's `destination` is locked and written."""
+    """One draw into a run file. Each process has its own, and only the leader's locks and writes."""
 
     model: Model
     recipe: Recipe
@@ -57,57 +68,67 @@ class Drawing:
         The leader does this.
         """
         start, adding = time.perf_counter(), source.resolve() == self.destination.path
+        self.destination.require_writable()
         with reading(source) as old:
-            former = old["samples"].attrs if "samples" in old else {}
-            seed = self._seed(old, adding)
-            kept, former = (len(old["samples/log_q"]), former) if adding and former else (0, {})
-            evidence = {} if kept else self._evidence(n, len(old["training/step"]), seed)
-            checking = time.perf_counter() - start
-            size = sum(row.nbytes for row in self.example.values())
-            self.destination.require_space((kept + n) * size)
-            attributes = {
-                "at": json.dumps(self.target.at),
-                "correlated": isinstance(self.model.sampler, MarkovChain),
-                "streams": np.array([*former.get("streams", []), seed], np.int64),
-                "seconds": former.get("seconds", 0.0),
-                "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
-                "unfinished_from": kept,
-                "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
-            }
-            offsets: list[Offsets] = []
+            seed, steps = self._seed(old, adding), len(old["training/step"])
+            former = dict(old["samples"].attrs) if adding and "samples" in old else {}
+            kept = len(old["samples/log_q"]) if former else 0
+        self.destination.require_space((kept + n) * sum(row.nbytes for row in self.example.values()))
+        evidence = {} if kept else self._evidence(n, steps, seed)
+        checking = time.perf_counter() - start
+        if kept:
+            verify_run(source)
+        attributes = {
+            "at": json.dumps(self.target.at),
+            "correlated": isinstance(self.model.sampler, MarkovChain),
+            "streams": np.array([*former.get("streams", []), seed], np.int64),
+            "seconds": former.get("seconds", 0.0),
+            "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
+            "unfinished_from": kept,
+            "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
+        }
+        offsets: list[Offsets] = []
 
-            def lay_out(file: h5py.File) -> None:
+        # Each of these closes the source again, since Windows replaces no file that is open.
+        def lay_out(file: h5py.File) -> None:
+            with reading(source) as old:
                 copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
-                for name, columns in evidence.items():
-                    write_group(file, name, columns)
-                offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
+            for name, columns in evidence.items():
+                write_group(file, name, columns)
+            offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
 
-            def fill(descriptor: int) -> None:
-                if kept:
+        def fill(descriptor: int) -> None:
+            if kept:
+                with reading(source) as old, self.destination.reporting_failure():
                     offsets[0].copy(descriptor, old["samples"])
-                offsets[0].blank(descriptor, range(kept, kept + n))
+            offsets[0].blank(descriptor, range(kept, kept + n))
 
-            self.destination.write(lay_out, fill)
+        self.destination.chains.unlink(missing_ok=True)
+        self.destination.write(lay_out, fill)
         self._preparing = time.perf_counter() - start - checking
 
     def _seed(self, source: h5py.File, adding: bool) -> int:
         """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
         latest = source["samples"].attrs["streams"][-1] if "samples" in source else 0
-        purpose = self.recipe.model_dump(include={"lattice", "sampler"}), self.target.at, int(latest)
+        model = read_inputs(source).by_content(self.recipe.model_dump(include={"lattice", "sampler"}))
+        purpose = model, self.target.at, int(latest)
         where = None if adding else self.destination.name.name
         return stream_seed(
             self.recipe.seed or 0, "sample", *purpose, source.attrs.get("remedies", "[]"), where
         )
 
     def was_begun(self, source: Path, n: int) -> bool:
-        """Whether the destination is a new file for this very draw from `source`, cut short."""
+        """Whether the destination is a new file for this very draw from `source`, cut short and undamaged."""
         with reading(source) as old, suppress(InputError), reading(self.destination.path) as new:
             same = all(np.array_equal(data, new["state"][name]) for name, data in old["state"].items())
-            return (
+            begun = (
                 same
                 and unfinished_count(new) == n
                 and [*new["samples"].attrs["streams"]] == [self._seed(old, False)]
             )
+            if begun:
+                verify_run(self.destination.path)
+            return begun
         return False
 
     def _evidence(self, n: int, steps: int, seed: int) -> dict[str, Columns]:
@@ -141,9 +162,9 @@ class Drawing:
         weights, fresh, saved = WeightSummary(n), 0, 0.0
         with ExitStack() as stack:
             writer = stack.enter_context(filling(self.destination)) if team.leads else None
-            if writer and correlated:
-                for rows in sampling.unwalked():
-                    writer.forget(rows)
+            if writer:
+                lacking = (range(first, min(n, first + batch)) for first in missing)
+                writer.forget(sampling.unwalked() if correlated else lacking)
 
             def save(finished: bool = False) -> None:
                 snapshot = sampling.snapshot() if correlated and not finished else None
@@ -177,6 +198,7 @@ class Drawing:
 
     def _state(self) -> tuple[int, int, int, list[int], dict | None]:
         """The draw's size, batch and seed; the first rows of the batches that it lacks; and its chains."""
+        verify_run(self.destination.working_name)
         with reading(self.destination.path) as file:
             samples, n = file["samples"], unfinished_count(file)
             first, batch = int(samples.attrs["unfinished_from"]), int(samples.attrs["batch"])
@@ -188,8 +210,13 @@ class Drawing:
                 )
         chains = None
         if self.destination.chains.exists():
-            with h5py.File(self.destination.chains, "r", locking=False) as file:
-                chains = read_snapshot(file, torch.device("cpu"))
+            try:
+                with opening(self.destination.chains) as opened:
+                    chains = read_snapshot(opened.file, torch.device("cpu"))
+            except InputError:
+                _log.warning(
+                    "%s is damaged, so the chains of this draw start again.", self.destination.chains
+                )
         # One that another draw left behind is of no use, nor is one that is ahead of the rows.
         usable = chains and chains["seed"] == seed and present[0]
         return n, batch, seed, starts[~present].tolist(), chains if usable else None

@@ -3,9 +3,10 @@
 import csv
 import gzip
 import json
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 from pydantic_core import to_json
 
+from nelsa import interrupts
 from nelsa.errors import InputError
 from nelsa.interfaces.lattice import Target
 from nelsa.results import make_result
@@ -45,7 +47,7 @@ def export(
     if ending is None:
         raise InputError(f"Cannot tell a format from the name {out}. End it in {', '.join(writers)}.")
     target = Target(run.lattice, run.couplings(at or {}))
-    with replacing(out, overwrite) as draft:
+    with interrupts.deferred(), replacing(out, overwrite, [run.path]) as draft:
         writers[ending](run, target, draft, unchecked)
     return out
 
@@ -101,29 +103,37 @@ def _write_samples(run: Run, target: Target, path: Path, unchecked: bool) -> Non
 
 def _write_arrays(run: Run, target: Target, path: Path, unchecked: bool) -> None:
     ensemble, space = run.ensemble(), run.lattice.space
-    parts = list(_columns(run, target))
-    arrays: dict[str, Iterable[np.ndarray]] = {name: [part[name] for part in parts] for name in parts[0]}
-    if run.recipe.sample.configurations:
-        step = max(1, 2**22 // space.size)
-        arrays["configurations"] = (
-            run.configurations(start, min(ensemble.n, start + step)).numpy()
-            for start in range(0, ensemble.n, step)
-        )
-    if ensemble.correlated:
-        # Its absence marks a chain, for `nelsa import` too.
-        del arrays["log_q"]
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, pieces in arrays.items():
+    with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
+
+        def write(name: str, pieces: Iterable[np.ndarray]) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 for index, piece in enumerate(pieces):
+                    interrupts.check()
                     if not index:
-                        header = {
-                            "descr": piece.dtype.str,
-                            "fortran_order": False,
-                            "shape": (ensemble.n, *piece.shape[1:]),
-                        }
+                        shape = (ensemble.n, *piece.shape[1:])
+                        header = {"descr": piece.dtype.str, "fortran_order": False, "shape": shape}
                         np.lib.format.write_array_header_1_0(file, header)
                     file.write(piece.tobytes())
+
+        # An archive takes one array after another, so the columns wait on the disk and not in memory.
+        spools, count = {}, 0
+        for part in _columns(run, target):
+            count += 1
+            for name, piece in part.items():
+                if name not in spools:
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                np.save(spools[name], piece)
+        for name, spool in spools.items():
+            spool.seek(0)
+            # The absence of log_q marks a chain, for `nelsa import` too.
+            if name != "log_q" or not ensemble.correlated:
+                write(name, (np.load(spool) for _ in range(count)))
+        if run.recipe.sample.configurations:
+            step = max(1, 2**22 // space.size)
+            starts = range(0, ensemble.n, step)
+            write(
+                "configurations", (run.configurations(k, min(ensemble.n, k + step)).numpy() for k in starts)
+            )
 
 
 def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> None:

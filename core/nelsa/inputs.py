@@ -1,5 +1,8 @@
 """Settings that name files. Their paths start from the recipe's folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +11,7 @@ from pydantic import AfterValidator, GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import core_schema
 
 from nelsa.errors import InputError
+from nelsa.tables import spelling
 
 MAX_TEXT_BYTES = 64 * 2**20
 
@@ -31,9 +35,31 @@ class Inputs:
     folder: Path = Path()
     texts: dict[str, str] = field(default_factory=dict)
 
+    def locate(self, name: str | Path) -> Path:
+        return self.folder / Path(name).expanduser()
+
+    def by_content(self, tables: dict[str, Any]) -> dict[str, Any]:
+        """A recipe's tables, with the text of the lattice's files in the place of their paths."""
+        lattice = {
+            key: self.texts.get(spelling(key, self.texts), value) for key, value in tables["lattice"].items()
+        }
+        return tables | {"lattice": lattice}
+
+
+_named: ContextVar[list[Path]] = ContextVar("named")
+
+
+@contextmanager
+def collecting_paths(paths: list[Path]) -> Iterator[None]:
+    """Adds to `paths` each file that a setting names, of any component that is built in the block."""
+    with _named.set(paths):
+        yield
+
 
 def _located(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or Inputs()).folder / path.expanduser()
+    located = (info.context or Inputs()).locate(path)
+    _named.get([]).append(located)
+    return located
 
 
 InputPath = Annotated[Path, AfterValidator(_located)]

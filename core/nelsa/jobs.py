@@ -6,18 +6,18 @@ import json
 import logging
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import torch
 
 from nelsa import growth
 from nelsa.assembly import assemble, starting_point
-from nelsa.drawing import unfinished_count
+from nelsa.drawing import publish, unfinished_count
 from nelsa.errors import InputError, RunError
-from nelsa.inputs import Inputs
+from nelsa.inputs import Inputs, collecting_paths
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.progress import Observer
@@ -26,9 +26,10 @@ from nelsa.resources import stream_seed
 from nelsa.sampling import stored_bytes
 from nelsa.settings import build
 from nelsa.storage.lock import Busy
-from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading
+from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading, verify_run
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
+from nelsa.storage.verifying import Damaged
 from nelsa.storage.writing import write_model
 from nelsa.team import Team
 from nelsa.training import Diverged, Training
@@ -39,8 +40,19 @@ TRAIN_ON = "train"
 _log = logging.getLogger("nelsa")
 
 
+class _Progress(NamedTuple):
+    """How far a job has come in a run file."""
+
+    seed: int | None
+    remedies: list[str]
+    #: Whether it was begun with --overwrite, which then continues it instead of starting again.
+    overwriting: bool
+    draws: int
+    cut_short: bool
+
+
 class Job:
-    """Every process of the team has one."""
+    """Trains one recipe into one run file, resuming from its checkpoint. Each process has its own Job."""
 
     destination: Destination
 
@@ -53,65 +65,124 @@ class Job:
         #: The recipe as it was given. With the files that it names, it decides whether a run is this job's.
         self.request, self.command = json.loads(self.recipe.model_dump_json(exclude_none=True)), command
         self.remedies: list[str] = []
-        self.earlier_seconds, self.trained = 0.0, False
+        self.earlier_seconds, self.trained, self._overwrite = 0.0, False, False
         self._checkpoint: Snapshot | None = None
-        # Building the lattice reads those files.
-        build("lattice", self.recipe.lattice, self.inputs)
+        #: Every file that this job reads.
+        self._sources = [] if isinstance(source, Mapping) else [Path(source)]
+        if self.recipe.train.start is not None:
+            self._sources.append(self.inputs.locate(self.recipe.train.start))
+        # Building the lattice reads its files.
+        with collecting_paths(self._sources):
+            build("lattice", self.recipe.lattice, self.inputs)
 
     @contextmanager
     def claiming(self, out: Path | None, overwrite: bool) -> Iterator[None]:
-        """Chooses the file, keeps other writers from it, and builds the model that it holds or will hold."""
+        """Chooses the file, keeps other writers from it, and builds the model that it holds or will hold.
+
+        A run that is there already stays until the block has succeeded.
+        """
+        self._overwrite = overwrite
         with ExitStack() as stack:
-            path, continuing = self.team.lead(lambda: self._claim(out, overwrite, stack))
+            path, staged, continuing = self.team.lead(lambda: self._claim(out, stack))
             if not self.team.leads:
                 self.destination = Destination(path)
-            self._load() if continuing else self._begin()
+            self.destination.staged = staged
+            if continuing:
+                self._load()
+            else:
+                with collecting_paths(self._sources):
+                    self._begin()
+                self.team.lead(lambda: self.destination.require_apart(self._sources))
+            if not self.trained:
+                self.team.lead(self.destination.require_writable)
             yield
+            publish(self.destination, self.team)
 
-    def _claim(self, out: Path | None, overwrite: bool, stack: ExitStack) -> tuple[Path, bool]:
-        if out is not None or overwrite:
-            self.destination = Destination(out or Path(f"{self.stem}.h5"))
-            stack.enter_context(self.destination)
-            continuing = not overwrite and self.destination.path.exists()
-            if continuing and not self._is_own(self.destination.path):
-                raise InputError(
-                    f"{out} exists already, and is no run of this recipe. "
-                    "Choose another name, or ask for --overwrite."
-                )
-            return self.destination.name, continuing
+    def _claim(self, out: Path | None, stack: ExitStack) -> tuple[Path, bool, bool]:
+        """The run's name, whether the work goes to its successor, and whether there is work to continue."""
+        if out is None and not self._overwrite:
+            destination = self._first_free(stack)
+        else:
+            destination = Destination(out or Path(f"{self.stem}.h5"))
+            destination.require_apart(self._sources)
+            stack.enter_context(destination)
+        self.destination, name, exists = destination, destination.name, destination.final.exists()
+        if self._has_successor(destination):
+            return name, True, True
+        if self._overwrite:
+            begun = self._progress(name)
+            if begun and begun.overwriting and begun.cut_short and begun.draws <= 1:
+                return name, False, True
+            return name, exists, False
+        if exists and not self._is_own(name):
+            raise InputError(
+                f"{name} exists already, and is no run of this recipe. "
+                "Choose another name, or ask for --overwrite."
+            )
+        return name, False, exists
+
+    def _first_free(self, stack: ExitStack) -> Destination:
+        """The first numbered name that is unused, or is that of this very command, cut short."""
+
+        def is_free(destination: Destination) -> bool:
+            if not destination.final.exists() or self._has_successor(destination):
+                return True
+            begun = self._progress(destination.name)
+            return begun is not None and begun.cut_short
+
         for number in itertools.count(1):
-            path = Path(f"{self.stem}{f'-{number}' * (number > 1)}.h5")
-            with ExitStack() as trial:
-                try:
-                    if (
-                        self._is_free(path)
-                        and (destination := trial.enter_context(Destination(path)))
-                        and self._is_free(path)
-                    ):
-                        self.destination = destination
-                        stack.push(trial.pop_all())
-                        break
-                except Busy:
-                    continue
-        return path, path.exists()
+            destination = Destination(Path(f"{self.stem}{f'-{number}' * (number > 1)}.h5"))
+            with ExitStack() as trial, suppress(Busy):
+                # Another process may finish with the name before this one has the lock.
+                if is_free(destination) and is_free(trial.enter_context(destination)):
+                    stack.push(trial.pop_all())
+                    break
+        return destination
 
     def _is_own(self, path: Path) -> bool:
+        """Whether the run has this recipe. The files that it names count by their text, not their paths."""
         try:
             with reading(path) as file:
-                return (
-                    json.loads(file.attrs["request"]) == self.request
-                    and read_inputs(file).texts == self.inputs.texts
-                )
+                request, texts = json.loads(file.attrs["request"]), read_inputs(file)
+        except Damaged:
+            raise
         except InputError:
             return False
+        return texts.by_content(request) == self.inputs.by_content(self.request)
 
-    def _is_free(self, path: Path) -> bool:
-        """Whether the name is unused, or is that of this very command, cut short."""
-        if not path.exists() or not self._is_own(path):
-            return not path.exists()
-        with reading(path) as file:
-            unsampled = self.command == "run" and ("samples" not in file or unfinished_count(file) > 0)
-            return file.attrs["command"] == self.command and ("checkpoint" in file or unsampled)
+    def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
+        """None unless this recipe and command began the run. One to be continued must be undamaged too."""
+        with suppress(InputError):
+            if not self._is_own(path):
+                return None
+            with reading(path) as file:
+                if file.attrs["command"] != self.command:
+                    return None
+                draws = len(file["samples"].attrs["streams"]) if "samples" in file else 0
+                unsampled = self.command == "run" and (not draws or unfinished_count(file) > 0)
+                progress = _Progress(
+                    read_recipe(file).seed,
+                    json.loads(file.attrs["remedies"]),
+                    bool(file.attrs.get("overwriting", False)),
+                    draws,
+                    "checkpoint" in file or unsampled,
+                )
+            if progress.cut_short or successor:
+                verify_run(path)
+            return progress
+        return None
+
+    def _has_successor(self, destination: Destination) -> bool:
+        """Whether this command was cut short while it made a run to replace the one at `destination`."""
+        if (new := self._progress(destination.successor, successor=True)) is None:
+            return False
+        if self._overwrite or not destination.final.exists():
+            return True
+        # Unasked, only a remedy replaces a run, and never one that samples were added to.
+        old = self._progress(destination.name)
+        if old is None or old.draws != 1 or old.seed != new.seed:
+            return False
+        return len(new.remedies) > len(old.remedies) and new.remedies[: len(old.remedies)] == old.remedies
 
     def _begin(self) -> None:
         recipe = self.recipe
@@ -125,7 +196,8 @@ class Job:
         self.team.lead(lambda: self.destination.require_space(size))
 
     def _load(self) -> None:
-        with reading(self.destination.path) as file:
+        self.destination.wait_until_visible()
+        with reading(self.destination.working_name) as file:
             self.recipe, self.inputs = read_recipe(file), read_inputs(file)
             self.remedies, self.command = json.loads(file.attrs["remedies"]), file.attrs["command"]
             self.trained = "checkpoint" not in file
@@ -191,7 +263,9 @@ class Job:
             )
         except Diverged as stop:
             self._write(training.history(), self.earlier_seconds + training.elapsed, None, "stopped")
-            raise RunError(f"{stop} The last good state is saved in {self.destination.name}.") from None
+            raise RunError(
+                f"{stop} The last good state is saved in {self.destination.working_name}."
+            ) from None
 
     def _write(
         self, history: Mapping[str, Any], seconds: float, checkpoint: Snapshot | None, command: str = ""
@@ -202,15 +276,23 @@ class Job:
                 request=json.dumps(self.request),
                 command=command or self.command,
                 remedies=json.dumps(self.remedies),
+                overwriting=self._overwrite,
             )
             if checkpoint is not None:
                 write_snapshot(file.create_group("checkpoint"), checkpoint)
 
         self.team.lead(lambda: self.destination.write(lay_out))
 
+    def _history(self) -> dict[str, Any]:
+        with reading(self.destination.path) as file:
+            return {name: column[:] for name, column in file["training"].items()}
+
     def apply(self, remedy: str) -> None:
-        """The samples in the file, which called for the remedy, are dropped."""
+        """The run that called for the remedy stays, until a successor with new samples is complete."""
+        self.team.lead(self.destination.require_writable)
+        history = self.team.lead(self._history)
         self.remedies.append(remedy)
+        self.destination.staged = True
         if remedy == TRAIN_ON:
             self.trained = False
             return
@@ -222,6 +304,4 @@ class Job:
         train.strategies = [*(train.strategies or []), filled]
         if train.gradient is not None:
             self.gradient = build("gradient", train.gradient, lattice=model.lattice, sampler=model.sampler)[0]
-        with reading(self.destination.path) as file:
-            history = {name: column[:] for name, column in file["training"].items()}
         self._write(history, self.earlier_seconds, None)

@@ -16,7 +16,7 @@ from nelsa import interrupts
 from nelsa.assembly import Model, stored_model
 from nelsa.checked import CheckedEnsemble
 from nelsa.custom import Derive, Extended, Observe, Observed
-from nelsa.drawing import Drawing, unfinished_count
+from nelsa.drawing import Drawing, publish, unfinished_count
 from nelsa.errors import InputError, suggest
 from nelsa.histograms import Histogram, density_of_states, histogram
 from nelsa.imports.ensemble import ImportedEnsemble
@@ -29,7 +29,7 @@ from nelsa.resources import choose_device, generator
 from nelsa.results import Result, make_result
 from nelsa.sampling import example_row
 from nelsa.settings import build, check_settings
-from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading
+from nelsa.storage.reading import read_lattice, read_recipe, reading
 from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
 from nelsa.tables import spelling
@@ -47,9 +47,7 @@ class Run:
     def __init__(self, path: PathName, device: str = "auto") -> None:
         self.path, self.device = Path(path), choose_device(device)
         with reading(self.path) as file:
-            self.recipe = read_recipe(file)
-            self.lattice: Lattice = build("lattice", self.recipe.lattice, read_inputs(file))[0]
-            load_state(file, self.lattice, "lattice.")
+            self.recipe, self.lattice = read_recipe(file), read_lattice(file)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, lattice={self.recipe.lattice.name!r}, n={self.n})"
@@ -164,20 +162,19 @@ class Run:
         couplings = self.couplings(at or {})
         if out is None and couplings != self.at:
             raise InputError("Samples at other couplings go in a file of their own. Name it with --out.")
-        if out is not None and Path(out).resolve() == self.path.resolve():
-            raise InputError(f"{out} is the run itself. Leave --out away to add samples to it.")
         destination = Destination(self.path if out is None else Path(out))
         team = Team.of_launcher(self.device)
         drawing = self._drawing(couplings, destination, team)
         with interrupts.deferred(), ExitStack() as stack:
-            unfinished = team.lead(
-                lambda: self._claim(stack.enter_context(destination), drawing, n, overwrite)
+            unfinished, destination.staged = team.lead(
+                lambda: (self._claim(stack, drawing, n, out is None, overwrite), destination.staged)
             )
             if unfinished:
                 drawing.complete(observer, checkpoint)
             if unfinished != n:
                 team.lead(lambda: drawing.begin(self.path, n))
                 drawing.complete(observer, checkpoint)
+            publish(destination, team)
         vars(self).pop("result", None)
         return self if out is None else Run(out, str(self.device))
 
@@ -187,26 +184,41 @@ class Run:
             self.model, self.recipe, example, self.model.final_target(at), destination, self.device, team
         )
 
-    def _claim(self, destination: Destination, drawing: Drawing, n: int, overwrite: bool) -> int:
-        """The size of the unfinished draw at the destination, which this call will complete."""
+    def _claim(self, stack: ExitStack, drawing: Drawing, n: int, adding: bool, overwrite: bool) -> int:
+        """Locks the destination. Returns the size of its unfinished draw, which this call will complete."""
+        destination = drawing.destination
+        if not adding:
+            if destination.final == self.path.resolve():
+                raise InputError(f"{destination.name} is the run itself. Omit --out to add samples to it.")
+            destination.require_apart([self.path])
+        if adding or overwrite:
+            destination.require_writable()
+        stack.enter_context(destination)
         with reading(self.path) as file:
             if "checkpoint" in file:
                 raise InputError(f"The training of {self.path} is unfinished. Repeat its command first.")
-            if destination.path == self.path.resolve():
+            if adding:
                 return unfinished_count(file)
-        if overwrite or not destination.path.exists():
+        if not destination.final.exists():
             return 0
-        if not drawing.was_begun(self.path, n):
+        if drawing.was_begun(self.path, n):
+            return n
+        if not overwrite:
             destination.require_new()
-        return n
+        destination.staged = True
+        return n if drawing.was_begun(self.path, n) else 0
 
     def draw_as_planned(
         self, destination: Destination, team: Team, observer: Observer, checkpoint: float
     ) -> None:
         """For the job that holds this run's lock: whatever is missing of the recipe's samples."""
+
+        def progress() -> tuple[bool, int]:
+            with reading(self.path) as file:
+                return "samples" in file, unfinished_count(file)
+
         drawing = self._drawing(self.at, destination, team)
-        with reading(self.path) as file:
-            begun, unfinished = team.lead(lambda: ("samples" in file, unfinished_count(file)))
+        begun, unfinished = team.lead(progress)
         if not begun:
             team.lead(lambda: drawing.begin(self.path, self.recipe.sample.n or 0))
         if unfinished or not begun:

@@ -183,7 +183,7 @@ def test_two_runs_at_once_take_two_names():
 
 
 def test_a_lock_from_another_machine_holds_while_it_beats(monkeypatch):
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.02)
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(lock.socket, "gethostname", lambda: "node17")
         other = lock.Lock(Path("run.h5").resolve())
@@ -208,19 +208,19 @@ def test_a_writer_that_has_lost_its_lock_stops():
 
 @pytest.mark.parametrize("name", ["anneal", "multicanonical"])
 def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monkeypatch):
-    recipe, write, random = recipe_of(name), os.pwrite, np.random.default_rng(0)
+    recipe, write, random = recipe_of(name), os.write, np.random.default_rng(0)
     nelsa.run(recipe, "whole.h5")
     room, reached, failures = [0], (0, 0), 0
 
-    def filling(descriptor, data, offset):
+    def filling(descriptor, data):
         if threading.current_thread() is not threading.main_thread():
-            return write(descriptor, data, offset)
+            return write(descriptor, data)
         if room[0] <= 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        room[0] -= (done := write(descriptor, memoryview(data)[: room[0]], offset))
+        room[0] -= (done := write(descriptor, memoryview(data)[: room[0]]))
         return done
 
-    monkeypatch.setattr(os, "pwrite", filling)
+    monkeypatch.setattr(os, "write", filling)
     while True:
         room[0] = int(10 ** random.uniform(4, 6.5)) * (failures > 0)
         try:
@@ -275,7 +275,7 @@ def test_nothing_in_a_file_is_ever_executed(cli):
         nelsa.run(recipe_of("anneal"), "run.h5", observer=stopping(3))
     trap = np.frombuffer(pickle.dumps(Trap()), np.uint8)
     with h5py.File("run.h5", "a") as file:
-        del file["checkpoint/outline"]
+        del file.attrs["checksums"], file["checkpoint/outline"]
         file["checkpoint/outline"] = trap
     with pytest.raises(nelsa.InputError, match="damaged"):
         nelsa.run(recipe_of("anneal"), "run.h5")

@@ -1,9 +1,11 @@
 """All the figures that suit a run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nelsa import interrupts
 from nelsa.errors import InputError
 from nelsa.figures import runs, weights
 from nelsa.figures.canvas import Figure, Source, diagnosis_of
@@ -33,13 +35,21 @@ def of_run(source: Source) -> Iterator[Captioned]:
 
 
 def save_all(
-    figures: Iterable[Captioned], folder: PathName, form: str = "png", overwrite: bool = False
+    figures: Iterable[Captioned],
+    folder: PathName,
+    form: str = "png",
+    overwrite: bool = False,
+    inputs: Sequence[PathName] = (),
 ) -> list[Path]:
+    """No file is replaced until all figures are drawn, and none of `inputs` ever is."""
     if (form := form.casefold()) not in FORMATS:
         raise InputError(f"Figures cannot be saved as '{form}'. Choose from: {', '.join(FORMATS)}.")
     paths = []
-    for name, _, figure in figures:
-        paths.append(Path(folder, f"{name}.{form}"))
-        with replacing(paths[-1], overwrite) as draft:
-            figure.savefig(draft, format=form, dpi=200)
+    with interrupts.deferred(), ExitStack() as drafts:
+        for name, _, figure in figures:
+            paths.append(Path(folder, f"{name}.{form}"))
+            figure.savefig(
+                drafts.enter_context(replacing(paths[-1], overwrite, inputs)), format=form, dpi=200
+            )
+            interrupts.check()
     return paths

@@ -1,22 +1,26 @@
 """Gathers what the page shows."""
 
 import base64
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata, resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
+from nelsa import interrupts
 from nelsa.diagnosis import diagnose
+from nelsa.figures.canvas import Figure
 from nelsa.figures.runs import curve
 from nelsa.figures.sets import Captioned, of_run, save_all
 from nelsa.results import Result
 from nelsa.runs import PathName, Run
 from nelsa.storage.staging import replacing
 
-# With more runs than this, only those that are not ok get figures of their own, up to as many.
+# With more runs than this, only those that are not ok get figures on the page, up to as many.
 MOST_ILLUSTRATED = 6
 VERDICTS = ("ok", "heavy-tailed", "unreliable")
 
@@ -29,31 +33,28 @@ def report(
     form: str = "png",
     overwrite: bool = False,
 ) -> str:
-    """Writes the page, and each figure into the folder `figures` if that is given.
+    """Writes the page, and the figures of every run into the folder `figures` if that is given.
 
     Returns the worst verdict.
     """
     given = [runs] if isinstance(runs, str | Run) or not isinstance(runs, Sequence) else runs
     opened = [each if isinstance(each, Run) else Run(each, "cpu") for each in given]
-    with replacing(Path(out), overwrite) as draft:
+    inputs = [run.path for run in opened]
+    with interrupts.deferred(), replacing(Path(out), overwrite, inputs) as draft:
         wanting = [run for run in opened if len(opened) <= MOST_ILLUSTRATED or run.result.verdict != "ok"]
-        sections, curves = [], list(_curves(opened))
-        drawn = list(curves)
-        for number, run in enumerate(opened, 1):
+        sections, curves = list[dict[str, Any]](), list(_curves(opened))
+        for run in opened:
             found = diagnose(run)
             own = list(of_run(found)) if run in wanting[:MOST_ILLUSTRATED] else []
-            drawn += [each._replace(name=f"{number}-" * (len(opened) > 1) + each.name) for each in own]
             recipe = json.dumps(
                 run.recipe.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False
             )
             sections.append(
                 {"run": run, "result": run.result, "checks": found.checks, "figures": own, "recipe": recipe}
             )
-        if figures is not None:
-            save_all(drawn, figures, form, overwrite)
         verdict = max((run.result.verdict for run in opened), key=VERDICTS.index)
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        environment.filters["encoded"] = lambda figure: base64.b64encode(figure.png()).decode()
+        environment.filters["encoded"] = _encoded
         template = environment.from_string(
             resources.files("nelsa.reports").joinpath("page.html").read_text("utf-8")
         )
@@ -61,7 +62,20 @@ def report(
             sections=sections, curves=curves, verdict=verdict, version=metadata.version("nelsa")
         )
         draft.write_text(page, encoding="utf-8", errors="replace")
+        if figures is not None:
+            # Those that the page lacks are drawn one at a time, so that memory does not grow with the runs.
+            of_runs = (
+                each._replace(name=f"{number}-" * (len(opened) > 1) + each.name)
+                for number, (run, section) in enumerate(zip(opened, sections, strict=True), 1)
+                for each in section["figures"] or of_run(run)
+            )
+            save_all(itertools.chain(curves, of_runs), figures, form, overwrite, inputs)
     return verdict
+
+
+def _encoded(figure: Figure) -> str:
+    interrupts.check()
+    return base64.b64encode(figure.png()).decode()
 
 
 def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:

@@ -14,9 +14,9 @@ PAGE = 4096
 
 def write_at(descriptor: int, data: np.ndarray | bytearray, offset: int) -> None:
     rest = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+    os.lseek(descriptor, offset, os.SEEK_SET)
     while rest:
-        done = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[done:], offset + done
+        rest = rest[os.write(descriptor, rest) :]
 
 
 class SparseImage(io.RawIOBase):

@@ -1,7 +1,7 @@
 """One writer for each run, on file systems without locks too.
 
-The writer makes NAME.lock, and counts up in it every few seconds. A lock whose process is gone, or whose
-count stands still, was left by a kill and is taken over.
+The writer makes NAME.lock, and counts up in it twice a second. A lock whose count stands still was left by a
+kill, and is taken over: soon if its process is known to be gone, and otherwise after a longer wait.
 """
 
 import json
@@ -10,14 +10,17 @@ import secrets
 import socket
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from nelsa import interrupts
 from nelsa.errors import InputError, RunError
+from nelsa.storage.draft import write_at
 
-BEAT_SECONDS = 2.0
-SILENT_BEATS = 10
+BEAT_SECONDS = 0.5
+SILENT_BEATS, SILENT_BEATS_IF_GONE = 40, 3
 
 
 class Busy(InputError):
@@ -28,20 +31,22 @@ class Lock:
     def __init__(self, run: Path) -> None:
         self.run, self.path = run, run.with_name(f"{run.name}.lock")
         process = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
-        self._owner = json.dumps(process | {"token": secrets.token_hex(8)}).encode() + b"\n"
+        self._owner = (
+            json.dumps(process | {"scope": _pid_scope(), "token": secrets.token_hex(8)}).encode() + b"\n"
+        )
         self._released = threading.Event()
 
     def acquire(self) -> None:
         while True:
             try:
-                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                self._file = self.path.open("xb", buffering=0)
                 break
             except FileExistsError:
                 self._clear_if_abandoned()
         try:
             self._beat(0)
         except OSError:
-            os.close(self._descriptor)
+            self._file.close()
             self.path.unlink()
             raise
         self._heart = threading.Thread(target=self._keep_beating, daemon=True)
@@ -50,7 +55,7 @@ class Lock:
     def release(self) -> None:
         self._released.set()
         self._heart.join()
-        os.close(self._descriptor)
+        self._file.close()
         if self._content().startswith(self._owner):
             self.path.unlink()
 
@@ -61,13 +66,15 @@ class Lock:
             )
 
     def _beat(self, count: int) -> None:
-        os.pwrite(self._descriptor, self._owner + b"%12d" % count, 0)
+        write_at(self._file.fileno(), bytearray(self._owner + b"%12d" % count), 0)
 
     def _keep_beating(self) -> None:
         count = 0
         while not self._released.wait(BEAT_SECONDS):
-            self._beat(count := count + 1)
-            os.fsync(self._descriptor)
+            # The writer meets a failing disk too, and reports it.
+            with suppress(OSError):
+                self._beat(count := count + 1)
+                os.fsync(self._file.fileno())
 
     def _content(self) -> bytes:
         try:
@@ -82,12 +89,14 @@ class Lock:
             where, alive = f" (process {owner['pid']} on {owner['host']})", _alive(owner)
         except ValueError, KeyError, TypeError:
             where, alive = "", None
-        deadline = time.monotonic() + SILENT_BEATS * BEAT_SECONDS
-        while alive is None and time.monotonic() < deadline:
+        deadline = time.monotonic() + (SILENT_BEATS if alive is None else SILENT_BEATS_IF_GONE) * BEAT_SECONDS
+        while not alive and time.monotonic() < deadline:
+            interrupts.check()
             time.sleep(BEAT_SECONDS / 10)
+            content = self._content()
             if not self.path.exists():
                 return
-            alive = self._content() != seen or None
+            alive = content != seen
         if alive:
             raise Busy(
                 f"{self.run} is being written by another process{where}. Wait for it, or choose another name."
@@ -96,12 +105,23 @@ class Lock:
             self.path.unlink(missing_ok=True)
 
 
+def _pid_scope() -> str:
+    """Names the processes that share this one's pids. Containers can share a hostname, and no pids."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return ""
+
+
 def _alive(owner: dict) -> bool | None:
-    """None if the process is on another machine."""
-    if owner["host"] != socket.gethostname():
+    """None if the process is on another machine, or in another container."""
+    if (owner["host"], owner.get("scope")) != (socket.gethostname(), _pid_scope()):
         return None
     try:
         process = psutil.Process(owner["pid"])
         return abs(process.create_time() - owner["born"]) < 5 and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+    except psutil.AccessDenied:
+        return None

@@ -17,8 +17,10 @@ from nelsa.inputs import Inputs
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipe import Recipe
+from nelsa.settings import build
 from nelsa.storage.rows import present_rows
-from nelsa.storage.writing import FORMAT, FORMAT_VERSION
+from nelsa.storage.verifying import opening, verify_samples
+from nelsa.storage.writing import CHECKSUMS, FORMAT, FORMAT_VERSION
 
 BYTES_PER_READ = 2**19
 MOST_READ = 2**16
@@ -32,20 +34,15 @@ def reading(path: Path) -> Iterator[h5py.File]:
         raise InputError(
             f"There is no run file {path}. Check the path; `nelsa run` and `nelsa train` make one."
         )
-    try:
-        # Through a Python file, HDF5 takes no lock and follows no link to another file.
-        with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
-            if str(file.attrs.get("format")) != FORMAT:
-                raise InputError(
-                    f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote."
-                )
-            if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{path} has format version {version}, from a newer nelsa. Upgrade nelsa.")
-            yield file
-    except (OSError, KeyError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path} is not a nelsa run file, or is damaged: {error}. Check the name, or restore a copy."
-        ) from None
+    with opening(path, _require_run) as opened:
+        yield opened.file
+
+
+def _require_run(path: Path, file: h5py.File) -> None:
+    if str(file.attrs.get("format")) != FORMAT and CHECKSUMS not in file.attrs:
+        raise InputError(f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote.")
+    if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, from a newer nelsa. Upgrade nelsa.")
 
 
 def read_recipe(file: h5py.File) -> Recipe:
@@ -66,6 +63,28 @@ def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
         raise InputError(
             f"The run's weights do not fit the installed plugins. Install the versions that wrote it. {error}"
         ) from None
+
+
+def read_lattice(file: h5py.File) -> Lattice:
+    lattice = build("lattice", read_recipe(file).lattice, read_inputs(file))[0]
+    load_state(file, lattice, "lattice.")
+    return lattice
+
+
+def verify_run(path: Path) -> None:
+    """Every sample of a run that is to be continued or copied, so that no damage gets fresh checksums."""
+    with reading(path) as file:
+        target = read_target(file, read_lattice(file)) if "samples" in file else None
+    if target is not None:
+        verify_samples(path, target, whole=True)
+
+
+def read_target(file: h5py.File, lattice: Lattice) -> Target:
+    """What the sampler aimed at."""
+    bias, attributes = None, file["samples"].attrs
+    if table := file.get("bias"):
+        bias = Bias(float(table.attrs["low"]), float(table.attrs["step"]), torch.from_numpy(table[:]))
+    return Target(lattice, json.loads(attributes["at"]), float(attributes["scale"]), bias)
 
 
 def named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Named:
@@ -92,14 +111,9 @@ class StoredEnsemble(Ensemble):
                 )
                 raise InputError(f"{path} holds no samples yet. {advice}")
             samples = file["samples"]
-            self.correlated = bool(samples.attrs["correlated"])
-            bias = None
-            if table := file.get("bias"):
-                bias = Bias(float(table.attrs["low"]), float(table.attrs["step"]), torch.from_numpy(table[:]))
-            self.target = Target(
-                lattice, json.loads(samples.attrs["at"]), float(samples.attrs["scale"]), bias
-            )
+            self.correlated, self.target = bool(samples.attrs["correlated"]), read_target(file, lattice)
             self.streams = set(samples.attrs["streams"].tolist())
+        verify_samples(path, self.target)
 
     def chunks(self) -> Iterator[Chunk]:
         with reading(self.path) as file:
@@ -116,17 +130,17 @@ class StoredEnsemble(Ensemble):
     def column(self, name: str, wanted: slice = slice(None)) -> np.ndarray:
         """Of the dataset `name` in "samples", counting only the rows that are there."""
         picked, parts, passed = range(self.n)[wanted], [], 0
-        with reading(self.path) as file:
-            if name == "configurations" and name not in file["samples"]:
+        with opening(self.path) as opened:
+            samples = opened.file["samples"]
+            if name == "configurations" and name not in samples:
                 raise InputError(f"{self.path} holds no configurations. Run with sample.configurations on.")
             for rows in self.rows:
                 own = picked[bisect_left(picked, passed) : bisect_left(picked, passed + len(rows))]
                 shift, passed = rows.start - passed, passed + len(rows)
-                parts.append(
-                    file["samples"][name][own.start + shift : own[-1] + shift + 1 : own.step]
-                    if own
-                    else file["samples"][name][:0]
-                )
+                own = range(own.start + shift, own[-1] + shift + 1, own.step) if own else range(0)
+                if name == "configurations":
+                    opened.verify_configurations(own)
+                parts.append(samples[name][own.start : own.stop : own.step])
         return np.concatenate(parts)
 
     def spread_out(self, most: int) -> slice:

@@ -1,11 +1,13 @@
 """Samples in a run file: space is set aside first, and then filled in place.
 
 No structure changes while samples are drawn, so a kill cannot harm the file and readers need no lock. A row
-counts once its `log_q` is no longer NaN, and that is written only after all else of it is on the disk.
+counts once its `log_q` is no longer NaN, and that is written only after all else of it is on the disk. Its
+block's checksums follow.
 """
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -16,10 +18,13 @@ import numpy as np
 from nelsa import interrupts
 from nelsa.interfaces.lattice import Target
 from nelsa.sampling import Columns, Measured
+from nelsa.storage.checksums import Blocks
 from nelsa.storage.draft import write_at
 from nelsa.storage.staging import Destination
 
 BYTES_AT_ONCE = 2**23
+# No more than this waits for the disk or for its checksums, so that a signal is answered soon.
+MOST_PENDING_BYTES = 2**28
 
 
 class Offsets:
@@ -39,16 +44,24 @@ class Offsets:
             write_at(descriptor, column, (offset or 0) + start * width)
 
     def blank(self, descriptor: int, rows: range) -> None:
-        for start in rows[:: BYTES_AT_ONCE // 8]:
+        for start in _paced(rows[:: BYTES_AT_ONCE // 8], descriptor):
             missing = np.full(min(BYTES_AT_ONCE // 8, rows.stop - start), np.nan)
             self.write(descriptor, start, {"log_q": missing, "log_w": missing})
 
     def copy(self, descriptor: int, samples: h5py.Group) -> None:
         for name, (_, width) in self.of.items():
             step = max(1, BYTES_AT_ONCE // max(1, width))
-            for start in range(0, len(samples[name]), step):
-                interrupts.check()
+            for start in _paced(range(0, len(samples[name]), step), descriptor):
                 self.write(descriptor, start, {name: samples[name][start : start + step]})
+
+
+def _paced(starts: range, descriptor: int) -> Iterator[int]:
+    """For a long series of writes of BYTES_AT_ONCE: answers signals, and lets the disk keep up."""
+    for count, start in enumerate(starts, 1):
+        interrupts.check()
+        yield start
+        if not count % (MOST_PENDING_BYTES // BYTES_AT_ONCE):
+            os.fsync(descriptor)
 
 
 def set_aside(
@@ -71,6 +84,7 @@ def present_rows(samples: h5py.Group) -> list[range]:
     """The stretches of rows that count."""
     n, edges, inside = len(samples["log_q"]), [0], True
     for start in range(samples.attrs.get("unfinished_from", n), n, BYTES_AT_ONCE // 8):
+        interrupts.check()
         present = ~np.isnan(samples["log_q"][start : start + BYTES_AT_ONCE // 8])
         edges += (start + np.flatnonzero(np.diff(present, prepend=inside))).tolist()
         inside = bool(present[-1])
@@ -84,37 +98,67 @@ class RowWriter:
     def __init__(self, destination: Destination, raw: Any, background: Executor) -> None:
         self._destination, self._raw, self._descriptor = destination, raw, raw.fileno()
         with h5py.File(raw, "r") as file:
-            self._offsets = Offsets(file["samples"])
-            self.first = int(file["samples"].attrs["unfinished_from"])
-            self._end, self._seconds = len(file["samples/log_q"]), float(file["samples"].attrs["seconds"])
+            self._offsets, blocks = Offsets(file["samples"]), Blocks(file)
+            self.first, self._end = blocks.unfinished_from, blocks.n
+            self._seconds, self._present = (
+                float(file["samples"].attrs["seconds"]),
+                present_rows(file["samples"]),
+            )
+            # A kill may have come between some rows and their checksums.
+            self._changed = [blocks.rows(block) for block in blocks.outdated(self._present)]
         self._held: list[Measured] = []
-        self._background, self._unflushed = background, 0
+        self._background, self._unflushed, self._uncommitted = background, 0, 0
         self._flush = background.submit(os.fsync, self._descriptor)
 
-    def forget(self, rows: range) -> None:
-        self._offsets.blank(self._descriptor, range(self.first + rows.start, self.first + rows.stop))
+    def forget(self, stretches: Iterable[range]) -> None:
+        """Empties whichever of these rows are present, as they will be drawn again."""
+        for rows, present in itertools.product(stretches, self._present):
+            start, stop = (
+                max(self.first + rows.start, present.start),
+                min(self.first + rows.stop, present.stop),
+            )
+            if start < stop:
+                self._offsets.blank(self._descriptor, range(start, stop))
+                self._changed.append(range(start, stop))
+        self._record_checksums()
 
     def add(self, batch: Measured) -> None:
         columns = dict(batch.columns)
         marks = Measured(self.first + batch.start, {"log_q": columns.pop("log_q")})
         self._offsets.write(self._descriptor, marks.start, columns)
         self._held.append(marks)
-        self._unflushed += sum(column.nbytes for column in columns.values())
+        size = sum(column.nbytes for column in columns.values())
+        self._unflushed, self._uncommitted = self._unflushed + size, self._uncommitted + size
+        if self._uncommitted >= MOST_PENDING_BYTES:
+            self._mark_rows()
         # The disk works while samples are drawn, so that a commit has little to wait for.
         if self._unflushed >= BYTES_AT_ONCE and self._flush.done():
             self._flush.result()
             self._flush, self._unflushed = self._background.submit(os.fsync, self._descriptor), 0
 
-    def commit(self, seconds: float, finished: bool = False) -> None:
-        """`seconds` is the time since this writer was made."""
+    def _mark_rows(self) -> None:
         self._destination.lock.require()
         # The system reports a failed write only once.
         self._flush.result()
         os.fsync(self._descriptor)
         for start, marks in self._held:
             self._offsets.write(self._descriptor, start, marks)
-        self._held = []
+            self._changed.append(range(start, start + len(marks["log_q"])))
+        self._held, self._uncommitted = [], 0
+        self._record_checksums()
+
+    def _record_checksums(self) -> None:
         os.fsync(self._descriptor)
+        with h5py.File(self._raw, "r") as file:
+            blocks = Blocks(file)
+            for block in sorted({block for rows in self._changed for block in blocks.holding(rows)}):
+                blocks.record(self._descriptor, block)
+        self._changed = []
+        os.fsync(self._descriptor)
+
+    def commit(self, seconds: float, finished: bool = False) -> None:
+        """`seconds` is the time since this writer was made."""
+        self._mark_rows()
         # These values keep their size, so they too change in place.
         with h5py.File(self._raw, "r+") as file:
             file["samples"].attrs.modify("seconds", self._seconds + seconds)
@@ -123,6 +167,7 @@ class RowWriter:
 
 @contextmanager
 def filling(destination: Destination) -> Iterator[RowWriter]:
+    destination.require_writable()
     with (
         destination.reporting_failure(),
         destination.path.open("r+b", buffering=0) as raw,

@@ -13,8 +13,10 @@ from nelsa.recipe import Recipe
 
 FORMAT = "nelsa-run"
 FORMAT_VERSION = 1
+#: The name of the samples' table of checksums, and of the attributes that hold all the others.
+CHECKSUMS = "checksums"
 #: The groups that belong to the samples, and not to the trained model.
-SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias"})
+SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias", CHECKSUMS})
 
 
 def write_model(
@@ -45,5 +47,5 @@ def write_group(file: h5py.File, name: str, columns: Mapping[str, np.ndarray]) -
 
 def copy_groups(source: h5py.File, file: h5py.File, leaving: frozenset[str]) -> None:
     file.attrs.update(source.attrs)
-    for name in sorted(source.keys() - leaving):
+    for name in sorted(source.keys() - leaving - {CHECKSUMS}):
         source.copy(name, file)
