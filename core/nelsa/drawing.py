@@ -23,7 +23,7 @@ from nelsa.resources import generator, stream_seed
 from nelsa.sampling import Columns, Sampling, batch_size
 from nelsa.statistics.weights import WeightSummary
 from nelsa.storage.reading import read_inputs, reading, verify_run
-from nelsa.storage.rows import Offsets, filling, present_rows, set_aside
+from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared_rows
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
 from nelsa.storage.verifying import opening
@@ -61,6 +61,7 @@ class Drawing:
     device: torch.device
     team: Team
     _preparing: float = 0.0
+    _begun: bool = False
 
     def begin(self, source: Path, n: int) -> None:
         """Writes the run `source` to the destination, with room for `n` more samples.
@@ -93,6 +94,9 @@ class Drawing:
         def lay_out(file: h5py.File) -> None:
             with reading(source) as old:
                 copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
+            if not adding:
+                # So that no `run` takes this file for its own unfinished work.
+                file.attrs["command"] = "sample"
             for name, columns in evidence.items():
                 write_group(file, name, columns)
             offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
@@ -105,7 +109,7 @@ class Drawing:
 
         self.destination.chains.unlink(missing_ok=True)
         self.destination.write(lay_out, fill)
-        self._preparing = time.perf_counter() - start - checking
+        self._begun, self._preparing = True, time.perf_counter() - start - checking
 
     def _seed(self, source: h5py.File, adding: bool) -> int:
         """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
@@ -142,20 +146,16 @@ class Drawing:
         Work is made safe `every` so many seconds, and when a signal comes.
         """
         start, team = time.perf_counter() - self._preparing, self.team
-        n, batch, seed, missing, chains = team.lead(self._state)
-        sampling = Sampling(
-            self.model.sampler,
-            self.target,
-            n,
-            batch,
-            seed,
-            self.device,
-            "configurations" in self.example,
-            team,
-        )
-        correlated = isinstance(self.model.sampler, MarkovChain)
+        n, batch, seed, present, chains = team.lead(self._state)
+        correlated, keep = isinstance(self.model.sampler, MarkovChain), "configurations" in self.example
+        sampling = Sampling(self.model.sampler, self.target, n, batch, seed, self.device, keep, team)
         if chains:
             sampling.restore(chains)
+            # Chains that are ahead of the rows, as beside an older copy of the run, start again.
+            ahead = sum(len(shared_rows(rows, each)) for rows in sampling.unwalked() for each in present)
+            if sum(map(len, present)) - ahead < sampling.walked_rows():
+                sampling = Sampling(self.model.sampler, self.target, n, batch, seed, self.device, keep, team)
+        missing = _missing_batches(n, batch, present)
         done = sampling.walked_rows() if correlated else max(0, n - len(missing) * batch)
         if done:
             _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
@@ -164,7 +164,7 @@ class Drawing:
             writer = stack.enter_context(filling(self.destination)) if team.leads else None
             if writer:
                 lacking = (range(first, min(n, first + batch)) for first in missing)
-                writer.forget(sampling.unwalked() if correlated else lacking)
+                writer.expect_again(sampling.unwalked() if correlated else lacking)
 
             def save(finished: bool = False) -> None:
                 snapshot = sampling.snapshot() if correlated and not finished else None
@@ -196,18 +196,17 @@ class Drawing:
             save(finished=True)
         team.lead(lambda: self.destination.chains.unlink(missing_ok=True))
 
-    def _state(self) -> tuple[int, int, int, list[int], dict | None]:
-        """The draw's size, batch and seed; the first rows of the batches that it lacks; and its chains."""
-        verify_run(self.destination.working_name)
+    def _state(self) -> tuple[int, int, int, list[range], dict | None]:
+        """The draw's size, batch and seed; the rows that it has, counted from its first; and its chains."""
+        if not self._begun:
+            verify_run(self.destination.working_name)
         with reading(self.destination.path) as file:
             samples, n = file["samples"], unfinished_count(file)
             first, batch = int(samples.attrs["unfinished_from"]), int(samples.attrs["batch"])
-            seed, starts = int(samples.attrs["streams"][-1]), np.arange(0, n, batch)
-            present = np.zeros(len(starts), bool)
-            for rows in present_rows(samples):
-                present |= (first + starts >= rows.start) & (
-                    first + np.minimum(starts + batch, n) <= rows.stop
-                )
+            seed, stretches = int(samples.attrs["streams"][-1]), present_rows(samples)
+        present = [
+            range(max(0, rows.start - first), rows.stop - first) for rows in stretches if rows.stop > first
+        ]
         chains = None
         if self.destination.chains.exists():
             try:
@@ -217,6 +216,14 @@ class Drawing:
                 _log.warning(
                     "%s is damaged, so the chains of this draw start again.", self.destination.chains
                 )
-        # One that another draw left behind is of no use, nor is one that is ahead of the rows.
-        usable = chains and chains["seed"] == seed and present[0]
-        return n, batch, seed, starts[~present].tolist(), chains if usable else None
+        # Those that another draw left behind are of no use.
+        return n, batch, seed, present, chains if chains and chains["seed"] == seed else None
+
+
+def _missing_batches(n: int, batch: int, present: list[range]) -> list[int]:
+    """The first rows of the batches that are not wholly present."""
+    starts = np.arange(0, n, batch)
+    whole = np.zeros(len(starts), bool)
+    for rows in present:
+        whole |= (starts >= rows.start) & (np.minimum(starts + batch, n) <= rows.stop)
+    return starts[~whole].tolist()

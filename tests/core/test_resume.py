@@ -217,7 +217,9 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monk
             return write(descriptor, data)
         if room[0] <= 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        room[0] -= (done := write(descriptor, memoryview(data)[: room[0]]))
+        # A disk runs out at the end of a sector.
+        fits = room[0] + -(os.lseek(descriptor, 0, os.SEEK_CUR) + room[0]) % 512
+        room[0] -= (done := write(descriptor, memoryview(data)[:fits]))
         return done
 
     monkeypatch.setattr(os, "write", filling)

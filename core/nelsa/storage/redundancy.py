@@ -16,6 +16,7 @@ from nelsa.resources import generator
 from nelsa.storage.checksums import Mismatch
 
 ROWS_MEASURED_AGAIN = 16
+SMALLEST_CHANCE = 1e-15
 
 Rows = Mapping[str, np.ndarray]
 
@@ -32,6 +33,8 @@ def check_rows(rows: Rows, target: Target, correlated: bool) -> None:
     for name, column in rows.items():
         # The rule above has settled these two.
         if name not in ("log_q", "log_w") and len(stretch := _longest_zeros(column)):
+            if "configurations" not in rows and _beyond_chance(column, stretch, correlated):
+                raise Mismatch(f"'samples/{name}' has a stretch of zeros that chance cannot explain")
             # Rows from all over show which observables vary.
             picked = np.concatenate([_spread(stretch), _spread(range(len(column)))])
             some = {key: values[picked] for key, values in rows.items()}
@@ -71,13 +74,27 @@ def _differ(stored: np.ndarray, expected: Tensor, tolerance: float = 1e-3) -> np
     return ~close.reshape(len(close), -1).all(1)
 
 
+def _zero_rows(column: np.ndarray) -> np.ndarray:
+    return ~column.reshape(len(column), -1).any(1)
+
+
 def _longest_zeros(column: np.ndarray) -> range:
-    zero = ~column.reshape(len(column), -1).any(1)
+    zero = _zero_rows(column)
     starts, stops = np.flatnonzero(np.diff(zero, prepend=False, append=False)).reshape(-1, 2).T
     if not len(starts):
         return range(0)
     longest = (stops - starts).argmax()
     return range(starts[longest], stops[longest])
+
+
+def _beyond_chance(column: np.ndarray, stretch: range, correlated: bool) -> bool:
+    """For columns that cannot be measured again. A chain may rightly stay at zero in a discrete quantity."""
+    n, others = len(column), column[~_zero_rows(column)]
+    if correlated:
+        continuous = len(np.unique(others, axis=0)) > max(ROWS_MEASURED_AGAIN, len(others) / 4)
+        if not continuous or len(others) + len(stretch) < n:
+            return False
+    return n * (1 - len(others) / n) ** len(stretch) < SMALLEST_CHANCE
 
 
 def _spread(rows: range) -> np.ndarray:

@@ -5,7 +5,6 @@ counts once its `log_q` is no longer NaN, and that is written only after all els
 block's checksums follow.
 """
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -92,6 +91,10 @@ def present_rows(samples: h5py.Group) -> list[range]:
     return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if stop > start]
 
 
+def shared_rows(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
 class RowWriter:
     """Fills the rows from `first` on."""
 
@@ -106,25 +109,43 @@ class RowWriter:
             )
             # A kill may have come between some rows and their checksums.
             self._changed = [blocks.rows(block) for block in blocks.outdated(self._present)]
+        self._repeated: list[range] = []
         self._held: list[Measured] = []
         self._background, self._unflushed, self._uncommitted = background, 0, 0
         self._flush = background.submit(os.fsync, self._descriptor)
 
-    def forget(self, stretches: Iterable[range]) -> None:
-        """Empties whichever of these rows are present, as they will be drawn again."""
-        for rows, present in itertools.product(stretches, self._present):
-            start, stop = (
-                max(self.first + rows.start, present.start),
-                min(self.first + rows.stop, present.stop),
+    def expect_again(self, stretches: Iterable[range]) -> None:
+        """These rows will be drawn, though some may be present. Those stay unless the new ones differ."""
+        own = (range(self.first + rows.start, self.first + rows.stop) for rows in stretches)
+        self._repeated = [both for rows in own for each in self._present if (both := shared_rows(rows, each))]
+
+    def _compare(self, rows: range, columns: Columns) -> None:
+        """Another device or number of threads can give other samples, which must not mix with the old."""
+        repeated = [both for each in self._repeated if (both := shared_rows(rows, each))]
+        if not repeated:
+            return
+        with h5py.File(self._raw, "r") as file:
+            same = all(
+                file["samples"][name][each.start : each.stop].tobytes()
+                == column[each.start - rows.start : each.stop - rows.start].tobytes()
+                for each in repeated
+                for name, column in columns.items()
             )
-            if start < stop:
-                self._offsets.blank(self._descriptor, range(start, stop))
-                self._changed.append(range(start, stop))
+        if same:
+            rest = range(rows.start), range(rows.stop, self._end)
+            self._repeated = [
+                both for each in self._repeated for part in rest if (both := shared_rows(each, part))
+            ]
+            return
+        for each in self._repeated:
+            self._offsets.blank(self._descriptor, each)
+        self._changed, self._repeated = self._changed + self._repeated, []
         self._record_checksums()
 
     def add(self, batch: Measured) -> None:
         columns = dict(batch.columns)
         marks = Measured(self.first + batch.start, {"log_q": columns.pop("log_q")})
+        self._compare(range(marks.start, marks.start + len(batch.columns["log_q"])), batch.columns)
         self._offsets.write(self._descriptor, marks.start, columns)
         self._held.append(marks)
         size = sum(column.nbytes for column in columns.values())

@@ -62,9 +62,7 @@ def opening(path: Path, identify: Callable[[Path, h5py.File], None] | None = Non
                     verified.add("manifests")
             yield Opened(file, verified)
     except Mismatch as error:
-        raise Damaged(
-            f"{path} is damaged: {error}. Restore a copy, or make the run again with --overwrite."
-        ) from None
+        raise Damaged(f"{path} is damaged: {error}. Restore a copy, or make the run again.") from None
     except (OSError, KeyError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(
             f"{path} is not a nelsa run file, or is damaged: {error}. Check the name, or restore a copy."
