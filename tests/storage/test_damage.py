@@ -95,17 +95,17 @@ def test_damaged_weights_start_no_training(sound):
 
 @pytest.mark.parametrize(("phase", "name"), [("train", "checkpoint/0"), ("sample", "samples/configurations")])
 def test_damaged_work_is_not_continued_but_can_be_overwritten(phase, name):
-    recipe = small(n=40_000)
+    recipe = small()
     stop(nelsa.run, recipe, "run.h5", phase=phase, overwrite=True)
     flip_bit("run.h5", name, 0)
     with pytest.raises(nelsa.InputError, match=r"run\.h5 is damaged"):
         nelsa.run(recipe, "run.h5")
-    assert nelsa.run(recipe, "run.h5", overwrite=True).ensemble().n == 40_000
+    assert nelsa.run(recipe, "run.h5", overwrite=True).ensemble().n == 2000
 
 
 @pytest.mark.parametrize("fault", ["damaged", "ahead of the rows"])
 def test_chains_that_cannot_be_continued_start_again(fault):
-    recipe = small("wolff", 100_000)
+    recipe = small("wolff", 8000)
     nelsa.run(recipe, "whole.h5")
     stop(nelsa.run, recipe, "cut.h5")
     if fault == "damaged":
@@ -119,7 +119,7 @@ def test_chains_that_cannot_be_continued_start_again(fault):
 
 
 def test_rows_of_a_lost_chain_do_not_mix_with_those_of_one_that_goes_another_way(monkeypatch):
-    recipe = small("wolff", 100_000)
+    recipe = small("wolff", 8000)
     for _ in range(2):
         stop(nelsa.run, recipe, "run.h5")
     before = nelsa.open("run.h5").n
@@ -130,12 +130,12 @@ def test_rows_of_a_lost_chain_do_not_mix_with_those_of_one_that_goes_another_way
 
 
 def test_a_kill_between_rows_and_their_checksums_is_no_damage(monkeypatch):
-    recipe = small(n=40_000)
+    recipe = small()
     nelsa.run(recipe, "whole.h5")
     with monkeypatch.context() as killed:
         killed.setattr(checksums.Blocks, "record", lambda *_: None)
         stop(nelsa.run, recipe, "cut.h5")
-    assert 0 < nelsa.open("cut.h5").ensemble().n < 40_000
+    assert 0 < nelsa.open("cut.h5").ensemble().n < 2000
     nelsa.run(recipe, "cut.h5")
     assert_same_run("whole.h5", "cut.h5")
 

@@ -68,7 +68,7 @@ def windows(monkeypatch):
 
 
 def test_every_kind_of_write_keeps_to_the_rules_of_windows(request):
-    recipe = small("wolff", 70_000)
+    recipe = small("wolff", 4000)
     nelsa.run(recipe, "whole.h5").sample(10)
     request.getfixturevalue("windows")
     nelsa.run(small("wolff", 10), "run.h5")

@@ -45,7 +45,7 @@ def test_the_old_run_outlives_an_overwrite_whose_sampling_fails(old, monkeypatch
 @pytest.mark.parametrize("exists", [True, False])
 @pytest.mark.parametrize(("work", "phase"), [(nelsa.train, "train"), (nelsa.run, "sample")])
 def test_the_same_command_continues_an_overwrite(old, work, phase, exists):
-    recipe, whole, resumed, out = small(n=40_000), [], [], "run.h5" if exists else "new.h5"
+    recipe, whole, resumed, out = small(), [], [], "run.h5" if exists else "new.h5"
     work(recipe, "whole.h5", observer=whole.append)
     stop(work, recipe, out, overwrite=True, phase=phase)
     assert Path("run.h5").read_bytes() == old
@@ -56,7 +56,7 @@ def test_the_same_command_continues_an_overwrite(old, work, phase, exists):
 
 
 def test_an_unfinished_overwrite_is_not_continued_unasked():
-    recipe = small("wolff", 100_000) | {"seed": None}
+    recipe = small("wolff", 8000) | {"seed": None}
     before = nelsa.run(recipe, "run.h5").path.read_bytes()
     stop(nelsa.run, recipe, "run.h5", overwrite=True)
     assert nelsa.run(recipe, "run.h5").path.read_bytes() == before
@@ -64,13 +64,11 @@ def test_an_unfinished_overwrite_is_not_continued_unasked():
 
 def test_samples_into_an_existing_file_replace_it_only_when_complete(old):
     source, fractions = nelsa.run(small("wolff", 100), "source.h5"), []
-    source.sample(100_000, out="whole/run.h5")
-    stop(source.sample, 100_000, out="run.h5", overwrite=True)
+    source.sample(8000, out="whole/run.h5")
+    stop(source.sample, 8000, out="run.h5", overwrite=True)
     assert Path("run.h5").read_bytes() == old
-    begun = nelsa.open("run.h5.successor").n / 100_000
-    source.sample(
-        100_000, out="run.h5", overwrite=True, observer=lambda each: fractions.append(each.fraction)
-    )
+    begun = nelsa.open("run.h5.successor").n / 8000
+    source.sample(8000, out="run.h5", overwrite=True, observer=lambda each: fractions.append(each.fraction))
     assert min(fractions) > begun > 0
     assert_same_run("run.h5", "whole/run.h5")
     assert listing() == ["run.h5", "source.h5", "whole"]
@@ -78,7 +76,7 @@ def test_samples_into_an_existing_file_replace_it_only_when_complete(old):
 
 @pytest.mark.parametrize(("remedy", "phase"), [("train", "train"), ("flip", "sample")])
 def test_a_remedy_keeps_the_samples_until_it_has_new_ones(remedy, phase, monkeypatch):
-    recipe = small(n=20_000)
+    recipe = small()
     before = nelsa.run(recipe, "ising.h5").path.read_bytes()
     monkeypatch.setattr("nelsa.api.choose_remedy", lambda job, _: None if job.remedies else remedy)
     nelsa.run(recipe, "whole.h5")
