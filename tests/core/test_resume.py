@@ -16,6 +16,7 @@ import pytest
 
 import nelsa
 from files import assert_same_run, contents
+from nelsa.sampling import batch_size
 from nelsa.storage import lock
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.6}
@@ -44,6 +45,18 @@ RECIPES = {
     "embedding": {"lattice": PHI4, "sampler": "wolff"},
     "plaquette": {"lattice": SCHWINGER},
 }
+
+
+@pytest.fixture(autouse=True)
+def _short_rounds_of_chains(monkeypatch):
+    """A draw stops only after a batch of every chain, so these tests' draws must take several."""
+
+    def size(lattice, device, sampler):
+        return min(
+            batch_size(lattice, device, sampler), 2048 if isinstance(sampler, nelsa.MarkovChain) else 2**14
+        )
+
+    monkeypatch.setattr("nelsa.drawing.batch_size", size)
 
 
 def recipe_of(name, n=70_000):
@@ -224,6 +237,7 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monk
 
     monkeypatch.setattr(os, "write", filling)
     while True:
+        assert failures < 500
         room[0] = int(10 ** random.uniform(4, 6.5)) * (failures > 0)
         try:
             nelsa.run(recipe, "cut.h5", checkpoint=0)
