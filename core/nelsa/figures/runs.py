@@ -97,7 +97,7 @@ def configurations(source: Source, count: int = 4) -> Figure:
         colours, low, high = "cividis", float(lattice.space.values[0]), float(lattice.space.values[-1])
     else:
         angular = isinstance(lattice.space, Circle)
-        colours, high = "twilight_shifted" if angular else "RdBu_r", np.pi if angular else abs(planes).max()
+        colours, high = ("twilight_shifted", np.pi) if angular else ("RdBu_r", float(abs(planes).max()))
         low = -high
     axes = panels(len(planes), (2.3, 2.2))
     for ax, plane in zip(axes, planes, strict=True):
