@@ -16,6 +16,7 @@ import pytest
 
 import nelsa
 from files import assert_same_run, contents
+from nelsa.sampling import batch_size
 from nelsa.storage import lock
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.6}
@@ -44,6 +45,18 @@ RECIPES = {
     "embedding": {"lattice": PHI4, "sampler": "wolff"},
     "plaquette": {"lattice": SCHWINGER},
 }
+
+
+@pytest.fixture(autouse=True)
+def _short_rounds_of_chains(monkeypatch):
+    """A draw stops only after a batch of every chain, so these tests' draws must take several."""
+
+    def size(lattice, device, sampler):
+        return min(
+            batch_size(lattice, device, sampler), 2048 if isinstance(sampler, nelsa.MarkovChain) else 2**14
+        )
+
+    monkeypatch.setattr("nelsa.drawing.batch_size", size)
 
 
 def recipe_of(name, n=70_000):
@@ -183,7 +196,7 @@ def test_two_runs_at_once_take_two_names():
 
 
 def test_a_lock_from_another_machine_holds_while_it_beats(monkeypatch):
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.02)
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(lock.socket, "gethostname", lambda: "node17")
         other = lock.Lock(Path("run.h5").resolve())
@@ -208,20 +221,23 @@ def test_a_writer_that_has_lost_its_lock_stops():
 
 @pytest.mark.parametrize("name", ["anneal", "multicanonical"])
 def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monkeypatch):
-    recipe, write, random = recipe_of(name), os.pwrite, np.random.default_rng(0)
+    recipe, write, random = recipe_of(name), os.write, np.random.default_rng(0)
     nelsa.run(recipe, "whole.h5")
     room, reached, failures = [0], (0, 0), 0
 
-    def filling(descriptor, data, offset):
+    def filling(descriptor, data):
         if threading.current_thread() is not threading.main_thread():
-            return write(descriptor, data, offset)
+            return write(descriptor, data)
         if room[0] <= 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        room[0] -= (done := write(descriptor, memoryview(data)[: room[0]], offset))
+        # A disk runs out at the end of a sector.
+        fits = room[0] + -(os.lseek(descriptor, 0, os.SEEK_CUR) + room[0]) % 512
+        room[0] -= (done := write(descriptor, memoryview(data)[:fits]))
         return done
 
-    monkeypatch.setattr(os, "pwrite", filling)
+    monkeypatch.setattr(os, "write", filling)
     while True:
+        assert failures < 500
         room[0] = int(10 ** random.uniform(4, 6.5)) * (failures > 0)
         try:
             nelsa.run(recipe, "cut.h5", checkpoint=0)
@@ -275,7 +291,7 @@ def test_nothing_in_a_file_is_ever_executed(cli):
         nelsa.run(recipe_of("anneal"), "run.h5", observer=stopping(3))
     trap = np.frombuffer(pickle.dumps(Trap()), np.uint8)
     with h5py.File("run.h5", "a") as file:
-        del file["checkpoint/outline"]
+        del file.attrs["checksums"], file["checkpoint/outline"]
         file["checkpoint/outline"] = trap
     with pytest.raises(nelsa.InputError, match="damaged"):
         nelsa.run(recipe_of("anneal"), "run.h5")
