@@ -3,9 +3,11 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -16,6 +18,10 @@ from nelsa import interrupts
 from nelsa.arrays import opening
 from nelsa.errors import InputError
 from nelsa.evidence import gather_evidence
+from nelsa.imports.findings import examine, surveyed
+from nelsa.imports.order import interleaving, steps_axis
+from nelsa.imports.repeats import copies_in_sequence
+from nelsa.imports.samples import Samples
 from nelsa.inputs import Inputs
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.space import Circle, Discrete, Space, wrap
@@ -39,7 +45,7 @@ def import_ensemble(
     overrides: Iterable[str] = (),
     overwrite: bool = False,
 ) -> Run:
-    """`data` is a .npy file of a Markov chain, or a .npz or HDF5 file with `configurations`.
+    """`data` is a .npy or text file of Markov chains, or a .npz or HDF5 file with `configurations`.
 
     If that also has `log_q`, they are independent draws with that normalised density. Of the recipe, only
     the lattice, the estimator and `sample.configurations` count.
@@ -47,17 +53,28 @@ def import_ensemble(
     given, data = load_recipe(recipe, overrides), Path(data)
     inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
     lattice, choice = build("lattice", given.lattice, inputs)
+    lattice.check_local_action()
     destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
-    if destination.path == data.resolve():
-        raise InputError(f"{out} is the data itself. Name another file for the run.")
     with opening(data, "configurations") as arrays, interrupts.deferred():
         array, target, keep = arrays["configurations"], Target.of(lattice), given.sample.configurations
-        n, size = len(array), batch_size(lattice, torch.device("cpu"))
-        _check_shape(array.shape, lattice.space, data)
-        log_q = _checked_log_q(arrays.column("log_q"), n, data) if "log_q" in arrays else None
-        convert, fingerprint = _survey(_batches(array, size, lattice.space), lattice.space, data)
+        leading = _leading_axes(array.shape, lattice.space, data)
+        n, size = math.prod(leading), batch_size(lattice, torch.device("cpu"))
+        log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
+        _require_no_input(destination, [*arrays.files, *_files_of(recipe, given, inputs)])
+        if not overwrite:
+            destination.require_new()
         estimator, filled = build("estimator", given.estimate.estimator or Choice(name="importance"))
         estimator.check(log_q is None)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
+
+        convert, fingerprint = _survey(
+            ((rows[0], read(rows)) for rows in _batches(n, size)), lattice.space, data
+        )
+        samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
+        if log_q is None:
+            samples = _by_walker(samples, leading, data)
         kept = Recipe(lattice=choice, sample=Sample(n=n, configurations=keep))
         kept.estimate.estimator = filled
         attributes = {
@@ -65,6 +82,8 @@ def import_ensemble(
             "correlated": log_q is None,
             "streams": [fingerprint],
             "seconds": 0.0,
+            "walkers": samples.walkers,
+            "findings": examine(samples).to_json(),
         }
         offsets: list[Offsets] = []
 
@@ -77,14 +96,9 @@ def import_ensemble(
             offsets.append(set_aside(file, example_row(lattice, keep), n, target, attributes))
 
         def fill(descriptor: int) -> None:
-            for start, values in _batches(array, size, lattice.space):
-                density = None if log_q is None else torch.tensor(log_q[start : start + size])
-                columns = measure(target, convert(values), density, keep)
-                if not (finite := np.isfinite(columns["log_w"])).all():
-                    raise InputError(
-                        f"Configuration {start + finite.argmin()} of {data} has no finite action. Remove it."
-                    )
-                offsets[0].write(descriptor, start, columns)
+            for rows in _batches(n, size):
+                density = None if log_q is None else torch.from_numpy(log_q[rows])
+                offsets[0].write(descriptor, int(rows[0]), measure(target, samples.take(rows), density, keep))
 
         with destination:
             if not overwrite:
@@ -94,13 +108,52 @@ def import_ensemble(
     return Run(destination.name, "cpu")
 
 
-def _check_shape(shape: tuple[int, ...], space: Space, data: Path) -> None:
-    if shape[1:] not in (space.shape, (1, *space.shape), (*space.shape, 1)) or shape[0] < 2:
-        wanted = ", ".join(map(str, space.shape))
-        raise InputError(
-            f"The configurations in {data} have the shape {shape}, but this lattice needs (n, {wanted}), "
-            "with n of 2 or more. Reorder their axes, or change lattice.shape."
-        )
+def _files_of(recipe: RecipeSource, given: Recipe, inputs: Inputs) -> list[Path]:
+    """The recipe's own file, and whatever its lattice's settings may name."""
+    named = [each for each in given.lattice.settings.values() if isinstance(each, str | Path)]
+    own = [] if isinstance(recipe, Mapping) else [Path(recipe)]
+    return [*own, *(inputs.folder / os.path.expanduser(each) for each in named)]  # noqa: PTH111
+
+
+def _require_no_input(destination: Destination, files: Iterable[Path]) -> None:
+    for path in files:
+        with suppress(OSError):
+            if destination.path.samefile(path):
+                raise InputError(
+                    f"The run would replace {path}, which this import reads. Name another file for the run."
+                )
+
+
+def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int, ...]:
+    """The extents that count samples: one, or two for walkers and steps."""
+    forms = (space.shape, (1, *space.shape), (*space.shape, 1), (space.size,))
+    if shape[1:] in forms and shape[0] >= 2:
+        return shape[:1]
+    # V rows of V values are more likely one configuration of a larger square lattice than V walkers.
+    if shape[2:] in forms and math.prod(shape[:2]) >= 2 and shape[1:] != (space.size, space.size):
+        return shape[:2]
+    wanted = ", ".join(map(str, space.shape))
+    raise InputError(
+        f"The configurations in {data} have the shape {shape}, but this lattice needs (n, {wanted}) or rows "
+        f"of {space.size} values, with n of 2 or more, after an axis of walkers if there are several. Reorder "
+        "their axes, or change lattice.shape."
+    )
+
+
+def _by_walker(samples: Samples, leading: tuple[int, ...], data: Path) -> Samples:
+    """With the steps of each walker together, which is the order that the errors assume."""
+    if len(leading) == 2 and min(leading) > 1:
+        first, second = leading
+    else:
+        # Walkers that take turns leave a period, and so do walkers that follow one another from like starts.
+        second = interleaving(samples)
+        first, rest = divmod(samples.n, second)
+        # What cannot be untangled, or repeats itself, is left for the tests to name.
+        if second == 1 or rest or copies_in_sequence(samples):
+            return samples
+    if steps_axis(samples, (first, second), str(data)) == 1:
+        return replace(samples, walkers=first)
+    return samples.transposed(second)
 
 
 def _checked_log_q(log_q: np.ndarray, n: int, data: Path) -> np.ndarray:
@@ -115,10 +168,10 @@ def _checked_log_q(log_q: np.ndarray, n: int, data: Path) -> np.ndarray:
     return log_q
 
 
-def _batches(array: Any, size: int, space: Space) -> Iterator[tuple[int, np.ndarray]]:
-    for start in range(0, len(array), size):
+def _batches(n: int, size: int) -> Iterator[np.ndarray]:
+    for start in range(0, n, size):
         interrupts.check()
-        yield start, np.array(array[start : start + size], float).reshape(-1, *space.shape)
+        yield np.arange(start, min(n, start + size))
 
 
 def _survey(
@@ -149,7 +202,8 @@ def _survey(
 
     def convert(values: np.ndarray) -> Tensor:
         if isinstance(space, Discrete):
-            return space.from_states(torch.from_numpy(np.searchsorted(possible[0], values)))
+            first, second, *_ = possible[0]
+            return space.from_states((torch.from_numpy(values).to(torch.int8) - first) // (second - first))
         return wrap(torch.from_numpy(values)) if isinstance(space, Circle) else torch.from_numpy(values)
 
     return convert, int.from_bytes(digest.digest()[:8]) >> 1

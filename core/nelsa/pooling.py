@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nelsa.errors import InputError
+from nelsa.imports.sharing import sharing_pair
 
 if TYPE_CHECKING:
     from nelsa.runs import Run
@@ -17,9 +18,15 @@ def require_poolable(runs: Sequence[Run]) -> None:
             raise InputError(
                 f"{runs[0].path} and {other.path} are different models. Estimate them one by one."
             )
-    for one, another in itertools.combinations([run.ensemble() for run in runs], 2):
+    ensembles = [run.ensemble() for run in runs]
+    for one, another in itertools.combinations(ensembles, 2):
         if one.streams & another.streams:
             raise InputError(
                 f"{one.name} and {another.name} were drawn with the same random numbers, so they are not "
                 "independent. Leave one out, or run it again with another seed."
             )
+    if pair := sharing_pair(ensembles):
+        raise InputError(
+            f"{pair[0].name} and {pair[1].name} share samples, so they are not independent. Leave one out, or "
+            "import each sample only once."
+        )

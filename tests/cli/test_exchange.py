@@ -66,7 +66,8 @@ def test_the_same_samples_in_two_spellings_are_not_pooled(cli, make_run):
 @pytest.mark.parametrize(
     ("recipe", "arrays", "message"),
     [
-        (ISING, np.ones((9, 16)), "needs (n, 4, 4)"),
+        (ISING, np.ones((9, 15)), "needs (n, 4, 4) or rows of 16 values"),
+        (ISING, np.ones((9, 16, 16)), "needs (n, 4, 4)"),
         (XY, np.ones((9, 4, 3)), "needs (n, 3, 4)"),
         (ISING, np.ones((4, 4)), "needs (n, 4, 4)"),
         (ISING, np.arange(-1, 2).repeat(48).reshape(9, 4, 4), "takes [-1, 1] or [0, 1]"),
