@@ -91,7 +91,7 @@ def test_any_discrete_model_is_tested_by_its_action_alone(random):
     assert findings(0.6).rejections == []
     assert "They fit strength = 0." in findings(0.7).rejections[0]
     assert findings(0.7, log_p[rows]).doubts == {}
-    assert "annealing" in findings(0.7, log_p[rows] + 0.5).doubts["log_z"]
+    assert "not normalised" in findings(0.7, log_p[rows] + 0.5).doubts["log_z"].reason
 
 
 def test_draws_for_a_hotter_target_are_not_a_chain_of_the_model(random):
@@ -131,6 +131,16 @@ def test_ln_z_is_shown_only_if_log_q_is_normalised(random, lattice):
     assert [result[name].value for name in derived] == [None] * len(derived)
     assert_agrees(result, {name: value for name, value in model.truth.items() if name not in derived})
     assert "log_q is not the density" in refusal(imported(lattice, x, 1.15 * log_q))
+
+
+def test_ln_z_is_no_more_precise_than_its_normalisation_where_a_factor_of_two_might_hide(random, monkeypatch):
+    # Little work on a small lattice stands for all of it on a large one.
+    monkeypatch.setattr("nelsa.imports.annealing.WORKS", [2**17])
+    model, sampled = model_of(FREE), model_of(FREE | {"mu2": 0.45})
+    x = sampled.draw(4000, random)
+    result = imported(FREE, x, log_density(sampled, x) + 0.2).result
+    assert "widened" in result["log_z"].reason
+    assert_agrees(result, model.truth)
 
 
 def test_the_action_in_place_of_log_q_gives_no_ln_z(random):

@@ -6,9 +6,11 @@ an upper one (bidirectional Monte Carlo). Slow mixing moves the bounds apart, bu
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import optimize
 from torch import Tensor
 
 from nelsa import interrupts
@@ -20,8 +22,10 @@ from nelsa.interfaces.space import Discrete, Real
 from nelsa.resources import generator
 
 MARGIN_IN_ERRORS = 5
-# The work, in updates of one variable, follows the size of the import between these limits.
-LEAST_WORK, MOST_WORK, WORK_RATIO = 2**21, 2**27, 8
+# The work, in updates of one variable, grows through these until the bounds are near enough.
+WORKS = (2**21, 2**23, 2**25, 2**27)
+# Bennett's estimate is used if the two directions overlap by so many replicas.
+LEAST_OVERLAP = 5
 FEWEST_REPLICAS, MOST_REPLICAS, FEWEST_STEPS = 16, 1024, 8
 LEAPFROG_STEPS = 3
 
@@ -147,8 +151,8 @@ class _Hybrid(_Replicas):
 
 
 @torch.no_grad()
-def log_z_bounds(samples: Samples) -> tuple[float, float] | None:
-    """None if the model has neither discrete variables nor a gradient."""
+def log_z_bounds(samples: Samples) -> Iterator[tuple[float, float]]:
+    """With more and more work. There are none if the model has neither discrete variables nor a gradient."""
     target, rng, size = samples.target, generator(0), samples.target.lattice.space.size
 
     def from_p(count: int) -> Tensor:
@@ -162,12 +166,18 @@ def log_z_bounds(samples: Samples) -> tuple[float, float] | None:
     elif isinstance(target.lattice, Continuous):
         replicas = _Hybrid(target, rng, from_p(4 * FEWEST_REPLICAS))
     else:
-        return None
-    sweeps = min(MOST_WORK, max(LEAST_WORK, WORK_RATIO * samples.n * size)) / (2 * size * replicas.cost)
-    # The weights scatter unless there are about as many steps as variables.
-    count = int(min(MOST_REPLICAS, max(FEWEST_REPLICAS, sweeps / (2 * size + 32))))
-    steps = max(FEWEST_STEPS, int(sweeps / count))
-    x = torch.cat([replicas.from_base(count), from_p(count)])
+        return
+    for work in WORKS:
+        sweeps = work / (2 * size * replicas.cost)
+        # The weights scatter unless there are about as many steps as variables.
+        count = int(min(MOST_REPLICAS, max(FEWEST_REPLICAS, sweeps / (size + 32))))
+        x = torch.cat([replicas.from_base(count), from_p(count)])
+        yield _bounds(*_anneal(replicas, x, max(FEWEST_STEPS, int(sweeps / count))).split(count))
+
+
+def _anneal(replicas: _Replicas, x: Tensor, steps: int) -> Tensor:
+    """The log weights. The first half of `x` goes from the base to p, and the second from p to the base."""
+    count, size = len(x) // 2, replicas.space.size
     # Steps are even in s while the base rules, and even in ln s once the action does.
     bend = math.log(1.01 + float(replicas.excess(x[:count]).std()) / math.sqrt(size))
     forward = torch.linspace(0, bend, steps + 1, dtype=torch.float64).expm1() / math.expm1(bend)
@@ -178,8 +188,23 @@ def log_z_bounds(samples: Samples) -> tuple[float, float] | None:
         before, s = schedule[step : step + 2].repeat_interleave(count, 1)
         log_w -= (s - before) * replicas.excess(x)
         x = replicas.sweep(x, s)
-    lower, negated_upper = (_log_mean_at_least(each) for each in log_w.split(count))
-    return lower, -negated_upper
+    return log_w
+
+
+def _bounds(forward: Tensor, backward: Tensor) -> tuple[float, float]:
+    """From Bennett's acceptance ratio if the directions overlap, and else from each direction alone."""
+    ratios = torch.cat([forward, -backward])
+    if ratios.isfinite().all():
+        log_z = optimize.brentq(
+            lambda guess: float((ratios - guess).sigmoid().mean()) - 0.5, ratios.min() - 1, ratios.max() + 1
+        )
+        overlap = float(((ratios - log_z).sigmoid() * (log_z - ratios).sigmoid()).sum())
+        if overlap > LEAST_OVERLAP:
+            # The last term allows for a rare path that no replica took.
+            variance = max(0, 1 / overlap - 4 / len(ratios)) + 1 / len(forward) ** 2
+            margin = MARGIN_IN_ERRORS * math.sqrt(variance)
+            return log_z - margin, log_z + margin
+    return _log_mean_at_least(forward), -_log_mean_at_least(backward)
 
 
 def _log_mean_at_least(log_w: Tensor) -> float:

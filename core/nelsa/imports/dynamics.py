@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from nelsa.errors import InputError
-from nelsa.imports.moves import SiteMoves
+from nelsa.imports.moves import SiteMoves, differences
 from nelsa.interfaces.continuous import Continuous, ScalarField
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.local import Local
@@ -91,7 +91,7 @@ class HeatBath(Dynamics):
 
     def motion(self, x: Tensor, at: Couplings) -> Motion:
         moves = self._moves if at == self.at else SiteMoves(self.lattice, [self.at, *self.shifted, at])
-        sites, states, actions, changes = moves(x, self.rng)
+        sites, states, occupied, actions, changes = moves(x, self.rng)
         costs, count = changes[0 if at == self.at else -1], 1 + len(self.shifted)
         least = costs.amin(0).clamp_(max=0)
         # The floor keeps denormal numbers out, which are slow.
@@ -99,15 +99,13 @@ class HeatBath(Dynamics):
         rates /= rates.sum(0) + least.clamp_(min=-40).exp_()
 
         # The order parameter is the length of the vector of signed counts of each state.
-        space, signs = moves.space, self._signs[sites, None]
-        counts = torch.zeros(space.q, len(x)).scatter_add_(
-            0, space.states(x).flatten(1).T.long(), self._signs[:, None].expand(-1, len(x))
-        )
-        counts -= counts.mean(0)
-        squared, met = counts.square().sum(0), counts.gather(0, states.flatten(0, 1)).view(states.shape)
+        counts = self._signs @ occupied
+        squared = (counts - counts.mean(0)).square().sum(0)
         jumps = torch.empty(count + 2, *costs.shape)
         jumps[0], jumps[1:count] = changes[0], changes[1:count] - changes[0]
-        jumps[-2] = (met[1:] - met[0]).mul_(2 * signs).add_(2)
+        jumps[-2] = (
+            differences((counts[1:] - counts[0])[:, None], states).mul_(2 * self._signs[sites, None]).add_(2)
+        )
         jumps[-1] = jumps[-2] / ((squared + 1 + jumps[-2]).clamp_(min=1).sqrt_() + (squared + 1).sqrt())
         values = [actions[0], *(actions[1:count] - actions[0]), squared, (squared + 1).sqrt()]
 

@@ -10,7 +10,7 @@ import torch
 from nelsa.errors import InputError
 from nelsa.imports import identities, order
 from nelsa.imports.normalisation import check_normalisation
-from nelsa.imports.reflections import changed_means, unbalanced_reflections
+from nelsa.imports.reflections import changed_means, imbalances
 from nelsa.imports.repeats import copies_within, hashes_of
 from nelsa.imports.samples import Samples, Take, in_batches
 from nelsa.interfaces.lattice import Target
@@ -24,8 +24,8 @@ FEWEST_EXAMINED = 16
 class Findings:
     #: Reasons to withhold everything.
     rejections: list[str] = field(default_factory=list)
-    #: Reasons to withhold what rests on one mean, by its name.
-    doubts: dict[str, str] = field(default_factory=dict)
+    #: By the name of a mean: how much the errors that rest on it are widened, and why.
+    doubts: dict[str, tuple[float, str]] = field(default_factory=dict)
     diagnostics: dict[str, float] = field(default_factory=dict)
 
     def to_json(self) -> str:
@@ -34,8 +34,8 @@ class Findings:
     def enter(self, assessment: Assessment, name: str) -> None:
         for reason in self.rejections:
             assessment.reject(f"{name}: {reason}")
-        for mean, reason in self.doubts.items():
-            assessment.doubt(mean, math.inf, reason)
+        for mean, doubt in self.doubts.items():
+            assessment.doubt(mean, *doubt)
         for key, value in self.diagnostics.items():
             assessment.diagnostics[key] = max(value, assessment.diagnostics.get(key) or 0)
 
@@ -73,8 +73,8 @@ def examine(samples: Samples) -> Findings:
     if reason := reason or _fault_of_phases(samples, found):
         found.rejections.append(reason)
     elif samples.log_q is not None:
-        reason, resolution = check_normalisation(samples)
-        found.doubts |= {"log_z": reason} if reason else {}
+        doubt, resolution = check_normalisation(samples)
+        found.doubts |= {"log_z": doubt} if doubt else {}
         found.diagnostics |= {} if resolution is None else {"log_q_resolution": resolution}
     return found
 
@@ -127,12 +127,12 @@ def _fault_of_model(samples: Samples, violation: identities.Violation | None) ->
 
 def _fault_of_phases(samples: Samples, found: Findings) -> str | None:
     """If the reflection is exact, only the means that it changes are wrong, and they are doubted."""
-    for symmetry in unbalanced_reflections(samples):
+    for symmetry, fit in imbalances(samples):
         reason = (
             f"The phases that '{symmetry.name}' exchanges are out of balance: the sampler has stayed in one "
             "phase or favours it, or the recipe's field is not that of the samples."
         )
         if not symmetry.exact:
-            return reason
-        found.doubts |= dict.fromkeys(changed_means(samples, symmetry), reason)
+            return f"{reason} They fit {fit}." if fit else reason
+        found.doubts |= dict.fromkeys(changed_means(samples, symmetry), (math.inf, reason))
     return None

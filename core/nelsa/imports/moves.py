@@ -21,10 +21,20 @@ class Moves(NamedTuple):
     sites: Tensor
     #: Of shape (q, sites, n): the present state, and then the state after each move.
     states: Tensor
+    #: Of shape (q, V, n): 1 where a site is in that state.
+    occupied: Tensor
     #: Of shape (couplings, n), up to a constant.
     actions: Tensor
     #: Of shape (couplings, q - 1, sites, n).
     changes: Tensor
+
+
+def differences(values: Tensor, states: Tensor) -> Tensor:
+    """How each move changes a quantity that is 0 in state 0, and `values[a - 1]` in state a."""
+    if len(states) == 2:
+        return values * (states[1:] - states[0])
+    met = torch.cat([torch.zeros_like(values[:1]), values]).expand(states.shape).gather(0, states.long())
+    return met[1:] - met[0]
 
 
 class SiteMoves:
@@ -44,28 +54,31 @@ class SiteMoves:
         if not self._interactions:
             sites = torch.randperm(len(sites), generator=rng)[: max(1, MOST_GENERAL_MOVES // (q - 1))]
         present = self.space.states(x).flatten(1).T.contiguous()
+        occupied = (present == torch.arange(q, dtype=torch.int8)[:, None, None]).float()
         raised = present[sites] + torch.arange(q, dtype=torch.int8)[:, None, None] - q
-        states = (raised + q * (raised < 0).to(torch.int8)).long()
-        actions, changes = self._local(states) if self._interactions else self._general(x, sites, states)
-        return Moves(sites, states, actions, changes)
+        states = raised + q * (raised < 0).to(torch.int8)
+        actions, changes = (
+            self._local(occupied, states) if self._interactions else self._general(x, sites, states)
+        )
+        return Moves(sites, states, occupied, actions, changes)
 
-    def _local(self, states: Tensor) -> tuple[Tensor, Tensor]:
+    def _local(self, occupied: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         q, volume, n = states.shape
-        occupied = (states[0] == torch.arange(q)[:, None, None]).float()
-        actions, changes = torch.empty(len(self.couplings), n).double(), []
+        actions = torch.empty(len(self.couplings), n, dtype=torch.float64)
+        changes = torch.empty(len(self.couplings), q - 1, volume, n)
         for index, each in enumerate(self._interactions):
-            site = torch.from_numpy(each.site.T).float()
-            fields = site[:, :, None].repeat(1, 1, n)
-            if each.links.data.any():
-                links = each.links.astype(np.float32)
-                around = torch.stack([torch.from_numpy(links @ plane.numpy()) for plane in occupied])
-                fields.view(q, -1).addmm_(torch.from_numpy(each.pair).float(), around.view(q, -1))
-            fields = fields.gather(0, states)
+            # Relative to state 0 at every site, the action needs only the other states' planes.
+            pair, site = each.pair - each.pair[:1], each.site - each.site[:, :1]
+            site = site + np.outer(each.links.sum(1), pair[:, 0])
+            links, own = each.links.astype(np.float32), torch.from_numpy(site.T[1:, :, None]).float()
+            around = torch.stack([torch.from_numpy(links @ plane.numpy()) for plane in occupied[1:]])
+            fields = torch.tensordot(torch.from_numpy((pair - pair[:, :1])[1:, 1:]).float(), around, 1).add_(
+                own
+            )
+            changes[index] = differences(fields, states)
             # Each bond is in the fields of both its ends.
-            own = site.flatten().double() @ occupied.view(q * volume, n).double()
-            actions[index] = (fields[0].sum(0, dtype=torch.float64) + own) / 2
-            changes.append(fields[1:] - fields[0])
-        return actions, torch.stack(changes)
+            actions[index] = fields.add_(own).mul_(occupied[1:]).sum((0, 1), dtype=torch.float64) / 2
+        return actions, changes
 
     def _general(self, x: Tensor, sites: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         def actions(y: Tensor) -> Tensor:

@@ -93,11 +93,11 @@ class Recurrences:
         site_moves, rng, steps, costs = SiteMoves(target.lattice, [target.at]), generator(0), [], []
         multipliers = _multipliers(target.lattice.space.size)
         for _, x in in_batches(lambda rows: self.probes.x[rows], range(len(self.probes.x)), target):
-            sites, states, _, changes = site_moves(x, rng)
+            sites, states, _, _, changes = site_moves(x, rng)
             cost, move = (
                 changes[0].flatten(0, 1).topk(min(MOST_NEIGHBOURS, states[1:, :, 0].numel()), 0, False)
             )
-            rise = (states[1:] - states[0]).flatten(0, 1).gather(0, move).numpy().view(np.uint64)
+            rise = (states[1:] - states[0]).flatten(0, 1).gather(0, move).long().numpy().view(np.uint64)
             steps.append((rise * multipliers[sites[move % len(sites)].numpy()]).T)
             costs.append(cost.double().numpy().T)
         return np.concatenate(steps), np.concatenate(costs)
