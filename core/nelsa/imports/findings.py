@@ -18,6 +18,7 @@ from nelsa.statistics.verdict import Assessment
 
 # Of fewer samples no estimate is ever shown.
 FEWEST_EXAMINED = 16
+SUSPECT_GAP = 3.3
 
 
 @dataclass
@@ -69,12 +70,21 @@ def examine(samples: Samples) -> Findings:
     # Copies make the identities' errors too small, and a wrong model makes chance look like copying.
     if copies and violation and violation.gap > identities.LARGEST_GAP_IN_ERRORS * math.sqrt(1 + copies):
         copies = 0
-    reason = _fault_of_order(samples, copies) or _fault_of_model(samples, violation)
+    reason = _fault_of_order(samples, copies) or _fault_of_model(
+        samples, violation, identities.LARGEST_GAP_IN_ERRORS
+    )
     if reason := reason or _fault_of_phases(samples, found):
         found.rejections.append(reason)
     elif samples.log_q is not None:
         doubt, resolution = check_normalisation(samples)
         found.doubts |= {"log_z": doubt} if doubt else {}
+        # Once log q is in doubt, less evidence shows that more than its constant is wrong.
+        if (
+            doubt
+            and doubt.widening == math.inf
+            and (reason := _fault_of_model(samples, violation, SUSPECT_GAP))
+        ):
+            found.rejections.append(reason)
         found.diagnostics |= {} if resolution is None else {"log_q_resolution": resolution}
     return found
 
@@ -105,8 +115,8 @@ def _fault_of_order(samples: Samples, copies: float) -> str | None:
     return None
 
 
-def _fault_of_model(samples: Samples, violation: identities.Violation | None) -> str | None:
-    if violation and violation.gap > identities.LARGEST_GAP_IN_ERRORS:
+def _fault_of_model(samples: Samples, violation: identities.Violation | None, largest: float) -> str | None:
+    if violation and violation.gap > largest:
         if samples.log_q is not None:
             cause = (
                 "log_q is not the density that they were drawn from. Check it, and that none were filtered."

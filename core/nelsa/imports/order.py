@@ -33,17 +33,20 @@ def steps_axis(samples: Samples, shape: tuple[int, int], name: str) -> int:
     for series in _standardised(samples):
         distances = []
         for axis, table in enumerate([series.reshape(shape).T, series.reshape(shape)]):
-            near, far = np.diff(table) ** 2, (table - np.roll(table, shape[axis] // 2, 1))[:, 1:] ** 2
-            # Walkers can be shuffled, but steps cannot.
-            if _significant(far - near) and near.mean() < (1 - NOTABLE_CORRELATION) * far.mean():
-                ordered.add(axis)
+            # A chain that flips at each step is as correlated as one that stays.
+            near = min((table[:, 1:] + sign * table[:, :-1] for sign in (-1, 1)), key=np.var) ** 2
+            far = (table - np.roll(table, shape[axis] // 2, 1))[:, 1:] ** 2
             distances.append((near.mean(), error_of_mean(near.ravel())))
-        # Walkers that stay in different phases differ more than the steps of each do.
+            # Walkers can be shuffled, but steps cannot.
+            notable = near.mean() < (1 - NOTABLE_CORRELATION) * far.mean()
+            if notable and _significant(far - near) and _significant((far - near).mean(0)):
+                ordered.add(axis)
+        # Successive steps of a walker differ less than two walkers do.
         (first, first_error), (second, second_error) = distances
         gap = LARGEST_GAP_IN_ERRORS * math.hypot(first_error, second_error)
         if abs(first - second) > max(gap, NOTABLE_CORRELATION):
             alike.add(int(second < first))
-    if len(found := ordered or alike) > 1:
+    if len(found := alike if len(alike) == 1 else ordered or alike) > 1:
         raise InputError(
             f"As a table of {shape[0]:,} by {shape[1]:,}, the samples in {name} are correlated along both "
             "axes, so it is unclear which counts walkers and which steps. Walkers must be independent: save "
