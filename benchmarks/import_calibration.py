@@ -150,7 +150,7 @@ def main(first_seed=0):
     counts, notes = defaultdict(lambda: np.zeros(5, int)), []
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         for lattice in (ising.Ising, ising.IsingSpins, phi4.Phi4, xy.XY):
-            stack.enter_context(mock.patch.object(lattice, "exact", lambda *_: {}))
+            stack.enter_context(mock.patch.object(lattice, "exact", return_value={}))
         makers = [kinds[index % len(kinds)] for kinds in (HEALTHY, FLAWS) for index in range(CASES)]
         for seed, make in enumerate(makers, first_seed):
             if not wanted(make.__name__):

@@ -135,8 +135,8 @@ def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int
     wanted = ", ".join(map(str, space.shape))
     raise InputError(
         f"The configurations in {data} have the shape {shape}, but this lattice needs (n, {wanted}) or rows "
-        f"of {space.size} values, with n of 2 or more, after an axis of walkers if there are several. Reorder "
-        "their axes, or change lattice.shape."
+        f"of {space.size} values, with n of 2 or more, after an axis of walkers if there are several. "
+        "Reorder their axes, or change lattice.shape."
     )
 
 

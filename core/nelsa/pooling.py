@@ -27,6 +27,6 @@ def require_poolable(runs: Sequence[Run]) -> None:
             )
     if pair := sharing_pair(ensembles):
         raise InputError(
-            f"{pair[0].name} and {pair[1].name} share samples, so they are not independent. Leave one out, or "
-            "import each sample only once."
+            f"{pair[0].name} and {pair[1].name} share samples, so they are not independent. Leave one out, "
+            "or import each sample only once."
         )

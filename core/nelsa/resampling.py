@@ -51,7 +51,7 @@ def resample(run: Run, n: float, *, seed: int = 0, **at: float) -> Tensor:
 
 
 def _require_reliable(run: Run, target: Target) -> None:
-    result = run.estimate("importance", **target.at)
+    result = run.estimate("importance", unchecked=False, **target.at)
     reasons = result.reasons if result.verdict == "unreliable" else []
     # If a mean is withheld, as for a chain in one phase, the samples are not those of p either.
     doubts = {} if reasons else reweight([run.ensemble()], target).assessment.doubts

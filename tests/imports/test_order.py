@@ -56,6 +56,11 @@ def test_walkers_from_random_starts_must_be_thermalised(random, flat):
     assert "each of the 150 walkers" in refusal(imported(CRITICAL, x.reshape(-1, 64) if flat else x))
 
 
+def test_a_model_so_cold_that_it_is_never_excited_is_not_blamed(random):
+    x = random.choice([-1, 1], (1500, 1)).repeat(16, 1)
+    assert imported(SMALL | {"beta": 1.3}, x).ensemble().findings.rejections == []
+
+
 def test_a_chain_with_log_q_is_not_taken_for_independent_draws(paths):
     x = paths.reshape(-1, 16)
     assert "omit log_q" in refusal(imported(SMALL, x, log_density(model_of(SMALL), x)))

@@ -151,7 +151,7 @@ class Langevin(Dynamics):
         lattice, terms = self.lattice, self.lattice.terms(x)
         action = lattice.action(terms, self.at)
         found = [action, *(lattice.action(terms, each) - action for each in self.shifted)]
-        if isinstance(lattice, ScalarField):
+        if isinstance(lattice, ScalarField) and lattice.geometry.volume > 1:
             squared = lattice.vectors(x).sum(0).square().sum(0)
             found += [squared, (squared + lattice.geometry.volume * lattice.spread**2).sqrt()]
         return found if at == self.at else [*found, lattice.action(terms, at)]

@@ -118,15 +118,13 @@ def _fault_of_order(samples: Samples, copies: float) -> str | None:
 def _fault_of_model(samples: Samples, violation: identities.Violation | None, largest: float) -> str | None:
     if violation and violation.gap > largest:
         if samples.log_q is not None:
-            cause = (
-                "log_q is not the density that they were drawn from. Check it, and that none were filtered."
-            )
+            cause = "log_q is not the density that they were drawn from, or the sampler has dropped a mode."
         elif violation.fit:
             cause = f"They fit {violation.fit}. Check the recipe's couplings and conventions."
         else:
             cause = (
-                "No other value of one coupling fits. Check the recipe's model and that they are thermalised. "
-                "A network's draws need their log_q."
+                "No other value of one coupling fits. Check the recipe's model and that they are "
+                "thermalised. A network's draws need their log_q."
             )
         return (
             "The samples do not follow the declared model: an identity that holds under it fails by "

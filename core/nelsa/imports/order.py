@@ -17,9 +17,13 @@ MOST_TRANSFORMED = 2**20
 FEWEST_WALKERS = 8
 
 
+def _varies(series: np.ndarray) -> bool:
+    return bool(series.std() > 1e-6 * abs(series).max())
+
+
 def _standardised(samples: Samples, most: int | None = None) -> list[np.ndarray]:
     parts = (each[:most].astype(float) for each in samples.series.values())
-    return [(each - each.mean()) / each.std() for each in parts if each.std() > 1e-6 * abs(each).max()]
+    return [(each - each.mean()) / each.std() for each in parts if _varies(each)]
 
 
 def _significant(values: np.ndarray) -> bool:
@@ -103,9 +107,9 @@ def unthermalised(samples: Samples) -> tuple[int, int] | None:
     action = samples.series["action"]
     walkers = samples.walkers if samples.walkers > 1 else _restarts(action)
     steps, found = samples.n // walkers, 0
-    for series in (action, (action - action.mean()) ** 2):
+    for series in (action, (action - action.mean()) ** 2) if _varies(action) else ():
         table = series.reshape(walkers, steps)
-        late, whole = table[:, steps // 2 :].ravel(), error_of_mean(series)
+        late, whole = table[:, steps // 2 :].ravel(), max(error_of_mean(series), 1e-9 * abs(series).max())
         late_mean, late_error = late.mean(), error_of_mean(late)
         for count in (steps >> halvings for halvings in range(1, steps.bit_length())):
             early = table[:, :count].ravel()

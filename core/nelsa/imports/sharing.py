@@ -38,7 +38,7 @@ class _Sketch:
     def all_sequences(self) -> Iterator[np.ndarray]:
         """Of the terms, which every run stores, and which do not depend on the couplings."""
         return sequences(
-            sum(term.abs().reshape(len(term), -1).sum(1) for term in chunk.terms.values()).numpy()
+            torch.column_stack([*chunk.terms.values()]).abs().sum(1).numpy()
             for chunk in self.ensemble.chunks()
         )
 

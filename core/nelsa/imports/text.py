@@ -49,8 +49,8 @@ def _rows(lines: Iterable[str], path: Path) -> Iterator[np.ndarray]:
             raise InputError(f"Line {number} of {path} is not a row of numbers: {error}. Mend it.") from None
         if len(row) != (width := width or len(row)):
             raise InputError(
-                f"Line {number} of {path} has {len(row)} values, but the first row has {width}. Save one whole "
-                "sample on each line."
+                f"Line {number} of {path} has {len(row)} values, but the first row has {width}. Save one "
+                "whole sample on each line."
             )
         yield row
 
