@@ -23,6 +23,8 @@ manual: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 -m manual
 
 calibration: $(INSTALLED)
+	$(BIN)/python benchmarks/hard_cases.py
+	$(BIN)/python benchmarks/import_calibration.py
 	$(BIN)/python benchmarks/calibration.py
 
 studies: $(INSTALLED)

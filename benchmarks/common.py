@@ -8,6 +8,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import nelsa
+
+# The benchmarks that work in this process do so as the command does.
+nelsa.keep_freed_memory()
+
 ROOT = Path(__file__).parents[1]
 # A process's peak memory counts its parent's too, so a small one has to start the command.
 LAUNCHER = """

@@ -121,7 +121,7 @@ def import_(
     data: Annotated[
         Path,
         typer.Argument(
-            metavar="DATA", help=".npy of a chain; .npz or HDF5 with configurations, and log_q if any."
+            metavar="DATA", help=".npy or text of chains; .npz or HDF5 with configurations, and log_q if any."
         ),
     ],
     overrides: Overrides = None,

@@ -14,7 +14,12 @@ from rich.table import Column, Table
 import nelsa
 
 SECONDS_BETWEEN_LOG_LINES = 30
-VERDICT_STYLES = {"ok": "bold green", "heavy-tailed": "bold yellow", "unreliable": "bold red"}
+VERDICT_STYLES = {
+    "ok": "bold green",
+    "heavy-tailed": "bold yellow",
+    "biased": "bold yellow",
+    "unreliable": "bold red",
+}
 
 
 def console(stderr: bool = False) -> Console:

@@ -125,7 +125,8 @@ def _show(done: nelsa.Scan, first: str | None) -> None:
         else:
             values = (str(result.observables.get(name, "")) for name in shown)
             table.add_row(*settings, *values, f"{result.diagnostics.get('ess') or 0:.3f}", result.verdict)
-    console().print(table)
+    labels = dict.fromkeys(point.result.label for point in done.points if point.result and point.result.label)
+    console().print(*labels, table, sep="\n")
     for point in done.points:
         for reason in point.result.reasons if point.result else [point.failure]:
             console().print(f"{point.path.stem}: {reason}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nelsa import interrupts
 from nelsa.jobs import Job
+from nelsa.memory import reporting_exhaustion
 from nelsa.progress import Observer, silent
 from nelsa.recipe import RecipeSource
 from nelsa.remedies import choose_remedy
@@ -17,6 +18,7 @@ def open(path: PathName, device: str = "auto") -> Run:
     return Run(path, device)
 
 
+@reporting_exhaustion()
 def train(
     recipe: RecipeSource,
     out: PathName | None = None,
@@ -40,6 +42,7 @@ def train(
     return done
 
 
+@reporting_exhaustion()
 def run(
     recipe: RecipeSource,
     out: PathName | None = None,

@@ -16,6 +16,7 @@ from nelsa.errors import InputError
 from nelsa.interfaces.estimator import Chunk, Reference
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Density
+from nelsa.memory import reporting_exhaustion
 from nelsa.resources import require_memory
 from nelsa.results import Result, make_result
 from nelsa.runs import PathName, Run
@@ -32,6 +33,7 @@ EPSILONS = 10.0 ** -np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 MOST_FROM_REFERENCE, PARTS_OF_A_REFERENCE = 2**15, 4
 
 
+@reporting_exhaustion()
 def diagnose(source: Run | PathName, reference: Run | PathName | None = None) -> Diagnosis:
     """`source` is a run, or a .npy, .npz or HDF5 file of `log_w`.
 

@@ -17,6 +17,7 @@ from pydantic_core import to_json
 from nelsa import interrupts
 from nelsa.errors import InputError
 from nelsa.interfaces.lattice import Target
+from nelsa.memory import reporting_exhaustion
 from nelsa.results import make_result
 from nelsa.runs import PathName, Run
 from nelsa.statistics.autocorrelation import integrated_time
@@ -29,6 +30,7 @@ from nelsa.storage.staging import replacing
 FEWEST_BLOCKS = 5
 
 
+@reporting_exhaustion()
 def export(
     run: Run | PathName,
     out: PathName,

@@ -3,9 +3,7 @@
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,9 +20,10 @@ from nelsa.imports.findings import examine, surveyed
 from nelsa.imports.order import interleaving, steps_axis
 from nelsa.imports.repeats import copies_in_sequence
 from nelsa.imports.samples import Samples
-from nelsa.inputs import Inputs
+from nelsa.inputs import Inputs, collecting_paths
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.space import Circle, Discrete, Space, wrap
+from nelsa.memory import reporting_exhaustion
 from nelsa.recipe import Choice, Recipe, RecipeSource, Sample, load_recipe
 from nelsa.resources import generator
 from nelsa.runs import PathName, Run
@@ -37,6 +36,7 @@ from nelsa.storage.writing import write_group, write_model
 ANGLE_SLACK = 1e-5
 
 
+@reporting_exhaustion()
 def import_ensemble(
     recipe: RecipeSource,
     data: PathName,
@@ -48,11 +48,13 @@ def import_ensemble(
     """`data` is a .npy or text file of Markov chains, or a .npz or HDF5 file with `configurations`.
 
     If that also has `log_q`, they are independent draws with that normalised density. Of the recipe, only
-    the lattice, the estimator and `sample.configurations` count.
+    the lattice, the estimator, `sample.configurations` and `sample.reference` count.
     """
     given, data = load_recipe(recipe, overrides), Path(data)
     inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
-    lattice, choice = build("lattice", given.lattice, inputs)
+    read_files = [] if isinstance(recipe, Mapping) else [Path(recipe)]
+    with collecting_paths(read_files):
+        lattice, choice = build("lattice", given.lattice, inputs)
     lattice.check_local_action()
     destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
     with opening(data, "configurations") as arrays, interrupts.deferred():
@@ -60,9 +62,11 @@ def import_ensemble(
         leading = _leading_axes(array.shape, lattice.space, data)
         n, size = math.prod(leading), batch_size(lattice, torch.device("cpu"))
         log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
-        _require_no_input(destination, [*arrays.files, *_files_of(recipe, given, inputs)])
+        destination.require_place()
+        destination.require_apart([*arrays.files, *read_files])
         if not overwrite:
             destination.require_new()
+        destination.require_writable()
         estimator, filled = build("estimator", given.estimate.estimator or Choice(name="importance"))
         estimator.check(log_q is None)
 
@@ -75,7 +79,9 @@ def import_ensemble(
         samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
         if log_q is None:
             samples = _by_walker(samples, leading, data)
-        kept = Recipe(lattice=choice, sample=Sample(n=n, configurations=keep))
+        kept = Recipe(
+            lattice=choice, sample=Sample(n=n, configurations=keep, reference=given.sample.reference)
+        )
         kept.estimate.estimator = filled
         attributes = {
             "at": json.dumps(target.at),
@@ -106,22 +112,6 @@ def import_ensemble(
             destination.require_space(stored_bytes(lattice, n, keep))
             destination.write(lay_out, fill)
     return Run(destination.name, "cpu")
-
-
-def _files_of(recipe: RecipeSource, given: Recipe, inputs: Inputs) -> list[Path]:
-    """The recipe's own file, and whatever its lattice's settings may name."""
-    named = [each for each in given.lattice.settings.values() if isinstance(each, str | Path)]
-    own = [] if isinstance(recipe, Mapping) else [Path(recipe)]
-    return [*own, *(inputs.folder / os.path.expanduser(each) for each in named)]  # noqa: PTH111
-
-
-def _require_no_input(destination: Destination, files: Iterable[Path]) -> None:
-    for path in files:
-        with suppress(OSError):
-            if destination.path.samefile(path):
-                raise InputError(
-                    f"The run would replace {path}, which this import reads. Name another file for the run."
-                )
 
 
 def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int, ...]:

@@ -17,6 +17,10 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(f"Stopped by {signal.Signals(number).name}. The same command continues the work.")
         self.number = number
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """The first process of a group sends it to the others."""
+        return Interrupted, (self.number,)
+
 
 def requested() -> int:
     """The number of the signal that has arrived, or 0."""

@@ -114,7 +114,7 @@ class Job:
             if begun and begun.overwriting and begun.cut_short and begun.draws <= 1:
                 return name, False, True
             return name, exists, False
-        if exists and not self._is_own(name):
+        if exists and not self.owns(name):
             raise InputError(
                 f"{name} exists already, and is no run of this recipe. "
                 "Choose another name, or ask for --overwrite."
@@ -139,7 +139,7 @@ class Job:
                     break
         return destination
 
-    def _is_own(self, path: Path) -> bool:
+    def owns(self, path: Path) -> bool:
         """Whether the run has this recipe. The files that it names count by their text, not their paths."""
         try:
             with reading(path) as file:
@@ -153,7 +153,7 @@ class Job:
     def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
         """None unless this recipe and command began the run. One to be continued must be undamaged too."""
         with suppress(InputError):
-            if not self._is_own(path):
+            if not self.owns(path):
                 return None
             with reading(path) as file:
                 if file.attrs["command"] != self.command:

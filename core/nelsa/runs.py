@@ -20,15 +20,18 @@ from nelsa.drawing import Drawing, publish, unfinished_count
 from nelsa.errors import InputError, suggest
 from nelsa.histograms import Histogram, density_of_states, histogram
 from nelsa.imports.ensemble import ImportedEnsemble
-from nelsa.interfaces.estimator import Estimator
+from nelsa.interfaces.estimator import Ensemble, Estimator, Replicas
 from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.memory import reporting_exhaustion
 from nelsa.pooling import require_poolable
 from nelsa.progress import Observer, silent
 from nelsa.recipe import Choice, Sample
+from nelsa.resampling import resample
 from nelsa.resources import choose_device, generator
 from nelsa.results import Result, make_result
 from nelsa.sampling import example_row
 from nelsa.settings import build, check_settings
+from nelsa.statistics.reweighting import reweight
 from nelsa.storage.reading import read_lattice, read_recipe, reading
 from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
@@ -130,6 +133,11 @@ class Run:
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
         return self.lattice.space.unpack(self.ensemble().column("configurations", slice(start, stop)))
 
+    @reporting_exhaustion()
+    def resample(self, n: float, *, seed: int = 0, **at: float) -> torch.Tensor:
+        """`n` configurations distributed as p, here or at the couplings `at`. They form a Markov chain."""
+        return resample(self, n, seed=seed, **at)
+
     def couplings(self, changes: Mapping[str, float]) -> dict[str, float]:
         """This run's couplings with `changes`, which must be ones that the lattice can reweight."""
         at = self.at
@@ -230,6 +238,7 @@ class Run:
         """Observables at this run's couplings, or reweighted to others, as in `estimate(beta=0.45)`."""
         return estimate([self], [at], estimator, unchecked=unchecked)[0]
 
+    @reporting_exhaustion()
     def measure(
         self,
         observe: Observe | None = None,
@@ -251,18 +260,21 @@ class Run:
         method, name = _estimator(self, estimator)
         ensemble, target = self.ensemble(), Target(Extended(self.lattice, derive), self.couplings(at))
         method.check(ensemble.correlated)
-        replicas = method.estimate([ensemble if observe is None else Observed(ensemble, observe)], target)
+        replicas = _checked(method, [ensemble if observe is None else Observed(ensemble, observe)], target)
         return make_result(replicas, target, name, unchecked)
 
+    @reporting_exhaustion()
     def histogram(self, observable: str = "energy", **at: float) -> Histogram:
         """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`."""
         return histogram(self.ensemble(), observable, Target(self.lattice, self.couplings(at)))
 
+    @reporting_exhaustion()
     def density_of_states(self, observable: str = "energy") -> Histogram:
         """ln g: the log of the number of configurations with each value of a stored observable or term."""
         return density_of_states(self.ensemble(), observable)
 
 
+@reporting_exhaustion()
 def estimate(
     runs: Sequence[Run | PathName],
     at: Sequence[Mapping[str, float]] = ({},),
@@ -280,7 +292,19 @@ def estimate(
         method.check(ensemble.correlated)
     require_poolable(opened)
     targets = (Target(first.lattice, point) for point in points)
-    return [make_result(method.estimate(ensembles, target), target, name, unchecked) for target in targets]
+    return [make_result(_checked(method, ensembles, target), target, name, unchecked) for target in targets]
+
+
+def _checked(method: Estimator, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
+    """A plugin's estimator may leave the checks out. Its means then get the verdict of importance sampling."""
+    replicas = method.estimate(ensembles, target)
+    if not replicas.checked and replicas.label is None:
+        # Chains at different couplings cannot be pooled, so each is judged at its own.
+        apart = len({(str(each.target.at), each.correlated) for each in ensembles}) > 1
+        parts = [([each], Target(target.lattice, each.target.at)) for each in ensembles]
+        for part, aim in parts if apart else [(list(ensembles), target)]:
+            replicas.assessment.adopt(reweight(part, aim).assessment)
+    return replicas
 
 
 def _estimator(run: Run, given: EstimatorChoice) -> tuple[Estimator, str]:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from nelsa.errors import InputError, RunError
+from nelsa.interrupts import Interrupted
 from nelsa.launcher import launched_rank
 from nelsa.memory import reporting_exhaustion
 
@@ -107,7 +108,7 @@ class Team:
             return work()
         try:
             outcome = (work() if self.leads else None), None
-        except (InputError, RunError) as error:
+        except (InputError, RunError, Interrupted) as error:
             outcome = None, error  # type: ignore[assignment]
         value, failure = self.gather(outcome)[0]
         if failure is not None:

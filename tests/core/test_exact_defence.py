@@ -34,7 +34,7 @@ def test_means_under_q_are_labelled_in_every_output(make_run, cli):
     stored = make_run(train={"steps": 10}, estimate={"estimator": "raw"})
     nelsa.report(stored, "page.html")
     assert "not under the model" in Path("page.html").read_text("utf-8")
-    cli(
+    scanned = cli(
         "scan",
         "ising",
         "--over=L=4",
@@ -42,4 +42,5 @@ def test_means_under_q_are_labelled_in_every_output(make_run, cli):
         "--set=train.steps=5",
         "--set=sample.n=500",
     )
+    assert "not under the model" in scanned.out
     assert "not under the model" in Path("ising-scan/table.csv").read_text("utf-8")

@@ -1,13 +1,16 @@
 """Chains, reweighting, joins and plugins give the right number or none, with the exact value hidden."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 import torch
+from scipy.special import ive
 
 import nelsa
 from nelsa import registry
+from nelsa.phases import PhaseFinder
 from nelsa_models.ising import Ising
 from oracles import assert_agrees, enumerate_ising
 from toys import Tilted
@@ -38,11 +41,11 @@ def assert_caught(done, name, truth, uncertainty=0.0, **at):
 
 @pytest.fixture
 def install(monkeypatch):
-    """Registers a class of this file as the lattice 'plugin'."""
+    """Registers a class of this file under the name 'plugin'."""
 
-    def register(model):
-        component = nelsa.Component("lattice", "plugin", "", "")
-        monkeypatch.setitem(registry._registry(), ("lattice", "plugin"), component)
+    def register(model, kind="lattice"):
+        component = nelsa.Component(kind, "plugin", "", "")
+        monkeypatch.setitem(registry._registry(), (kind, "plugin"), component)
         load = nelsa.Component.load
         monkeypatch.setattr(nelsa.Component, "load", lambda self: model if self == component else load(self))
         return {"name": "plugin"}
@@ -91,9 +94,7 @@ def test_other_windings_are_right_or_withheld(lattice, name):
 
 
 def test_a_winding_too_rare_to_be_drawn_still_enters_the_error():
-    # One winding has the weight 7e-5, and lowers the helicity modulus from 0.9380 to this.
-    from scipy.special import ive
-
+    # One winding has the weight 7e-5, and lowers the helicity modulus by 1.4e-3.
     n = np.arange(-30, 31)
     helicity = 16 * np.average(n**2, weights=ive(n, 8.3) ** 16) / 8.3
     result = run(RING | {"shape": [16], "beta": 8.3}, "hmc", 50_000).result
@@ -279,3 +280,40 @@ def test_a_network_that_misses_its_hotter_target_allows_for_unseen_excitations()
         assert_right_or_withheld(result, "energy", result["energy"].exact)
         # One more sample like the most excited one, whose energy is above -1, is allowed for.
         assert result.diagnostics["ess"] > 0.5 or (result["energy"].error or 1) > 1 / 50_000
+
+
+@pytest.mark.parametrize(
+    ("q", "beta", "sampler", "heat"), [(40, 1.72, "tempering", 1.776805), (40, 2.021, "metropolis", 4.476730)]
+)
+def test_a_rare_phase_that_decides_the_specific_heat_is_allowed_for(q, beta, sampler, heat):
+    """The exact values are from the Fortuin-Kasteleyn polynomial of this lattice."""
+    for seed in (1, 2):
+        result = run(POTTS | {"shape": [6, 4], "q": q, "beta": beta}, sampler, 50_000, seed).result
+        assert_right_or_withheld(result, "specific_heat", heat)
+
+
+def test_the_odds_of_two_phases_agree_with_the_exact_transition():
+    # At the transition, each of the q ordered phases weighs as much as the disordered one.
+    lattice = nelsa.create("lattice", "potts", shape=[16, 16], q=30, beta=math.log(1 + 30**0.5))
+    chain = nelsa.create("sampler", "metropolis", lattice=lattice)
+    found = PhaseFinder(chain, nelsa.Target.of(lattice), 512, torch.Generator().manual_seed(0)).find()
+    assert abs(found.log_odds - math.log(30)) < 3 * found.error < 5
+
+
+def test_a_metastable_phase_without_weight_condemns_nothing():
+    lattice = POTTS | {"shape": [24, 24], "beta": 1.66}
+    assert run(lattice, "metropolis", 20_000).result.verdict == "ok"
+
+
+class Unchecking(nelsa.Estimator):
+    def estimate(self, ensembles, target):
+        tally = nelsa.Tally(ensembles[0].n, target, correlated=True)
+        for chunk in ensembles[0].chunks():
+            tally.add(chunk, chunk.log_weight(target))
+        return tally.replicas(nelsa.Assessment())
+
+
+def test_a_plugin_estimator_that_makes_no_checks_gets_them(install):
+    done, estimator = run(UP, "wolff", 5000), install(Unchecking, "estimator")
+    assert done.estimate(estimator, h=-0.05).verdict == "unreliable"
+    assert done.estimate(estimator, h=0.29).verdict == "ok"

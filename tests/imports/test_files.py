@@ -110,7 +110,7 @@ def test_no_input_is_replaced_by_the_run(random, out):
         '[lattice]\nname = "spin-glass"\nbeta = 1\nbonds = "bonds.sg"\nformat = "sg"\n'
     )
     before = Path(out).read_bytes()
-    with pytest.raises(nelsa.InputError, match="which this import reads"):
+    with pytest.raises(nelsa.InputError, match="input"):
         nelsa.import_ensemble("glass.toml", "data/whole.h5", out, overwrite=True)
     assert Path(out).read_bytes() == before
     assert np.array_equal(nelsa.import_ensemble("glass.toml", "data/whole.h5").configurations(), x)

@@ -16,15 +16,17 @@ from nelsa.diagnosis import diagnose
 from nelsa.figures.canvas import Figure
 from nelsa.figures.runs import curve
 from nelsa.figures.sets import Captioned, of_run, save_all
+from nelsa.memory import reporting_exhaustion
 from nelsa.results import Result
 from nelsa.runs import PathName, Run
+from nelsa.statistics.verdict import VERDICTS
 from nelsa.storage.staging import replacing
 
 # With more runs than this, only those that are not ok get figures on the page, up to as many.
 MOST_ILLUSTRATED = 6
-VERDICTS = ("ok", "heavy-tailed", "unreliable")
 
 
+@reporting_exhaustion()
 def report(
     runs: Sequence[Run | PathName] | Run | PathName,
     out: PathName,

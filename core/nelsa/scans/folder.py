@@ -124,7 +124,7 @@ def resuming_overrides(recipe: RecipeSource, overrides: Sequence[str], path: Pat
         if start and job.recipe.train.start is None and _is_neighbour(Path(start), path):
             overrides = starting_from(start, overrides)
             job = Job(recipe, overrides, torch.device("cpu"), "run")
-        return list(overrides) if job._is_own(path) else None
+        return list(overrides) if job.owns(path) else None
     except InputError:
         return None
 

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+#: From the best to the worst. Only means that are labelled as not the model's can be "biased".
+VERDICTS = ("ok", "heavy-tailed", "biased", "unreliable")
+
 
 class Doubt(NamedTuple):
     """About one mean.
@@ -56,6 +59,18 @@ class Assessment:
         self.verdict = "unreliable"
         self.reasons.append(reason)
         self.undertrained |= undertrained
+
+    def adopt(self, other: Assessment) -> None:
+        """Add the findings of another look at the same samples."""
+        self.verdict = max(self.verdict, other.verdict, key=VERDICTS.index)
+        self.reasons += [reason for reason in other.reasons if reason not in self.reasons]
+        self.widening, self.diagnostics = (
+            max(self.widening, other.widening),
+            other.diagnostics | self.diagnostics,
+        )
+        self.gaps += other.gaps
+        for name, doubt in other.doubts.items():
+            self.doubt(name, *doubt)
 
     def doubt(self, name: str, widening: float, reason: str) -> None:
         self.doubts[name] = max(Doubt(widening, reason), self.doubts.get(name, Doubt(0, "")))
