@@ -296,7 +296,7 @@ def estimate(
 
 
 def _checked(method: Estimator, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
-    """A plugin's estimator may leave the checks out. Its means then get the verdict of importance sampling."""
+    """A plugin's estimator may leave the checks out. It then gets the verdict of importance sampling."""
     replicas = method.estimate(ensembles, target)
     if not replicas.checked and replicas.label is None:
         # Chains at different couplings cannot be pooled, so each is judged at its own.

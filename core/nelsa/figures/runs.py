@@ -73,7 +73,7 @@ def running_estimate(source: Source, observable: str | None = None, ax: Axes | N
 def history(
     source: Source, observable: str | None = None, ax: Axes | None = None, label: str | None = None
 ) -> Figure:
-    """An observable over the run, at evenly spaced samples. A chain's two halves have different starts."""
+    """An observable over the run, at evenly spaced samples. Chains follow one another."""
     ax, run = ax or panels()[0], run_of(source)
     name, values = stored(run, observable, whole=True)
     ax.plot(
