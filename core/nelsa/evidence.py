@@ -157,7 +157,7 @@ class _ReferenceChains:
             walker.tune(target, self.rng)
             for _ in self.chain.batches(walker, kept, target, self.rng):
                 pass
-        ignored, length = symmetry_breaking(target), kept
+        ignored, length = symmetry_breaking(target, self.rng.device), kept
         budget -= count * cost * (TUNING_SAMPLES + kept)
         while True:
             kept = min(length, MOST_KEPT)

@@ -17,9 +17,10 @@ from nelsa.interfaces.estimator import Chunk, Phases
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.local import Local
 from nelsa.statistics.valleys import PHASE_GAP, Valley, local_entropy
+from nelsa.statistics.visited import SAME_LEVEL
 
-# A phase is metastable if one of so many chains is still in it after twice so many samples.
-TRIALS, TRIAL_SAMPLES = 3, 16
+# A phase is metastable if one of so many chains settles, and then stays in it, for so many samples.
+TRIALS, SETTLING, STAYING = 3, 8, 32
 NODES = 16
 # Each node takes so many strides. A chain that has left its phase in one is put back.
 STRIDES, SHORTEST_STRIDE, LONGEST_STRIDE = 4, 32, 512
@@ -50,16 +51,21 @@ class PhaseFinder:
         ground, ground_action = uniform[actions.argmin()], actions.min()
         cold = min((self._trial(ground) for _ in range(TRIALS)), key=lambda x: self._action(x).mean())
         hot = max((self._trial(start) for start in random), key=lambda x: self._action(x).mean())
-        low, high = self._action(cold).mean(), self._action(hot).mean()
-        if low >= high or local_entropy(self.target, hot) - local_entropy(self.target, cold) < PHASE_GAP:
+        low, high = self._action(cold), self._action(hot)
+        divide = (low.mean() + high.mean()) / 2
+        if not low.max() < divide < high.min() or low.min() < ground_action - SAME_LEVEL:
             return None
-        divide = (low + high) / 2
+        if local_entropy(self.target, hot) - local_entropy(self.target, cold) < PHASE_GAP:
+            return None
         nodes, weights = np.polynomial.legendre.leggauss(NODES)
         nodes, weights = (nodes + 1) / 2, weights / 2
         # d ln Z / ds = -<S> for the weight exp(-s S). The ordered branch is integrated over 1 / s.
         hot_means, hot_errors, hot = self._branch(random[0], nodes, divide, 1)
         cold_means, cold_errors, cold = self._branch(ground, 1 / nodes, divide, -1)
-        degeneracy = np.isclose(actions, ground_action, rtol=1e-12, atol=1e-9).sum()
+        # The ordered branch must end in the uniform state, as it does not in a glass.
+        if cold_means.min() < ground_action - SAME_LEVEL:
+            return None
+        degeneracy = (actions < ground_action + SAME_LEVEL).sum()
         log_cold = math.log(degeneracy) - ground_action + (weights / nodes**2) @ (cold_means - ground_action)
         log_hot = self.space.log_volume - weights @ hot_means
         error = ERROR_FACTOR * math.hypot(*(weights * hot_errors), *(weights / nodes**2 * cold_errors))
@@ -70,7 +76,7 @@ class PhaseFinder:
         return self.target.action(self.target.lattice.terms(x)).cpu().numpy()
 
     def _trial(self, start: Tensor) -> Tensor:
-        return self.chain.walker(start).advance(2 * TRIAL_SAMPLES, self.target, self.rng)[TRIAL_SAMPLES:]
+        return self.chain.walker(start).advance(SETTLING + STAYING, self.target, self.rng)[SETTLING:]
 
     def _branch(
         self, start: Tensor, scales: np.ndarray, divide: float, side: int

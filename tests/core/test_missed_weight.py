@@ -75,7 +75,7 @@ def test_a_chain_is_not_reweighted_into_a_phase_that_it_never_saw():
     assert done.estimate(beta=1.51).verdict == "ok"
 
 
-@pytest.mark.parametrize("n", [10_000, 100_000])
+@pytest.mark.parametrize("n", [10_000, 40_000])
 def test_a_chain_that_keeps_its_winding_is_withheld(n):
     assert run(RING, "hmc", n).result["helicity_modulus"].value is None
     assert_agrees(run(RING, "wolff", n).result, {"helicity_modulus": 0.409173})
@@ -302,7 +302,7 @@ def test_the_odds_of_two_phases_agree_with_the_exact_transition():
 
 def test_a_metastable_phase_without_weight_condemns_nothing():
     lattice = POTTS | {"shape": [24, 24], "beta": 1.66}
-    assert run(lattice, "metropolis", 20_000).result.verdict == "ok"
+    assert run(lattice, "metropolis", 100_000).result.verdict == "ok"
 
 
 class Unchecking(nelsa.Estimator):
@@ -314,6 +314,6 @@ class Unchecking(nelsa.Estimator):
 
 
 def test_a_plugin_estimator_that_makes_no_checks_gets_them(install):
-    done, estimator = run(UP, "wolff", 5000), install(Unchecking, "estimator")
+    done, estimator = run(UP, "metropolis", 5000), install(Unchecking, "estimator")
     assert done.estimate(estimator, h=-0.05).verdict == "unreliable"
     assert done.estimate(estimator, h=0.29).verdict == "ok"

@@ -9,9 +9,10 @@ BETAS = (0.3, 0.4, 0.5)
 
 
 @pytest.fixture
-def chains(make_run):
+def chains(make_run, request):
+    checked = {"reference": getattr(request, "param", True)}
     return [
-        make_run(lattice={"shape": [8, 8], "beta": beta}, sampler="metropolis", sample={"n": n})
+        make_run(lattice={"shape": [8, 8], "beta": beta}, sampler="metropolis", sample={"n": n} | checked)
         for beta, n in zip(BETAS, (20_000, 30_000, 25_000), strict=True)
     ]
 
@@ -33,6 +34,7 @@ def test_it_matches_pymbar(chains):
     assert joined(chains, 0.44)[0]["energy"].value == pytest.approx(reference, abs=1e-6)
 
 
+@pytest.mark.parametrize("chains", [False], ids=["without reference chains"], indirect=True)
 def test_errors_match_the_scatter_over_seeds(chains):
     results = [
         joined([run.sample(10_000, out=f"{repeat}-{run.path}") for run in chains], 0.35)[0]

@@ -148,4 +148,5 @@ def test_the_symmetries_keep_the_action(lattice, rng):
     x = lattice.space.random(5, rng).double()
     for symmetry in lattice.symmetries():
         assert not torch.allclose(symmetry.apply(x), x)
-        assert torch.allclose(action_of(lattice, symmetry.apply(x)), action_of(lattice, x))
+        kept = torch.allclose(action_of(lattice, symmetry.apply(x)), action_of(lattice, x))
+        assert kept == symmetry.exact == (not symmetry.name.startswith("twist"))

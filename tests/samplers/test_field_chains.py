@@ -27,7 +27,9 @@ def features(lattice, x):
         *terms.values(),
         *lattice.averaged(lattice.measure(x, terms, lattice.couplings), terms, lattice.couplings).values(),
     ]
-    return torch.cat([each.view(len(x), -1) for each in found], 1)
+    # A bounded function of a heavy-tailed feature, such as the condensate, has a mean with a normal error.
+    values = torch.cat([each.view(len(x), -1) for each in found], 1)
+    return 8 * (values / 8).tanh()
 
 
 def largest_pull(chain, drawn, judged, n):
@@ -40,8 +42,7 @@ def largest_pull(chain, drawn, judged, n):
     # The grid's own error is far below the chain's, and 1e-3 covers what never varied.
     seen = features(lattice, chain.sample(n, drawn, rng).x).numpy()
     errors = np.sqrt(2 * nelsa.integrated_time(seen) * seen.var(0) / n) + 1e-3
-    tame = np.abs(seen - seen.mean(0)).max(0) < 12 * seen.std(0)
-    return (np.abs(seen.mean(0) - (p @ values).numpy()) / errors)[tame].max()
+    return (np.abs(seen.mean(0) - (p @ values).numpy()) / errors).max()
 
 
 @pytest.mark.parametrize(("name", "model"), CASES)

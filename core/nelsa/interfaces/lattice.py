@@ -100,7 +100,8 @@ class Lattice(nn.Module, ABC):
         """The same model, with `at` as its own couplings. Its local action is checked there."""
         moved = copy.copy(self)
         moved.couplings = dict(at)
-        moved.check_local_action()
+        # The comparison is made on the CPU, wherever this model's tensors are.
+        copy.deepcopy(moved).cpu().check_local_action()
         return moved
 
     def check_local_action(self) -> None:

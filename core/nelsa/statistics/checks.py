@@ -51,7 +51,7 @@ class CoverageCheck:
             symmetry_breaking(target),
         )
         self.normalised = "log_z" in replicas.means
-        self.retraining_helps = all(not each.correlated and each.target.at == target.at for each in ensembles)
+        self.own_network = all(not each.correlated and each.target.at == target.at for each in ensembles)
         #: The share of p that the errors already allow to be missing.
         self.tolerance = LARGEST_MISSED_SHARE
         if self.normalised:
@@ -61,13 +61,20 @@ class CoverageCheck:
 
     def run(self) -> None:
         for name, reason in self.assessment.frozen_sectors.items():
-            self._check_sector(name, reason)
-        for step in (self._check_images, self._check_reference):
-            if self.assessment.verdict != "unreliable":
-                step()
-        if self.assessment.verdict == "unreliable":
+            if self._standing:
+                self._check_sector(name, reason)
+        if self._standing:
+            self._check_images()
+        # A network's own chains are at hand, and show how much it covers even if it has failed.
+        if self._standing or self.own_network:
+            self._check_reference()
+        if not self._standing:
             # Numbers that are shown unchecked have the errors of the samples alone.
             self.assessment.gaps.clear()
+
+    @property
+    def _standing(self) -> bool:
+        return self.assessment.verdict != "unreliable"
 
     def _probes(self) -> Iterator[tuple[Probe, Ensemble, float]]:
         return ((probe, each, log_z) for each, log_z in self.ensembles for probe in each.probes())
@@ -128,7 +135,7 @@ class CoverageCheck:
 
     @property
     def _remedy(self) -> str:
-        return RETRAIN if self.retraining_helps else RESAMPLE
+        return RETRAIN if self.own_network else RESAMPLE
 
     def _describe(self, missed: Missed) -> str:
         share = f"{100 * missed.mass / (1 + missed.mass):.2g}".replace("1e+02", "100")
@@ -147,7 +154,7 @@ class CoverageCheck:
 
     def _condemn(self, reason: str, undertrained: bool = False, symmetry: str | None = None) -> None:
         """Only the first finding is told, as the others are mostly the same fault."""
-        if self.assessment.verdict != "unreliable":
+        if self._standing:
             self.assessment.reject(reason, undertrained)
             self.assessment.uncovered, self.assessment.broken_symmetry = reason, symmetry
 

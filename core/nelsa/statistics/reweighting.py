@@ -168,8 +168,7 @@ def check_coverage(
     assessment, replicas.checked = replicas.assessment, True
     for ensemble in ensembles:
         ensemble.examine(assessment)
-    if assessment.verdict != "unreliable":
-        CoverageCheck(replicas, ensembles, target, visited, weights, log_z).run()
+    CoverageCheck(replicas, ensembles, target, visited, weights, log_z).run()
     for ensemble in (each for each in ensembles if each.target.at != target.at):
         if assessment.verdict == "unreliable":
             return

@@ -20,13 +20,13 @@ def _differs(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 @torch.no_grad()
-def symmetry_breaking(target: Target) -> set[str]:
+def symmetry_breaking(target: Target, device: torch.device | str = "cpu") -> set[str]:
     """The `quantities` that a symmetry of the target changes, as the spin flip does the magnetisation.
 
     A chain that stays in one of several equivalent phases gets these wrong, and all others right.
     """
     lattice, found = target.lattice, set[str]()
-    x = lattice.space.random(4, torch.Generator().manual_seed(0))
+    x = lattice.space.random(4, torch.Generator().manual_seed(0)).to(device)
     before = quantities(Chunk.of(target, x), target)
     for symmetry in lattice.symmetries():
         after = quantities(Chunk.of(target, symmetry.apply(x)), target)

@@ -84,7 +84,7 @@ class Chain(MarkovChain):
         self._lattice = (lattice,)
         self.thermalization = thermalization
         self.kind = kind
-        self.settings = settings
+        self.settings = settings | ({"cache": {}} if kind is CompiledWalker else {})
         self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
         sweeps = max(settings.get("sweeps", 1), settings.get("cluster_sweeps", 1))
         self.cost = sweeps * _sweep_cost(lattice, kind, self.compiled, "cluster_sweeps" in settings)

@@ -27,7 +27,8 @@ def pair_symmetries(interactions: Interactions) -> np.ndarray:
 class CompiledWalker(Walker):
     """Replicas at the target's action times `ladder`, of which the first is recorded.
 
-    With `cluster_sweeps`, cluster flips cover about that many lattices between samples.
+    With `cluster_sweeps`, cluster flips cover about that many lattices between samples. Walkers of one
+    lattice may share a `cache`, so that its action is prepared once.
     """
 
     remembered = ("replicas", "clusters", "_cluster_sizes")
@@ -39,6 +40,7 @@ class CompiledWalker(Walker):
         sweeps: int = 0,
         cluster_sweeps: float = 0,
         ladder: Sequence[float] = (1.0,),
+        cache: dict | None = None,
     ) -> None:
         self.space, self.device = lattice.space, start.device
         self.sweeps, self.cluster_sweeps = sweeps, cluster_sweeps
@@ -47,26 +49,20 @@ class CompiledWalker(Walker):
         self.replicas = np.tile(states, (len(ladder), 1))
         self.clusters = np.full(len(ladder), int(cluster_sweeps > 0))
         self._cluster_sizes = np.ones(len(ladder))
-        self._cached: tuple[object, kernels.Action | None] = (None, None)
+        self._cache = {} if cache is None else cache
 
     def _action(self, target: Target) -> kernels.Action:
-        key, action = self._cached
-        if action is None or key != dict(target.at):
+        key, action = self._cache.get("action", (None, None))
+        if key != dict(target.at):
             assert isinstance(target.lattice, Local)
             local = target.lattice.interactions(Target(target.lattice, target.at))
             # Unsigned indices spare the kernels a check for negative ones.
             indices = local.links.indptr.astype(np.uint32), local.links.indices.astype(np.uint32)
+            no_bias = 0.0, 1.0, np.empty(0)
             action = kernels.Action(
-                local.site,
-                local.pair,
-                *indices,
-                local.links.data,
-                pair_symmetries(local),
-                0.0,
-                1.0,
-                np.empty(0),
+                local.site, local.pair, *indices, local.links.data, pair_symmetries(local), *no_bias
             )
-            self._cached = dict(target.at), action
+            self._cache["action"] = dict(target.at), action
         if target.bias is None:
             return action
         low, step, table = target.bias
