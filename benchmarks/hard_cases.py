@@ -318,6 +318,7 @@ def show(title, outcomes):
 
 
 def main():
+    misses = []
     columns = (
         "Cases",
         "Wrong unchecked",
@@ -334,7 +335,14 @@ def main():
                 outcomes = list(pool.map(outcome_of, [family] * CASES_IN_A_FAMILY, range(CASES_IN_A_FAMILY)))
                 show(family.__name__.replace("_", " ").capitalize(), outcomes)
                 pooled += outcomes
+                misses += [
+                    f"- {family.__name__} {number}: {each.shown}. {each.reasons[:1]}"
+                    for number, each in enumerate(outcomes)
+                    if deviations([each]).max(initial=0) > RIGHT
+                    or (kind == "Fair" and each.right and each.withheld)
+                ]
             show("All", pooled)
+    print("", *misses, sep="\n")
     print(
         "\nAims: no deviation over 5 sigma, 93 to 97% covered, and under 1% of the right fair cases withheld."
     )

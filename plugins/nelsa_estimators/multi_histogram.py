@@ -66,7 +66,7 @@ class MultiHistogram(Estimator):
             n,
             assess(weights, tallies),
             frozenset.intersection(*(tally.sums.constant for tally in tallies)),
-            [main.unseen_excitation(means, main.sums.n)],
+            [main.unseen_excitation(means)],
             groups=[(tally.sums.blocks, tally.chain is not None) for tally in tallies],
         )
         allow_for_rare_changes(replicas, visited)

@@ -38,7 +38,7 @@ class Tally:
         self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
         self._contributions: dict[str, Contributions] = {}
-        self._log_unit = 0.0
+        self._log_unit, self._tau = 0.0, 0.5
 
     def add(self, chunk: Chunk, log_w: Tensor) -> None:
         values = chunk.averaged(self.target)
@@ -66,14 +66,13 @@ class Tally:
         """Add what is found in the chain, if it is one, and with `means` in each mean. Returns tau."""
         for name, contributions in self._contributions.items() if means else ():
             contributions.assess(name, assessment)
-        return (
-            0.5
-            if self.chain is None
-            else self.chain.assess(assessment, lambda: symmetry_breaking(self.target))
-        )
+        if self.chain is not None:
+            self._tau = self.chain.assess(assessment, lambda: symmetry_breaking(self.target))
+        return self._tau
 
-    def unseen_excitation(self, means: Means, n: float) -> Means:
-        """How one more sample among `n`, like the most excited one, would move the means."""
+    def unseen_excitation(self, means: Means) -> Means:
+        """How one more independent sample, like the most excited one, would move the means."""
+        n = self.sums.n / (2 * self._tau)
         if not isinstance(self.target.lattice.space, Discrete):
             # A continuous model has no ground state to hide in. If that sample is light, it was sought out.
             n *= math.exp(min(600, max(0, self.sums.log_mean_weight()[0] - self._its_log_w)))
@@ -81,7 +80,7 @@ class Tally:
 
     def replicas(self, assessment: Assessment, unseen: bool = True) -> Replicas:
         means, n = self.sums.means(), self.sums.n
-        shifts = [self.unseen_excitation(means, n)] if unseen else []
+        shifts = [self.unseen_excitation(means)] if unseen else []
         groups = [(self.sums.blocks, self.chain is not None)]
         found = Replicas(means, n, assessment, self.sums.constant, shifts, groups=groups)
         allow_for_rare_changes(found, self.visited)
