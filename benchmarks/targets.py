@@ -3,6 +3,7 @@
 Run it with nothing else on the machine. Arguments pick the cases whose titles contain them.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 from common import header, rounded, row, timed_run, wanted
@@ -22,6 +23,7 @@ def ising(shape, seconds, n, least_ess, more="", race=None):
     return Case(f"Ising {shape}, {seconds} s", words, least_ess, race)
 
 
+LARGE_WOLFF = "2,000 samples of `wolff`, critical Ising 256 x 256"
 CASES = [
     Case("Ising 16 x 16, the demo", "ising", 0.99, ("energy", 1e-4, {"wolff": 5e5})),
     ising("16 x 16", 7.5, 1e6, 0.996),
@@ -93,7 +95,18 @@ def race(case, done):
         )
 
 
+def large_wolff_runs():
+    header("Case", "Longest of ten seeds (aim)", "Verdicts")
+    words = "ising sampler=wolff lattice.shape=[256,256] lattice.beta=0.4406867935 sample.n=2000"
+    runs = [timed_run(f"{words} seed={seed}") for seed in range(1, 11)]
+    verdicts = Counter(run.report["results"][0]["verdict"] for run in runs)
+    longest = f"{max(run.seconds for run in runs):.1f} s (30 s)"
+    row(LARGE_WOLFF, longest, ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+
+
 if __name__ == "__main__":
+    if wanted(LARGE_WOLFF):
+        large_wolff_runs()
     header("Case", "Training", "ESS (aim)", "Pareto k", "Samples/s", "ln Z", "Checks", "Memory", "Verdict")
     finished = []
     for case in filter(lambda each: wanted(each.title), CASES):

@@ -33,8 +33,8 @@ WORK_RATIO = 40
 LEAST_WORK, MOST_WORK = 2**25, 2**31
 # A network draws so many discrete sites in the time of one continuous site.
 CONTINUOUS_WORK = 8
-# The shortest useful chains may take this many times the least work.
-LARGEST_OVERDRAFT = 10
+# The shortest useful chains may take so many times the least work: by preference, and at most.
+SMALL_OVERDRAFT, LARGEST_OVERDRAFT = 4, 10
 FEWEST_CHAINS, MOST_CHAINS = 2, 8
 # The samples that are kept of each chain.
 FEWEST_KEPT, MOST_KEPT = 64, 1024
@@ -122,7 +122,10 @@ def reference_chains(
     budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
     shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
     # A first pass keeps near the budget. Failing that, one of the chains may overdraw it.
-    for allowed in (2 * budget, LARGEST_OVERDRAFT * LEAST_WORK / unit):
+    for allowed in (
+        max(2 * budget, SMALL_OVERDRAFT * LEAST_WORK / unit),
+        LARGEST_OVERDRAFT * LEAST_WORK / unit,
+    ):
         for chain in (each for each in _fitting_chains(lattice) if shortest * each.cost <= allowed):
             try:
                 found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)

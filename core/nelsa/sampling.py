@@ -159,6 +159,7 @@ class Sampling:
             start, *self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
         )
 
+    @torch.no_grad()
     def _walker(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Walker:
         """A chain, which is thermalised on its first use."""
         rng = self._rng("start", which, attempt)

@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nelsa.interfaces.estimator import Ensemble, Probe, Replicas
-from nelsa.interfaces.lattice import Means, Target
+from nelsa.interfaces.lattice import Means
 from nelsa.statistics.coverage import Coverage, Missed, missed_images, weighed_images
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.reference import Comparison, coverage_seen_from_p, log_ratios
-from nelsa.statistics.symmetry import asymmetric_means, keeps_action, symmetry_breaking
+from nelsa.statistics.symmetry import asymmetric_means, keeps_action
 from nelsa.statistics.verdict import Gap
-from nelsa.statistics.visited import Visited
-from nelsa.statistics.weights import WeightSummary
 
 # A run that lacks more of p than this is unreliable as a whole. Less is judged for each observable.
 LARGEST_MISSED_SHARE = 0.01
@@ -28,30 +26,18 @@ RESAMPLE = "Sample at these couplings, with a sampler that reaches them, such as
 class CoverageCheck:
     """Looks for what the samples of one estimate lack, and adds it to the assessment of `replicas`.
 
-    `log_z` has ln <w> in the units of each ensemble's density.
+    Each of `ensembles` comes with ln <w> in the units of its own density.
     """
 
     def __init__(
-        self,
-        replicas: Replicas,
-        ensembles: Sequence[Ensemble],
-        target: Target,
-        visited: Visited,
-        weights: WeightSummary,
-        log_z: Sequence[float],
+        self, replicas: Replicas, ensembles: Sequence[tuple[Ensemble, float]], coverage: Coverage
     ) -> None:
-        self.replicas, self.assessment, self.target = replicas, replicas.assessment, target
-        self.ensembles = list(zip(ensembles, log_z, strict=True))
-        correlation = max(1, 2 * (self.assessment.diagnostics.get("tau") or 0))
-        self.coverage = Coverage(
-            target,
-            visited,
-            correlation * weights.largest_share(),
-            correlation / weights.effective_samples(),
-            symmetry_breaking(target),
-        )
+        self.replicas, self.assessment, self.ensembles = replicas, replicas.assessment, ensembles
+        self.coverage, self.target = coverage, coverage.target
         self.normalised = "log_z" in replicas.means
-        self.own_network = all(not each.correlated and each.target.at == target.at for each in ensembles)
+        self.own_network = all(
+            not each.correlated and each.target.at == self.target.at for each, _ in ensembles
+        )
         #: The share of p that the errors already allow to be missing.
         self.tolerance = LARGEST_MISSED_SHARE
         if self.normalised:
@@ -85,6 +71,8 @@ class CoverageCheck:
         if visited.variance.get(name, math.inf) < RARE_SECTOR:
             for probe, _, log_z in self._probes():
                 values, log_mass = weighed_images(probe, self.target, log_z)
+                if name not in values:
+                    continue
                 elsewhere = abs(values[name] - visited.mean[name]) > 0.5
                 if elsewhere.mean() > 0.5:
                     how = f"applying '{probe.symmetry}' to its samples gives"

@@ -149,10 +149,21 @@ class Comparison:
             values, mass = self._take(rows), np.full(len(rows), 1 / len(rows))
             lost = self._unreached[rows] | self.coverage.outside(values, mass)
             stretches = _stretches_with(lost, STRETCHES)
-            # A chain that has left such states for good was only forgetting its start.
-            if stretches.mean() >= 0.5 and stretches[-2:].any():
+            # A chain that has left such states for good, or is on its way out, is only forgetting its start.
+            if stretches.mean() >= 0.5 and stretches[-2:].any() and not self._is_relaxing(values):
                 log_weight = valley.log_weight(run, self.coverage.target.lattice.space.size, errors=1)
                 yield Missed.among(values, mass * lost * math.exp(min(0, log_weight)), FOUND, measured=False)
+
+    def _is_relaxing(self, values: Means) -> bool:
+        """Whether a slow quantity draws ever nearer to the run's mean, as on a large critical lattice."""
+        means = self.coverage.visited.mean
+        for name in (means.keys() & values.keys()) - self.coverage.ignored:
+            distances = [abs(quarter.mean() - means[name]) for quarter in np.array_split(values[name], 4)]
+            if (np.diff(distances) < 0).all() and STRETCHES * integrated_time(values[name]) > len(
+                values[name]
+            ):
+                return True
+        return False
 
     def _is_weighed_phase(self, valley: Valley, run: Valley) -> bool:
         """Whether the valley is one of the two `phases`, and the run the other."""

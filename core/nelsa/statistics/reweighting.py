@@ -15,6 +15,7 @@ from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import ChainSummary
 from nelsa.statistics.checks import CoverageCheck
 from nelsa.statistics.contributions import Contributions
+from nelsa.statistics.coverage import Coverage
 from nelsa.statistics.symmetry import symmetry_breaking
 from nelsa.statistics.verdict import Assessment
 from nelsa.statistics.visited import ACTION, Visited, quantities
@@ -167,7 +168,15 @@ def check_coverage(
     assessment, replicas.checked = replicas.assessment, True
     for ensemble in ensembles:
         ensemble.examine(assessment)
-    CoverageCheck(replicas, ensembles, target, visited, weights, log_z).run()
+    correlation = max(1, 2 * (assessment.diagnostics.get("tau") or 0))
+    coverage = Coverage(
+        target,
+        visited,
+        resolution=correlation * weights.largest_share(),
+        variance_of_means=correlation / weights.effective_samples(),
+        ignored=symmetry_breaking(target),
+    )
+    CoverageCheck(replicas, list(zip(ensembles, log_z, strict=True)), coverage).run()
     for ensemble in (each for each in ensembles if each.target.at != target.at):
         if assessment.verdict == "unreliable":
             return
