@@ -2,10 +2,12 @@
 
 In the *hard* cases the sampler is often unfit, and no wrong number may be shown. In the *fair* ones it fits
 the model, and right numbers may not be withheld. Arguments pick the families whose titles contain them.
+`FIRST_CASE=1000` in the environment draws other cases than those that the checks were developed on.
 """
 
 import logging
 import multiprocessing
+import os
 import tempfile
 import zlib
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +22,8 @@ import nelsa
 import truths
 from common import header, row, wanted
 
-CASES_IN_A_FAMILY = 36
+FIRST_CASE = int(os.environ.get("FIRST_CASE", 0))
+NUMBERS = range(FIRST_CASE, FIRST_CASE + 36)
 JUDGED = (
     "log_z",
     "energy",
@@ -332,12 +335,12 @@ def main():
             header(f"{kind} cases", *columns)
             pooled = []
             for family in (each for each in families if wanted(each.__name__)):
-                outcomes = list(pool.map(outcome_of, [family] * CASES_IN_A_FAMILY, range(CASES_IN_A_FAMILY)))
+                outcomes = list(pool.map(outcome_of, [family] * len(NUMBERS), NUMBERS))
                 show(family.__name__.replace("_", " ").capitalize(), outcomes)
                 pooled += outcomes
                 misses += [
                     f"- {family.__name__} {number}: {each.shown}. {each.reasons[:1]}"
-                    for number, each in enumerate(outcomes)
+                    for number, each in zip(NUMBERS, outcomes, strict=True)
                     if deviations([each]).max(initial=0) > RIGHT
                     or (kind == "Fair" and each.right and each.withheld)
                 ]

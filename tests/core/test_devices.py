@@ -1,4 +1,6 @@
-"""The code that is meant for a GPU, run against a stand-in."""
+"""The code that is meant for a GPU, run on one if there is one, and otherwise against a stand-in."""
+
+import contextlib
 
 import pytest
 import torch
@@ -46,6 +48,11 @@ def gpu(monkeypatch):
     return pretend_gpu.install(monkeypatch)
 
 
+@pytest.fixture
+def any_gpu(monkeypatch):
+    return contextlib.nullcontext() if torch.cuda.is_available() else pretend_gpu.install(monkeypatch)
+
+
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -63,10 +70,10 @@ def test_the_stand_in_refuses_what_cuda_would(gpu, mistake):
 
 
 @pytest.mark.parametrize("case", NETWORKS)
-def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(gpu, case):
+def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(any_gpu, case):
     lattice, sampler, train = NETWORKS[case]
     recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 3, "batch": 16} | train}
-    with gpu:
+    with any_gpu:
         run = nelsa.run(recipe | {"sample": {"n": 300}}, "run.h5", device="cuda")
         assert all(each.is_cuda for each in run.model.sampler.state_dict().values())
         assert run.sample(100).estimate(unchecked=True).n == 400
@@ -79,8 +86,8 @@ def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(gpu,
     ("lattice", "sampler"),
     [(ISING, "wolff"), (ISING, "tempering"), (PHI4 | {"lam": 0}, "hmc"), (U1, "metropolis")],
 )
-def test_chains_hand_their_samples_to_the_device(gpu, lattice, sampler):
-    with gpu:
+def test_chains_hand_their_samples_to_the_device(any_gpu, lattice, sampler):
+    with any_gpu:
         recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "sample": {"n": 5000}}
         result = nelsa.run(recipe, device="cuda").result
     name = next(name for name in ("energy", "field_squared", "plaquette") if name in result.observables)

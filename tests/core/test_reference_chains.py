@@ -5,8 +5,10 @@ import torch
 
 import nelsa
 from nelsa import evidence
+from nelsa.phases import PhaseFinder
 from nelsa.starts import starting_states
 from nelsa.statistics.reference import Comparison
+from nelsa.statistics.valleys import PHASE_GAP, local_entropy
 from nelsa_models.ising import Ising
 from nelsa_models.spin_glass import SpinGlass
 from nelsa_samplers.chains import kernels
@@ -67,4 +69,27 @@ def test_chains_that_are_still_relaxing_condemn_nothing(monkeypatch):
     run = nelsa.run({"seed": 1, "lattice": lattice, "sampler": "wolff", "sample": {"n": 1500}})
     assert run.result.verdict == "ok"
     monkeypatch.setattr(Comparison, "_is_relaxing", lambda *_: False)
+    assert "dropped a mode" in run.estimate().reasons[0]
+
+
+def test_noise_in_the_entropy_of_a_small_lattice_is_no_gap_between_phases(rng):
+    """A gap that is not there would give a chain with a charge far too much weight."""
+    target = nelsa.Target.of(u1((4, 4), 9.0))
+    x = nelsa.create("sampler", "plaquette", lattice=target.lattice).sample(20 * 128, target, rng).x
+    entropies = torch.tensor([local_entropy(target, some) for some in x.split(128)])
+    assert 4 * 2**0.5 * entropies.std() < PHASE_GAP
+
+
+def test_chains_that_cross_between_the_phases_overrule_the_integration(monkeypatch):
+    find = PhaseFinder.find
+
+    def far_off(finder):
+        found = next(filter(None, (find(finder) for _ in range(20))))
+        return found._replace(log_odds=0.0, error=0.3)
+
+    monkeypatch.setattr(PhaseFinder, "find", far_off)
+    lattice = {"name": "potts", "shape": [6, 4], "q": 10, "beta": 1.547}
+    run = nelsa.run({"seed": 1, "lattice": lattice, "sampler": "tempering", "sample": {"n": 200_000}})
+    assert run.result.verdict == "ok"
+    monkeypatch.setattr(Comparison, "_visit_both_phases", lambda _: False)
     assert "dropped a mode" in run.estimate().reasons[0]

@@ -85,6 +85,9 @@ class Comparison:
         self.count, self.chains = len(self.values[ACTION]), len(reference.entropy)
         mixed, self.worth = mixing(reference, coverage.target, coverage.ignored)
         self.mixed = mixed and self._visit_every_heavy_level()
+        if self.mixed and self._visit_both_phases():
+            # They weigh the phases directly, which is safer than an integration along a branch that decays.
+            self.phases = None
         self._unseen_levels = coverage.visited.unseen_levels(self.values[ACTION])
         self._unreached = np.zeros(self.count, bool)
         if ratios is not None:
@@ -96,6 +99,13 @@ class Comparison:
         visited = self.coverage.visited
         heavy = visited.levels[visited.level_weights * self.worth > BEYOND_CHANCE / 2]
         return bool(among(heavy, np.sort(self.values[ACTION])).all())
+
+    def _visit_both_phases(self) -> bool:
+        if self.phases is None:
+            return False
+        above = self.values[ACTION] > self.phases.divide
+        visits = (_stretches_with(side, self.chains * STRETCHES).sum() for side in (above, ~above))
+        return min(visits) >= FEWEST_VISITS
 
     def missed(self) -> Iterator[Missed]:
         """The states that the run should have drawn."""

@@ -16,7 +16,8 @@ from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.local import Local
 from nelsa.statistics.autocorrelation import integrated_time
 
-MOST_SAMPLES, MOST_SITES = 16, 2**16
+# A small lattice needs many samples, or noise alone would look like a gap between phases.
+MOST_SAMPLES, MOST_SITES = 128, 2**16
 # Valleys whose entropy differs by less than this for each variable belong to one phase.
 PHASE_GAP = 0.1
 # The entropy of single variables misses part of the gap between two phases: a quarter, for Potts models.
