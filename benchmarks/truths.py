@@ -27,8 +27,8 @@ def ising(volume, bonds, strengths, beta, h):
         table = np.stack(np.broadcast_arrays(log_w - beta * added, mean + added, variance, total + spin))
         for done in [each for each in open_sites if last_use[each] <= site]:
             log_w, mean, variance, total = np.moveaxis(table, 1 + open_sites.index(done), 1)
-            log_sum = np.logaddexp(*log_w)
-            p = np.exp(log_w - log_sum)
+            # A frozen model's energy is measured to 14 digits, so p must add up to 1 as closely.
+            log_sum, p = np.logaddexp(*log_w), softmax(log_w, 0)
             spread = (p * variance).sum(0) + p[0] * p[1] * (mean[0] - mean[1]) ** 2
             table = np.stack([log_sum, (p * mean).sum(0), spread, (p * total).sum(0)])
             open_sites.remove(done)
