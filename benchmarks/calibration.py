@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import nelsa
-import nelsa.results
+import nelsa.analysis.results
 from common import header, row
 
 DRAWS = 200

@@ -15,7 +15,7 @@ import torch
 
 import common
 import nelsa
-from nelsa.workers import Workers
+from nelsa.runtime.threads import Workers
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PHI4 = {"name": "phi4", "shape": [16, 16], "mu2": -4, "lam": 27}

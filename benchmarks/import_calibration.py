@@ -17,7 +17,7 @@ import nelsa
 from common import ROOT, header, row, wanted
 from nelsa_models import ising, phi4, xy
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 from ensembles import largest_pull, log_density, model_of
 
 CASES = 120

@@ -14,6 +14,7 @@ import numpy as np
 
 import nelsa
 from common import header, rounded, row, seconds, timed, timed_run, wanted
+from nelsa.recipes.registry import components, find
 from nelsa.storage.rows import RowWriter
 
 # The couplings, a small shape and a large one. Nothing was tuned to these shapes.
@@ -31,7 +32,7 @@ NAMES = (f"{number}.h5" for number in itertools.count())
 
 
 def names(kind):
-    return [component.name for component in nelsa.components(kind)]
+    return [component.name for component in components(kind)]
 
 
 def recipe(model, shape, sampler=None, **train):
@@ -42,7 +43,7 @@ def recipe(model, shape, sampler=None, **train):
 
 def untrained(model, shape, sampler=None):
     """A chain's thermalisation is left out."""
-    if sampler and issubclass(nelsa.find("sampler", sampler).load(), nelsa.MarkovChain):
+    if sampler and issubclass(find("sampler", sampler).load(), nelsa.MarkovChain):
         sampler = {"name": sampler, "thermalization": 16}
     return nelsa.train(recipe(model, shape, sampler, steps=0, grow=0), next(NAMES))
 

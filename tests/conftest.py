@@ -31,7 +31,7 @@ def two_threads():
 @pytest.fixture
 def exact_values_hidden(monkeypatch):
     """Results still show exact values, but are not held to them, so the other checks must stand alone."""
-    monkeypatch.setattr("nelsa.results.held_to_exact_values", lambda result, *_: result)
+    monkeypatch.setattr("nelsa.analysis.results.held_to_exact_values", lambda result, *_: result)
 
 
 @pytest.fixture

@@ -44,14 +44,14 @@ def diagnose(
     """Examine the weights' tail, and whether the samples cover the model."""
     inputs = [path] if reference is None else [path, reference]
     if smoothed is not None:
-        nelsa.check_output(smoothed, overwrite, inputs)
+        nelsa.toolkit.check_output(smoothed, overwrite, inputs)
     start, found = time.perf_counter(), nelsa.diagnose(path, reference)
     described = found.as_dict()
     if smoothed is not None:
         import numpy as np
 
         log_w = found.smoothed_log_weights()
-        with nelsa.replacing(smoothed, overwrite) as draft, draft.open("wb") as file:
+        with nelsa.toolkit.replacing(smoothed, overwrite) as draft, draft.open("wb") as file:
             np.savez(file, log_w=log_w)
     if figures is not None:
         nelsa.figures.save_all(nelsa.figures.of_run(found), figures, form, overwrite, inputs)

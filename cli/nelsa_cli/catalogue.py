@@ -12,6 +12,8 @@ from rich import box
 from rich.table import Table
 
 import nelsa
+from nelsa.recipes.registry import COMPONENT_KINDS, components
+from nelsa.runtime.errors import suggest
 from nelsa_cli.display import console
 
 
@@ -25,7 +27,7 @@ def plugins(
         typer.echo("\n".join(_reference()))
         return
     table = Table("kind", "name", "summary", box=box.SIMPLE_HEAD)
-    for component in nelsa.components():
+    for component in components():
         table.add_row(component.kind, component.name, component.summary)
     console().print(table)
 
@@ -33,16 +35,16 @@ def plugins(
 def describe(name: Annotated[str, typer.Argument(help="A name that `nelsa plugins` lists.")]) -> None:
     """Show what a component does, and its settings."""
     screen = console()
-    for component in _named(name, nelsa.KINDS):
+    for component in _named(name, COMPONENT_KINDS):
         screen.print(f"{component.name} ({component.kind}): {component.summary}\n", style="bold")
         if component.kind == "recipe":
             screen.print(component.text(), soft_wrap=True)
             continue
         screen.print(inspect.getdoc(component.load()) or "", soft_wrap=True)
-        for role, kinds in nelsa.needs(component).items():
+        for role, kinds in nelsa.toolkit.needs(component).items():
             screen.print(f"Needs a {role} of the kind {' or '.join(kind.__name__ for kind in kinds)}.")
         table = Table("setting", "takes", "default", "meaning", box=box.SIMPLE_HEAD)
-        for setting in nelsa.settings_of(component):
+        for setting in nelsa.toolkit.settings_of(component):
             table.add_row(setting.name, _takes(setting.schema), _default(setting), setting.description)
         screen.print(table if table.rows else "It has no settings.\n")
 
@@ -58,7 +60,7 @@ def init(
     """Write a recipe to start from."""
     if out is None and name.casefold().endswith(".toml"):
         name, out = "", Path(name)
-    component = _named(name, ("lattice", "recipe"))[-1] if name else nelsa.components("recipe")[0]
+    component = _named(name, ("lattice", "recipe"))[-1] if name else components("recipe")[0]
     text = component.text() if component.kind == "recipe" else _template(component)
     if out == Path("-"):
         typer.echo(text, nl=False)
@@ -79,16 +81,16 @@ def init(
 
 def _reference() -> Iterator[str]:
     yield "# Components\n\n`nelsa plugins --markdown` writes this page from what is installed."
-    for kind in nelsa.KINDS:
+    for kind in COMPONENT_KINDS:
         yield f"\n## {kind}"
         if kind == "recipe":
             yield "\n| Name | What it shows |\n|---|---|"
-            yield from (f"| `{each.name}` | {each.summary} |" for each in nelsa.components(kind))
+            yield from (f"| `{each.name}` | {each.summary} |" for each in components(kind))
             continue
-        for component in nelsa.components(kind):
+        for component in components(kind):
             text = inspect.getdoc(component.load()) or component.summary
             yield f"\n### {component.name}\n\n{_literal(text)}"
-            if settings := nelsa.settings_of(component):
+            if settings := nelsa.toolkit.settings_of(component):
                 yield "\n| Setting | Takes | Default | Meaning |\n|---|---|---|---|"
                 for each in settings:
                     cells = f"`{each.name}`", _takes(each.schema), _default(each), _literal(each.description)
@@ -101,23 +103,23 @@ def _literal(text: str) -> str:
 
 
 def _named(name: str, kinds: tuple[str, ...]) -> list[nelsa.Component]:
-    known = [component for component in nelsa.components() if component.kind in kinds]
+    known = [component for component in components() if component.kind in kinds]
     found = [component for component in known if component.name.casefold() == name.casefold()]
     if not found:
-        raise nelsa.InputError(f"Unknown name '{name}'. {nelsa.suggest(name, (each.name for each in known))}")
+        raise nelsa.InputError(f"Unknown name '{name}'. {suggest(name, (each.name for each in known))}")
     return found
 
 
 def _template(lattice: nelsa.Component) -> str:
     lines = [f"# {lattice.summary}", "[lattice]", f"name = {json.dumps(lattice.name)}"]
-    for setting in nelsa.settings_of(lattice):
+    for setting in nelsa.toolkit.settings_of(lattice):
         value = "" if setting.default is None else json.dumps(setting.default)
         line = f"{setting.name} = {value}  # {setting.description or _takes(setting.schema)}"
         lines.append(line if value else f"# {line}{' (required)' if setting.required else ''}")
     return "\n".join(lines) + "\n"
 
 
-def _default(setting: nelsa.Setting) -> str:
+def _default(setting: nelsa.toolkit.Setting) -> str:
     return (
         "required" if setting.required else "auto" if setting.default is None else json.dumps(setting.default)
     )

@@ -12,6 +12,8 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Column, Table
 
 import nelsa
+from nelsa.runtime.launcher import launched_rank
+from nelsa.runtime.progress import Observer
 
 SECONDS_BETWEEN_LOG_LINES = 30
 VERDICT_STYLES = {
@@ -29,11 +31,11 @@ def console(stderr: bool = False) -> Console:
 
 def leads() -> bool:
     """Under a launcher, only the first process speaks."""
-    return nelsa.launched_rank() in (None, 0)
+    return launched_rank() in (None, 0)
 
 
 @contextmanager
-def live_progress() -> Iterator[nelsa.Observer]:
+def live_progress() -> Iterator[Observer]:
     """Bars on a terminal; in a log file, a line now and then."""
     screen = Console(quiet=True) if not leads() else console(stderr=True)
     columns = TextColumn("{task.description:<6}"), BarColumn(), TaskProgressColumn()

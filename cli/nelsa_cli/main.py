@@ -9,7 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from nelsa import InputError, Interrupted, RunError, follow_launcher, keep_freed_memory, reporting_exhaustion
+from nelsa import InputError, Interrupted, RunError, keep_freed_memory
+from nelsa.runtime.launcher import follow_launcher
+from nelsa.runtime.memory import reporting_exhaustion
 from nelsa_cli import analysis, catalogue, new_plugin, scanning, work
 from nelsa_cli.display import leads
 

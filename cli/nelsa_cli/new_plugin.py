@@ -11,8 +11,10 @@ from typing import Annotated
 import typer
 
 import nelsa
+from nelsa.recipes.registry import COMPONENT_KINDS, components
+from nelsa.runtime.errors import suggest
 
-KINDS = tuple(kind for kind in nelsa.KINDS if kind != "recipe")
+KINDS = tuple(kind for kind in COMPONENT_KINDS if kind not in ("optimizer", "recipe"))
 # Each template holds a module, then this line, and then its tests.
 TESTS_FOLLOW = "# tests\n"
 
@@ -36,11 +38,9 @@ def new_plugin(
         )
     for kind in kinds:
         if kind not in KINDS:
-            raise nelsa.InputError(f"Unknown kind '{kind}'. {nelsa.suggest(kind, KINDS)}")
+            raise nelsa.InputError(f"Unknown kind '{kind}'. {suggest(kind, KINDS)}")
     package, folder = f"nelsa_{name.replace('-', '_')}", out or Path(f"nelsa-{name}")
-    if any(each.name.casefold() == name for kind in kinds for each in nelsa.components(kind)) or find_spec(
-        package
-    ):
+    if any(each.name.casefold() == name for kind in kinds for each in components(kind)) or find_spec(package):
         raise nelsa.InputError(f"The name '{name}' is taken by what is installed. Choose another.")
     if folder.exists():
         raise nelsa.InputError(f"{folder} exists already. Name a new folder with --out.")

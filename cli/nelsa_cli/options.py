@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import nelsa
+from nelsa.recipes.couplings import parse_couplings
 
 Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
 RunFile = Annotated[Path, typer.Argument(metavar="RUN.h5")]
@@ -29,7 +30,7 @@ Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="Of the s
 
 
 def one_point(at: list[str] | None) -> dict[str, float]:
-    couplings, *more = nelsa.parse_couplings(at or ())
+    couplings, *more = parse_couplings(at or ())
     if more:
         raise nelsa.InputError("This command takes one set of couplings. Give one value for each.")
     return couplings

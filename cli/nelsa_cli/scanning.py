@@ -9,6 +9,8 @@ from rich import box
 from rich.table import Table
 
 import nelsa
+from nelsa.recipes.validation import spelling
+from nelsa.studies.points import parse_axes
 from nelsa_cli.display import console, live_progress
 from nelsa_cli.options import Device, Json, Overrides, Recipe, exit_if_unreliable
 
@@ -65,7 +67,7 @@ def scan(
     with live_progress() as observer:
         done = nelsa.scan(
             recipe,
-            nelsa.parse_axes(over),
+            parse_axes(over),
             folder,
             overrides=overrides or (),
             overwrite=overwrite,
@@ -113,7 +115,7 @@ def scan(
 
 def _show(done: nelsa.Scan, first: str | None) -> None:
     known = {name: None for point in done.points if point.result for name in point.result.observables}
-    wanted = [nelsa.spelling(first or "", known), *USUAL, *known]
+    wanted = [spelling(first or "", known), *USUAL, *known]
     shown = list(dict.fromkeys(name for name in wanted if name in known))[:MOST_SHOWN]
     table = Table(
         *done.points[0].settings, *shown, "ESS", "verdict", box=box.SIMPLE_HEAD, collapse_padding=True

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import nelsa
+from nelsa.recipes.couplings import parse_couplings
 from nelsa_cli.display import leads, live_progress, show_histogram, show_results
 from nelsa_cli.options import (
     At,
@@ -121,7 +122,7 @@ def estimate(
 ) -> None:
     """Estimate observables from stored samples. --at also takes a grid, as in beta=0.4:0.5:11."""
     if table is not None:
-        nelsa.check_output(table, overwrite, paths)
+        nelsa.toolkit.check_output(table, overwrite, paths)
     show_estimates(
         [nelsa.open(path, "cpu") for path in paths], at, estimator, as_json, unchecked, table, overwrite, only
     )
@@ -160,11 +161,11 @@ def show_estimates(
     results = (
         [runs[0].result]
         if as_planned
-        else nelsa.estimate(runs, nelsa.parse_couplings(at or ()), estimator, unchecked=unchecked)
+        else nelsa.estimate(runs, parse_couplings(at or ()), estimator, unchecked=unchecked)
     )
     results = [result.only(only) for result in results] if only else results
     seconds = {phase: sum(each.seconds[phase] for each in runs) for phase in runs[0].seconds}
     if table is not None:
-        nelsa.write_table([row for result in results for row in result.rows()], table, overwrite)
+        nelsa.toolkit.write_table([row for result in results for row in result.rows()], table, overwrite)
     show_results(results, runs, seconds | {"estimate": time.perf_counter() - start}, as_json, bool(only))
     exit_if_unreliable(*(result.verdict for result in results))

@@ -9,15 +9,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import logsumexp, softmax
 from torch import Tensor
 
-from nelsa import (
+from nelsa import Chunk, Ensemble, Estimator, InputError, Replicas, Tally, Target
+from nelsa.toolkit import (
     BlockSums,
-    Chunk,
-    Ensemble,
-    Estimator,
-    InputError,
-    Replicas,
-    Tally,
-    Target,
     Visited,
     WeightSummary,
     add_log_z,

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, compiled, reweight
+from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, reweight
+from nelsa.toolkit import compiled
 
 
 class NeuralMCMC(Estimator):

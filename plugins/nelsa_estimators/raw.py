@@ -4,17 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from nelsa import (
-    Assessment,
-    Ensemble,
-    Estimator,
-    InputError,
-    Replicas,
-    Tally,
-    Target,
-    WeightSummary,
-    reweight,
-)
+from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, reweight
+from nelsa.toolkit import Assessment, WeightSummary
 
 
 class Raw(Estimator):

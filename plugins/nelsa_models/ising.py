@@ -6,8 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
-from nelsa_models.ising_exact import solve
-from nelsa_models.spins import (
+from nelsa_models.common.spins import (
     Beta,
     Boundary,
     Exchange,
@@ -19,6 +18,7 @@ from nelsa_models.spins import (
     grid,
     potentials,
 )
+from nelsa_models.ising_exact import solve
 
 SPINS = np.array([-1.0, 1.0])
 

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, FieldAction, Geometry, InputError, Means, Named
-from nelsa_models.fields import VectorModel, by_index, site_sum
-from nelsa_models.spins import Shape
+from nelsa_models.common.fields import VectorModel, by_index, site_sum
+from nelsa_models.common.spins import Shape
 
 Bounded = Annotated[float, Field(ge=-1e4, le=1e4)]
 Mu2 = Annotated[Bounded | None, Field(description="For S = sum (d phi)^2/2 + mu2/2 phi^2 + lam/24 phi^4")]

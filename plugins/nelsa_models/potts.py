@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, LocalAction, Named
-from nelsa_models.spins import Beta, Boundary, Exchange, Shape, SpinModel, Tiling, count, grid
+from nelsa_models.common.spins import Beta, Boundary, Exchange, Shape, SpinModel, Tiling, count, grid
 
 
 class Potts(SpinModel):

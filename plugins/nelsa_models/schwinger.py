@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Couplings, InputError, Means, Named, require_memory
-from nelsa_models.correlators import effective_mass
+from nelsa import Couplings, InputError, Means, Named
+from nelsa.toolkit import require_memory
+from nelsa_models.common.correlators import effective_mass
 from nelsa_models.u1 import Beta, Shape, WilsonGauge, WilsonLoops
 from nelsa_models.wilson import determinant
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from nelsa import Couplings, Geometry, InputError, Named, TextFile
 from nelsa_models.bond_files import read_bonds
+from nelsa_models.common.spins import Beta, Boundary, Exchange, MagneticField, Shape, grid
 from nelsa_models.ising import IsingSpins
-from nelsa_models.spins import Beta, Boundary, Exchange, MagneticField, Shape, grid
 
 MAX_COMPLETE_GRAPH = 2048
 

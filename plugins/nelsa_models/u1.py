@@ -8,8 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Couplings, GaugeField, Geometry, InputError, Means, Named, wrap
-from nelsa_models.closed_angles import ClosedAngles
+from nelsa import Couplings, GaugeField, Geometry, InputError, Means, Named
+from nelsa.toolkit import wrap
+from nelsa_models.common.closed_angles import ClosedAngles
 
 USUAL_LOOPS = [[2, 1], [2, 2], [3, 3]]
 

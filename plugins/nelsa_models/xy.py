@@ -6,9 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from nelsa import Couplings, FieldAction, Geometry, Means, Named
-from nelsa_models.closed_angles import ClosedAngles
-from nelsa_models.fields import VectorModel, site_sum
-from nelsa_models.spins import Beta, Shape, potentials
+from nelsa_models.common.closed_angles import ClosedAngles
+from nelsa_models.common.fields import VectorModel, site_sum
+from nelsa_models.common.spins import Beta, Shape, potentials
 
 
 class XY(VectorModel):

@@ -8,6 +8,8 @@ import h5py
 import pytest
 
 import nelsa
+from nelsa.recipes.registry import components
+from nelsa.recipes.settings import settings_of
 
 QUICK = ["--set", "lattice.shape=[4,4]", "--set", "train.steps=60", "--set", "sample.n=5e3"]
 
@@ -143,13 +145,13 @@ def test_bad_files_and_options_get_one_message(cli, make_run, arguments, message
     assert message in outcome.err
 
 
-@pytest.mark.parametrize("component", nelsa.components(), ids=lambda each: f"{each.kind}-{each.name}")
+@pytest.mark.parametrize("component", components(), ids=lambda each: f"{each.kind}-{each.name}")
 def test_every_component_is_listed_and_described(cli, component):
     assert component.name in cli("plugins").out
     outcome = cli("describe", component.name.upper())
     assert outcome.status == 0
     if component.kind != "recipe":
-        assert all(setting.name in outcome.out for setting in nelsa.settings_of(component))
+        assert all(setting.name in outcome.out for setting in settings_of(component))
 
 
 @pytest.mark.parametrize("command", ["--help", "plugins"])

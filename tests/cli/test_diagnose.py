@@ -8,6 +8,7 @@ import pytest
 from arviz_stats.base import array_stats
 
 import nelsa
+from nelsa import toolkit
 from nelsa_samplers.multiscale.sampler import Multiscale
 from oracles import all_configurations, assert_agrees, enumerate_ising
 
@@ -16,7 +17,7 @@ from oracles import all_configurations, assert_agrees, enumerate_ising
 def test_the_interval_of_b_covers_it_as_often_as_it_claims(b):
     random, covered, shifted = np.random.default_rng(0), [], []
     for _ in range(500):
-        weights = nelsa.WeightSummary(10_000)
+        weights = toolkit.WeightSummary(10_000)
         weights.add(random.exponential(1 / b, 10_000))
         found = weights.assess().diagnostics
         low, high = found["pareto_b_low"], found["pareto_b_high"] or math.inf
@@ -29,7 +30,7 @@ def test_the_interval_of_b_covers_it_as_often_as_it_claims(b):
 def test_the_error_of_the_ess_is_its_scatter():
     random, pulls = np.random.default_rng(0), []
     for _ in range(400):
-        weights = nelsa.WeightSummary(20_000)
+        weights = toolkit.WeightSummary(20_000)
         weights.add(random.normal(0, 0.5, 20_000))
         found = weights.assess().diagnostics
         pulls.append((found["ess"] - math.exp(-0.25)) / found["ess_error"])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nelsa
+from nelsa.runs.exporting import write_table
 from oracles import assert_agrees, enumerate_ising
 
 ISING = ["ising", "--set=lattice.shape=[4,4]", "--set=lattice.beta=0.4"]
@@ -176,7 +177,7 @@ def test_results_become_tables_in_which_text_stays_text(cli, make_run):
     assert frame.loc[-5, "value"].isna().all()
     result = run.measure(derive=lambda means: {"=<b>e</b>": means["energy"]})
     assert "=&lt;b&gt;e" in result._repr_html_()
-    nelsa.write_table(result.rows(), "own.csv")
+    write_table(result.rows(), "own.csv")
     assert ",'=<b>e</b>,-1." in Path("own.csv").read_text()
     cli("estimate", run.path, "--at", "beta=0.4:0.42:3", "--csv", "table.csv")
     assert Path("table.csv").read_text().count(",energy,") == 3

@@ -18,9 +18,9 @@ import nelsa
 import pretend_gpu
 import slurm
 from files import assert_same_run
-from nelsa.launcher import srun_variables
-from nelsa.scans.slurm import QueuedLine
-from nelsa.scans.work import Line
+from nelsa.runtime.launcher import follow_launcher, launched_rank, srun_variables
+from nelsa.studies.slurm import QueuedLine
+from nelsa.studies.work import Line
 
 CHAIN = ["--set=lattice.shape=[4,4]", "--set=sampler=wolff", "--set=sample.n=4000"]
 NETWORK = ["lattice.shape=[4,4]", "train.steps=20", "sample.n=2000", "sample.reference=false"]
@@ -67,8 +67,8 @@ def test_other_commands_in_an_allocation_run_alone(cluster, place, monkeypatch):
     monkeypatch.setattr(torch.distributed, "TCPStore", lambda *_, **__: pytest.fail("It waits for others."))
     given = {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 4, "SLURM_PROCID": 0, "SLURM_LOCALID": 0} | place
     os.environ.update({name: str(value) for name, value in given.items()})
-    nelsa.follow_launcher(["run", "ising"])
-    assert nelsa.launched_rank() is None
+    follow_launcher(["run", "ising"])
+    assert launched_rank() is None
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_tasks_meet_on_the_first_node_at_a_port_of_their_step(monkeypatch, nodes
 
 
 def test_omp_num_threads_limits_the_command_whatever_mkl_is_told():
-    program = "import nelsa; nelsa.follow_launcher(['run']); import torch; print(torch.get_num_threads())"
+    program = "import nelsa; follow_launcher(['run']); import torch; print(torch.get_num_threads())"
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "1\n"
 

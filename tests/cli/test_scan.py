@@ -10,7 +10,8 @@ import pytest
 import nelsa
 import slurm
 from files import assert_same_run
-from nelsa.scans.crossing import crossing, observable_names
+from nelsa.studies.crossing import crossing, observable_names
+from nelsa.studies.points import parse_axes
 
 QUICK = ["--set=sample.n=2e4", "--set=train.steps=60"]
 CHAINS = ["--set=sample.n=2e4", "--set=sampler=wolff"]
@@ -168,7 +169,7 @@ def test_an_axis_takes_tables_of_settings(cli):
     ],
 )
 def test_a_grid_of_whole_numbers_gives_integers(grid, values):
-    assert repr(nelsa.parse_axes([f"lattice.seed={grid}"])) == repr({"lattice.seed": values})
+    assert repr(parse_axes([f"lattice.seed={grid}"])) == repr({"lattice.seed": values})
 
 
 @pytest.mark.parametrize(

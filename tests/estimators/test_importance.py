@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import nelsa
-from nelsa.results import make_result
+from nelsa.analysis.results import make_result
 from oracles import all_configurations, assert_agrees, enumerate_ising, grid_bonds, ising_hamiltonian
 from toys import InMemory, ising
 

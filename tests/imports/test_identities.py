@@ -9,7 +9,7 @@ import pytest
 import nelsa
 from ensembles import largest_pull, log_density, model_of
 from importing import CRITICAL, FREE, RING, SMALL, fitted, imported, refusal
-from nelsa.imports.findings import examine, surveyed
+from nelsa.analysis.imports.findings import examine, surveyed
 from oracles import all_configurations, assert_agrees
 
 GLASS = {"name": "spin-glass", "shape": [4, 4], "beta": 3.0, "seed": 1}
@@ -135,7 +135,7 @@ def test_ln_z_is_shown_only_if_log_q_is_normalised(random, lattice):
 
 def test_ln_z_is_no_more_precise_than_its_normalisation_where_a_factor_of_two_might_hide(random, monkeypatch):
     # Little work on a small lattice stands for all of it on a large one.
-    monkeypatch.setattr("nelsa.imports.annealing.WORKS", [2**17])
+    monkeypatch.setattr("nelsa.analysis.imports.annealing.WORKS", [2**17])
     model, sampled = model_of(FREE), model_of(FREE | {"mu2": 0.45})
     x = sampled.draw(4000, random)
     result = imported(FREE, x, log_density(sampled, x) + 0.2).result

@@ -6,7 +6,7 @@ import pytest
 import nelsa
 from ensembles import model_of
 from importing import SMALL, imported
-from nelsa.resampling import resample
+from nelsa.runs.resampling import resample
 from oracles import assert_agrees, chi_square_p
 
 NAMES = ("energy", "specific_heat")

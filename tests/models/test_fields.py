@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nelsa
-from nelsa_models.correlators import effective_mass
+from nelsa_models.common.correlators import effective_mass
 from oracles import assert_agrees, grid_bonds, quadrature_grid
 from toys import phi4, xy
 

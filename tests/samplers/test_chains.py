@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import nelsa
+from nelsa import toolkit
 from nelsa_samplers.chains import random
 from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising
 from toys import Tabulated, fitting, ising
@@ -37,13 +38,13 @@ def p_value(chain, drawn, judged):
 @pytest.mark.parametrize("choice", CHAINS, ids=str)
 def test_samples_follow_the_boltzmann_distribution(choice, model):
     target = nelsa.Target.of(LATTICES[model]())
-    chain, _ = nelsa.build("sampler", nelsa.Choice(**choice), lattice=target.lattice)
+    chain, _ = toolkit.build("sampler", toolkit.Choice(**choice), lattice=target.lattice)
     assert p_value(chain, target, target) > 1e-4
 
 
 def test_metropolis_follows_a_biased_target_and_the_test_can_tell():
     lattice = Tabulated((2, 3), [0.3, 0, 0.1], [[0, 0.1, 0.5], [0.1, -0.3, 0], [0.5, 0, 0.2]])
-    bias = nelsa.Bias(0.0, 0.7, torch.tensor([0.5, -0.2, 0.4, 0.0, 0.3], dtype=torch.float64))
+    bias = toolkit.Bias(0.0, 0.7, torch.tensor([0.5, -0.2, 0.4, 0.0, 0.3], dtype=torch.float64))
     chain = nelsa.create("sampler", "metropolis", lattice=lattice)
     target = nelsa.Target(lattice, {"beta": 1.0}, 0.5, bias)
     assert p_value(chain, target, target) > 1e-4
@@ -88,7 +89,7 @@ def test_tau_matches_pyerrors(make_run):
         energies = file["samples/observables/energy"][:]
     reference = pyerrors.Obs([energies], ["chain"])
     reference.gamma_method()
-    assert nelsa.integrated_time(energies) == pytest.approx(reference.e_tauint["chain"], rel=1e-3)
+    assert toolkit.integrated_time(energies) == pytest.approx(reference.e_tauint["chain"], rel=1e-3)
     # Ours comes from 1,024 blocks, so it is known to about 8%.
     assert run.result.diagnostics["tau_action"] == pytest.approx(reference.e_tauint["chain"], rel=4 * 0.08)
 

@@ -9,6 +9,7 @@ import torch
 from scipy import integrate, special
 
 import nelsa
+from nelsa import toolkit
 from nelsa_samplers.multiscale.quartic import QuarticSite
 from oracles import gauge_transformed, pull, quadrature_grid, slope_ratio
 from toys import Tilted, fitting, phi4, schwinger, scramble, u1, xy
@@ -49,7 +50,7 @@ def pairs(lattices):
 
 
 def prepared(choice, lattice, spread=0.03):
-    sampler, _ = nelsa.build("sampler", nelsa.Choice.model_validate(choice), lattice=lattice)
+    sampler, _ = toolkit.build("sampler", toolkit.Choice.model_validate(choice), lattice=lattice)
     return scramble(sampler, spread), nelsa.Target.of(lattice)
 
 
@@ -142,7 +143,7 @@ def test_the_exact_conditional_is_normalised(components, quadratic, quartic):
 def test_gauge_densities_are_gauge_invariant(choice, model, rng):
     sampler, target = prepared(choice, model((4, 8)), 0.02)
     x, log_q = sampler.sample(12, target, rng)
-    moved = nelsa.wrap(gauge_transformed(x, 3 * torch.randn(12, 4, 8)))
+    moved = toolkit.wrap(gauge_transformed(x, 3 * torch.randn(12, 4, 8)))
     assert torch.allclose(sampler.log_prob(moved, target), log_q, atol=2e-3, rtol=0)
 
 
@@ -152,7 +153,7 @@ def draws_follow_links(drawing, judging, target, rng):
     lattice, n = target.lattice, 60_000
 
     def features(x):
-        flux = nelsa.wrap(lattice.plaquettes(x.double())).T
+        flux = toolkit.wrap(lattice.plaquettes(x.double())).T
         winding = torch.stack([x[:, 0, :, 0].sum(1), x[:, 1, 0].sum(1)], 1)
         charge = (flux.sum(1, keepdim=True) / math.tau).round()
         return torch.cat([probes(x[:, :, 0, 0]), flux.cos(), flux.sin(), probes(winding), charge == 0], 1)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import nelsa
+from nelsa import toolkit
 from oracles import assert_agrees, quadrature_grid
 from toys import Tilted, fitting, phi4, schwinger, u1, xy
 
@@ -41,7 +42,7 @@ def largest_pull(chain, drawn, judged, n):
     p, values = (-judged.action(lattice.terms(grid))).softmax(0), features(lattice, grid)
     # The grid's own error is far below the chain's, and 1e-3 covers what never varied.
     seen = features(lattice, chain.sample(n, drawn, rng).x).numpy()
-    errors = np.sqrt(2 * nelsa.integrated_time(seen) * seen.var(0) / n) + 1e-3
+    errors = np.sqrt(2 * toolkit.integrated_time(seen) * seen.var(0) / n) + 1e-3
     return (np.abs(seen.mean(0) - (p @ values).numpy()) / errors).max()
 
 

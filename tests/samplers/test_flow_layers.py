@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 import nelsa
-from nelsa.testing import check_bijection
+from nelsa import toolkit
+from nelsa.testing.samplers import check_bijection
 from nelsa_samplers import flows
 from nelsa_samplers.flows.conditioner import Conditioner
 from oracles import assert_agrees, gauge_transformed
@@ -55,7 +56,7 @@ def test_plaquette_couplings(transform, mask, rectangles, index, rng):
     layer = scramble(layer).double()
     x, angles = lattice.space.random(2, rng).double(), torch.randn(2, 4, 8).double()
     gap = layer(gauge_transformed(x, angles))[0] - gauge_transformed(layer(x)[0], angles)
-    assert nelsa.wrap(gap).abs().max() < 1e-9
+    assert toolkit.wrap(gap).abs().max() < 1e-9
 
 
 @pytest.mark.parametrize("mask", ["stripes", "sparse"])
@@ -101,7 +102,7 @@ def test_transforms_stay_finite_in_float32_with_wild_parameters(transform):
 def test_maps_of_the_circle_are_smooth_across_the_seam(transform):
     seam = torch.tensor([math.pi, -math.pi, math.pi + 2e-7, -math.pi - 2e-7, 3 * math.pi, math.pi - 1e-6])
     y, log_slope = transform.forward(seam, torch.randn(transform.size, 1).expand(-1, len(seam)))
-    assert nelsa.wrap(y - y[0]).abs().max() < 1e-4
+    assert toolkit.wrap(y - y[0]).abs().max() < 1e-4
     assert (log_slope - log_slope[0]).abs().max() < 1e-3
 
 

@@ -124,7 +124,7 @@ def test_rows_of_a_lost_chain_do_not_mix_with_those_of_one_that_goes_another_way
         stop(nelsa.run, recipe, "run.h5")
     before = nelsa.open("run.h5").n
     Path("run.h5.chains").unlink()
-    monkeypatch.setattr("nelsa.sampling.stream_seed", lambda *purpose: len(str(purpose)))
+    monkeypatch.setattr("nelsa.sampling.batches.stream_seed", lambda *purpose: len(str(purpose)))
     stop(nelsa.run, recipe, "run.h5")
     assert nelsa.open("run.h5").ensemble().n == before // 2
 

@@ -10,8 +10,8 @@ import pytest
 
 import nelsa
 from files import assert_same_run
+from nelsa.runtime.process_group import ProcessGroup
 from nelsa.storage import lock, staging
-from nelsa.team import Team
 from stops import listing, small, stop
 
 
@@ -93,7 +93,7 @@ def test_a_writer_on_windows_waits_for_a_reader():
 def test_another_rank_finds_the_run_though_nfs_remembers_its_absence(monkeypatch, refresh):
     """The second rank is played after the first, with the answers that the first one gave."""
     answers, recipe, stat, scandir = [], small("wolff", 100), os.stat, os.scandir
-    monkeypatch.setattr(Team, "lead", lambda _, work: answers.append(work()) or answers[-1])
+    monkeypatch.setattr(ProcessGroup, "lead", lambda _, work: answers.append(work()) or answers[-1])
     nelsa.run(recipe, "run.h5")
     stale = [3 if refresh == "in time" else 10**9]
 
@@ -107,8 +107,8 @@ def test_another_rank_finds_the_run_though_nfs_remembers_its_absence(monkeypatch
         stale[0] *= refresh != "by listing"
         return scandir(path)
 
-    monkeypatch.setattr(Team, "lead", lambda *_: answers.pop(0))
-    monkeypatch.setattr(Team, "leads", False)
+    monkeypatch.setattr(ProcessGroup, "lead", lambda *_: answers.pop(0))
+    monkeypatch.setattr(ProcessGroup, "leads", False)
     monkeypatch.setattr(os, "stat", remembering)
     monkeypatch.setattr(os, "scandir", listed)
     if refresh == "never":

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import nelsa
+from nelsa import toolkit
 from toys import ising, scramble
 
 STRATEGIES = {
@@ -15,7 +16,7 @@ STRATEGIES = {
 
 
 def network(lattice, name="multiscale"):
-    with nelsa.seeded_initialisation(0):
+    with toolkit.seeded_initialisation(0):
         return nelsa.create("sampler", name, lattice=lattice)
 
 
@@ -61,7 +62,7 @@ def test_a_network_for_part_of_a_range_inherits_the_density_at_each_coupling(sam
 
 
 def test_a_population_that_restarts_a_member_keeps_the_weights_that_are_held(rng, monkeypatch):
-    monkeypatch.setattr("nelsa_training.population.YOUTH_STEPS", 2)
+    monkeypatch.setattr("nelsa_training.strategies.population.YOUTH_STEPS", 2)
     lattice = ising((8, 8), beta=0.1)
     first = network(lattice)
     strategy = nelsa.create(

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib import figure
 from matplotlib.axes import Axes
 
-from nelsa.diagnosis import Diagnosis, diagnose
-from nelsa.errors import InputError, suggest
-from nelsa.runs import PathName, Run
-from nelsa.tables import spelling
+from nelsa.recipes.inputs import PathName
+from nelsa.recipes.validation import spelling
+from nelsa.runs.diagnosis import Diagnosis, diagnose
+from nelsa.runs.run import Run
+from nelsa.runtime.errors import InputError, suggest
 
 # Of Okabe and Ito's colours, which colour-blind readers tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from nelsa.analysis.results import Result
 from nelsa.figures.canvas import (
     BLUE,
     COLOURS,
@@ -19,9 +20,8 @@ from nelsa.figures.canvas import (
     run_of,
     stored,
 )
-from nelsa.interfaces.continuous import GaugeField
-from nelsa.interfaces.space import Circle, Discrete, wrap
-from nelsa.results import Result
+from nelsa.spaces.space import Circle, Discrete, wrap
+from nelsa.toolkit.gauge import GaugeField
 
 USUAL = ("energy", "plaquette", "field_squared")
 

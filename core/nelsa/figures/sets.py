@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nelsa import interrupts
-from nelsa.errors import InputError
 from nelsa.figures import runs, weights
 from nelsa.figures.canvas import Figure, Source, diagnosis_of
-from nelsa.runs import PathName
+from nelsa.recipes.inputs import PathName
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
 from nelsa.storage.staging import replacing
 
 FORMATS = ("png", "pdf")

@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nelsa.diagnosis import Diagnosis
 from nelsa.figures.canvas import (
     BLUE,
     GREY,
@@ -18,6 +17,7 @@ from nelsa.figures.canvas import (
     run_of,
     stored,
 )
+from nelsa.runs.diagnosis import Diagnosis
 from nelsa.statistics.pareto import exponent, fit_tail, tail_length
 
 LOG_RATIO = "ln(w / mean w)"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from nelsa import interrupts
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Draw, Sampler
+from nelsa.runtime import interrupts
 from nelsa.statistics.autocorrelation import integrated_time
 
 FIRST_STRETCH = 512

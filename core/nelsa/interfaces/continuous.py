@@ -1,18 +1,15 @@
 """Models of real or angular variables."""
 
 import math
-from abc import abstractmethod
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.errors import InputError
-from nelsa.interfaces.geometry import Geometry
-from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, shifts
-from nelsa.interfaces.space import Circle, Real, wrap
+from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry
+from nelsa.runtime.errors import InputError
+from nelsa.spaces.geometry import Geometry
+from nelsa.spaces.space import Circle, Real, wrap
 
 
 class Continuous(Lattice):
@@ -66,91 +63,3 @@ class ScalarField(Continuous):
             return wrap(x + angles)
         (first, second), cos, sin = x.unbind(1), angles.cos(), angles.sin()
         return torch.stack([cos * first - sin * second, sin * first + cos * second], 1)
-
-
-class FieldAction(NamedTuple):
-    """S = -hopping sum_bonds v_i . v_j + sum_sites (quadratic v_i^2 + quartic v_i^4), for the vectors v."""
-
-    hopping: float
-    quadratic: float = 0.0
-    quartic: float = 0.0
-
-
-class LocalField(ScalarField):
-    """A field with a `FieldAction`. Rotating or reflecting all of its vectors keeps the action."""
-
-    @abstractmethod
-    def local_action(self, at: Couplings) -> FieldAction:
-        """The same S as `action`, up to a constant."""
-
-    def symmetries(self) -> list[Symmetry]:
-        found = [Symmetry("flip", torch.neg)]
-        if self.angular:
-            found.append(Symmetry("rotate", lambda x: wrap(x + 2 * math.tau / 5)))
-        elif self.components > 1:
-            found.append(Symmetry("rotate", lambda x: x.roll(1, 1)))
-        return found + shifts(self.geometry) + super().symmetries()
-
-    def check_local_action(self) -> None:
-        x = self.trial_states(self.spread)
-        hopping, quadratic, quartic = self.local_action(self.couplings)
-        v = self.vectors(x)
-        first, second = self.geometry.bonds.T
-        squares = v.square().sum(1)
-        summed = (squares * (quadratic + quartic * squares)).sum(0)
-        self.require_action(x, summed - hopping * (v[first] * v[second]).sum((0, 1)))
-
-
-class GaugeField(Continuous):
-    """U(1) links on a two-dimensional torus, as angles of shape (2, T, L), with a gauge-invariant action.
-
-    The plaquette at x is theta_0(x) + theta_1(x + 0) - theta_0(x + 1) - theta_1(x).
-    """
-
-    SIGNS = (1.0, 1.0, -1.0, -1.0)
-
-    def __init__(self, geometry: Geometry, couplings: Couplings) -> None:
-        if len(geometry.shape) != 2 or not all(geometry.periodic):
-            raise InputError(f"Gauge fields need two periodic extents, not the shape {list(geometry.shape)}.")
-        super().__init__(Circle((2, *geometry.shape)), couplings)
-        self.geometry = geometry
-        time, space = np.arange(self.space.size).reshape(self.space.shape)
-        #: For each of `SIGNS`, that link of every plaquette, as its place in a flattened configuration.
-        self.sides = np.stack([time, np.roll(space, -1, 0), np.roll(time, -1, 1), space]).reshape(4, -1)
-
-    @property
-    def extents(self) -> tuple[int, ...]:
-        return self.geometry.shape
-
-    @abstractmethod
-    def plaquette_coupling(self, at: Couplings) -> float: ...
-
-    @cached_property
-    def quenched(self) -> bool:
-        """Whether S is -`plaquette_coupling` sum cos P, and nothing more. A subclass may set it."""
-        return self._is_plaquette_action()
-
-    def _is_plaquette_action(self) -> bool:
-        x = self.trial_states()
-        return self.is_action(x, -self.plaquette_coupling(self.couplings) * self.plaquettes(x).cos().sum(0))
-
-    def check_local_action(self) -> None:
-        if self.quenched and not self._is_plaquette_action():
-            raise InputError(
-                f"{type(self).__name__} is taken to be quenched, but at these couplings its action is more "
-                "than -plaquette_coupling * sum cos P. Set quenched = False in the class."
-            )
-
-    def plaquettes(self, x: Tensor) -> Tensor:
-        """The angles P, not wrapped, as (site, sample)."""
-        sides = x.flatten(1).T.contiguous().index_select(0, torch.from_numpy(self.sides).to(x.device).ravel())
-        return (x.new_tensor(self.SIGNS) @ sides.view(4, -1)).view(-1, len(x))
-
-    def symmetries(self) -> list[Symmetry]:
-        time, space = self.extents
-        # Links whose flux is the same in every plaquette, and adds up to one turn.
-        instanton = torch.zeros(self.space.shape)
-        instanton[0, -1] = -math.tau * torch.arange(space) / space
-        instanton[1] = math.tau * torch.arange(time)[:, None] / (time * space)
-        charging = Symmetry("instanton", lambda x: wrap(x + instanton.to(x)), exact=False)
-        return [Symmetry("conjugate", torch.neg), charging, *shifts(self.geometry)]

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.lattice import Couplings, Means, Named, Target
+from nelsa.interfaces.lattice import Couplings, Named, Target
+from nelsa.statistics.jackknife import Replicas
 from nelsa.statistics.verdict import Assessment
 
 
@@ -110,25 +110,6 @@ class Ensemble(ABC):
             if (count := count + len(chunk.log_density)) >= most:
                 break
         return parts[0].joined(*parts[1:]).take(slice(most))
-
-
-@dataclass
-class Replicas:
-    """In each array of `means`, row 0 uses every sample, and each later row leaves one block out."""
-
-    means: Means
-    n: int
-    assessment: Assessment = field(default_factory=Assessment)
-    #: Means whose quantity had one value in every sample, so that their error is unknown.
-    constant: frozenset[str] = frozenset()
-    #: Changes to the means that the jackknife cannot see. Each is propagated, and added in quadrature.
-    shifts: list[Means] = field(default_factory=list)
-    #: Says what the means are, when they are not expectations under the target.
-    label: str | None = None
-    #: The rows after the first, as (count, correlated) for each independent set of samples.
-    groups: list[tuple[int, bool]] = field(default_factory=list)
-    #: Whether the samples have met the checks of coverage.
-    checked: bool = False
 
 
 class Estimator(ABC):

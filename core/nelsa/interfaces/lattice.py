@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa.errors import InputError
-from nelsa.interfaces.geometry import Geometry
-from nelsa.interfaces.space import Space
+from nelsa.runtime.errors import InputError
+from nelsa.spaces.geometry import Geometry
+from nelsa.spaces.space import Space
+from nelsa.statistics.jackknife import Means
 
 HIGHEST_ORDER = 32
 
 Named = dict[str, Tensor]
-Means = dict[str, np.ndarray]
 Couplings = Mapping[str, float]
 
 

@@ -9,10 +9,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from nelsa.errors import InputError
-from nelsa.interfaces.geometry import Geometry
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target, shifts
-from nelsa.interfaces.space import Discrete
+from nelsa.runtime.errors import InputError
+from nelsa.spaces.geometry import Geometry
+from nelsa.spaces.space import Discrete
 
 
 @dataclass(frozen=True, eq=False)

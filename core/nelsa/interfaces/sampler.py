@@ -80,3 +80,13 @@ class Density(Sampler):
     def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         """Draws, and their log q, as differentiable functions of the parameters at fixed noise."""
         raise NotImplementedError
+
+
+class Bijection(nn.Module, ABC):
+    """An invertible map of configurations. Each direction also returns ln|det| of its own Jacobian."""
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    @abstractmethod
+    def inverse(self, y: Tensor) -> tuple[Tensor, Tensor]: ...

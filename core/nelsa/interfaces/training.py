@@ -56,7 +56,7 @@ class GradientEstimator(Resumable, ABC):
 class Strategy(nn.Module, Resumable):
     """Changes what is trained, or towards what. Its buffers are saved with the run.
 
-    Every process of a team has one, and gives it the whole batch and the same random stream.
+    Every process of a group has one, and gives it the whole batch and the same random stream.
     """
 
     def __init__(self) -> None:

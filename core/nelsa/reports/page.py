@@ -11,14 +11,15 @@ from typing import Any
 
 import jinja2
 
-from nelsa import interrupts
-from nelsa.diagnosis import diagnose
+from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure
 from nelsa.figures.runs import curve
 from nelsa.figures.sets import Captioned, of_run, save_all
-from nelsa.memory import reporting_exhaustion
-from nelsa.results import Result
-from nelsa.runs import PathName, Run
+from nelsa.recipes.inputs import PathName
+from nelsa.runs.diagnosis import diagnose
+from nelsa.runs.run import Run
+from nelsa.runtime import interrupts
+from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.statistics.verdict import VERDICTS
 from nelsa.storage.staging import replacing
 

@@ -1,1 +1,1 @@
-"""Means, errors, and the checks that say whether to believe them."""
+"""Means, errors and verdicts from arrays. Nothing here knows a lattice or a file."""

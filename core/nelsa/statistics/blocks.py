@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nelsa.errors import RunError
+from nelsa.runtime.errors import RunError
 
 BLOCKS = 1024
 

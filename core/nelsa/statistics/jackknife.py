@@ -1,14 +1,13 @@
 """Errors of derived quantities, from jackknife replicas."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from nelsa.interfaces.estimator import Replicas
-from nelsa.interfaces.lattice import Means
 from nelsa.statistics.autocorrelation import integrated_time
-from nelsa.statistics.verdict import Doubt
+from nelsa.statistics.verdict import Assessment, Doubt
 
 # The relative uncertainty that rounding leaves in a mean.
 ROUNDING = 64 * np.finfo(float).eps
@@ -20,6 +19,29 @@ LARGEST_GAP_IN_ERRORS = 6
 NEVER_VARIED = Doubt(
     np.inf, "It rests on a quantity that never varied, so its error is unknown. Draw more samples."
 )
+
+
+#: Arrays by name, with the jackknife replica or the sample first.
+Means = dict[str, np.ndarray]
+
+
+@dataclass
+class Replicas:
+    """In each array of `means`, row 0 uses every sample, and each later row leaves one block out."""
+
+    means: Means
+    n: int
+    assessment: Assessment = field(default_factory=Assessment)
+    #: Means whose quantity had one value in every sample, so that their error is unknown.
+    constant: frozenset[str] = frozenset()
+    #: Changes to the means that the jackknife cannot see. Each is propagated, and added in quadrature.
+    shifts: list[Means] = field(default_factory=list)
+    #: Says what the means are, when they are not expectations under the target.
+    label: str | None = None
+    #: The rows after the first, as (count, correlated) for each independent set of samples.
+    groups: list[tuple[int, bool]] = field(default_factory=list)
+    #: Whether the samples have met the checks of coverage.
+    checked: bool = False
 
 
 class Derived(NamedTuple):

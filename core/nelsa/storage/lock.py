@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from nelsa import interrupts
-from nelsa.errors import InputError, RunError
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError, RunError
 from nelsa.storage.draft import write_at
 
 BEAT_SECONDS = 0.5

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa import interrupts
-from nelsa.errors import InputError
-from nelsa.inputs import Inputs
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
-from nelsa.recipe import Recipe
-from nelsa.settings import build
+from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.recipe import Recipe
+from nelsa.recipes.settings import build
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
 from nelsa.storage.rows import present_rows
 from nelsa.storage.verifying import opening, verify_samples
 from nelsa.storage.writing import CHECKSUMS, FORMAT, FORMAT_VERSION

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Named, Target
-from nelsa.resources import generator
+from nelsa.runtime.streams import generator
 from nelsa.storage.checksums import Mismatch
 
 ROWS_MEASURED_AGAIN = 16

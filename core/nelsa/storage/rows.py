@@ -14,9 +14,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nelsa import interrupts
 from nelsa.interfaces.lattice import Target
-from nelsa.sampling import Columns, Measured
+from nelsa.runtime import interrupts
+from nelsa.sampling.columns import Columns, Measured
 from nelsa.storage.checksums import Blocks
 from nelsa.storage.draft import write_at
 from nelsa.storage.staging import Destination

@@ -16,8 +16,8 @@ from typing import Self
 
 import h5py
 
-from nelsa import interrupts
-from nelsa.errors import InputError, RunError
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError, RunError
 from nelsa.storage.checksums import Blocks, add_checksums
 from nelsa.storage.draft import SparseImage
 from nelsa.storage.lock import Lock

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import h5py
 
-from nelsa import interrupts
-from nelsa.errors import InputError
 from nelsa.interfaces.lattice import Target
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
 from nelsa.storage.checksums import Blocks, Mismatch, check_manifests
 from nelsa.storage.heaps import GuardedFile
 from nelsa.storage.redundancy import check_lattice, check_reference, check_rows

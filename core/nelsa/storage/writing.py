@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from torch import nn
 
-from nelsa.inputs import Inputs
-from nelsa.recipe import Recipe
+from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.recipe import Recipe
 
 FORMAT = "nelsa-run"
 FORMAT_VERSION = 1

@@ -7,14 +7,14 @@ from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density, Draw
 from nelsa.interfaces.training import Context, GradientEstimator, Strategy
-from nelsa.recipe import Choice
-from nelsa.resources import generator
-from nelsa.settings import build
+from nelsa.recipes.recipe import Choice
+from nelsa.recipes.settings import build
+from nelsa.runtime.streams import generator
 from nelsa.statistics.jackknife import propagate
 from nelsa.storage.snapshots import through_storage
 from nelsa.testing.plain import LARGEST_PULL, SAMPLES, PlainEnsemble, require
 from nelsa.testing.samplers import check_draws, check_score, gradient_and_slope
-from nelsa.training import fit
+from nelsa.training.loop import fit
 
 STEPS = 60
 # A mixture may train one of its networks at a time, which then makes only its share of the slope.

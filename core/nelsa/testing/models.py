@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.errors import InputError
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Named, Symmetry, Target
-from nelsa.interfaces.space import Circle, Discrete, wrap
-from nelsa.resources import generator
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.streams import generator
+from nelsa.spaces.space import Circle, Discrete, wrap
 from nelsa.testing.plain import LARGEST_PULL, PlainEnsemble, plain_draw, require
 
 

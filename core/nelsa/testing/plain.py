@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from nelsa.interfaces.estimator import Chunk, Ensemble
-from nelsa.interfaces.flow import Noise
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Draw
-from nelsa.interfaces.space import Real
+from nelsa.spaces.space import Real
+from nelsa.toolkit.flow import Noise
 
 SAMPLES = 30_000
 LARGEST_PULL = 4.8

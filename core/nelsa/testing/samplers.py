@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.chain import MarkovChain, Source
-from nelsa.interfaces.flow import Bijection
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Density, Draw
-from nelsa.interfaces.space import Circle, wrap
-from nelsa.resources import generator
+from nelsa.interfaces.sampler import Bijection, Density, Draw
+from nelsa.runtime.streams import generator
+from nelsa.spaces.space import Circle, wrap
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.storage.snapshots import through_storage
 from nelsa.testing.plain import (

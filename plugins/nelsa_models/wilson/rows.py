@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-import nelsa
+from nelsa import toolkit
 
 # Sums may be reordered, and products fused; NaN and infinity keep their meaning.
 _FASTMATH = {"contract", "reassoc", "nsz"}
-inlined = partial(nelsa.inlined, fastmath=_FASTMATH)
-compiled = partial(nelsa.compiled, fastmath=_FASTMATH)
+inlined = partial(toolkit.inlined, fastmath=_FASTMATH)
+compiled = partial(toolkit.compiled, fastmath=_FASTMATH)
 
 
 @inlined

@@ -10,7 +10,8 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from nelsa import Snapshot, Target, Walker, compiled, draw_seed
+from nelsa import Target, Walker
+from nelsa.toolkit import Snapshot, compiled, draw_seed
 from nelsa_samplers.chains.field_actions import Cosines, Quartic, Rows, local_action
 from nelsa_samplers.chains.field_kernels import advance_angles, advance_vectors
 from nelsa_samplers.chains.field_walkers import AngleWalker, FieldWalker, VectorWalker

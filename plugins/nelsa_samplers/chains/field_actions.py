@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nelsa import GaugeField, LocalField, Target, inlined
+from nelsa import GaugeField, LocalField, Target
+from nelsa.toolkit import inlined
 
 
 class Rows(NamedTuple):

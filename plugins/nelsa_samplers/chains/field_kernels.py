@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nelsa import compiled
+from nelsa.toolkit import compiled
 from nelsa_samplers.chains.field_actions import Cosines, Quartic, row_times
 from nelsa_samplers.chains.kernels import LARGEST_EXCESS
 from nelsa_samplers.chains.random import accepts, below, normal, uniform

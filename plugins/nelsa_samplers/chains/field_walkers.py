@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Circle, Continuous, LocalField, Target, Walker, draw_seed, wrap
+from nelsa import Circle, Continuous, LocalField, Target, Walker
+from nelsa.toolkit import draw_seed, wrap
 from nelsa_samplers.chains.field_actions import local_action, vector_action
 from nelsa_samplers.chains.field_kernels import advance_angles, advance_vectors
 from nelsa_samplers.chains.random import new_stream

@@ -10,7 +10,8 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from nelsa import Continuous, GaugeField, InputError, LocalField, Target, compiled
+from nelsa import Continuous, GaugeField, InputError, LocalField, Target
+from nelsa.toolkit import compiled
 from nelsa_samplers.chains.field_actions import Cosines, Quartic, local_action, row_times
 from nelsa_samplers.chains.field_walkers import FieldWalker
 

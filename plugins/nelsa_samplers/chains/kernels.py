@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nelsa import compiled, inlined
+from nelsa.toolkit import compiled, inlined
 from nelsa_samplers.chains.random import accepts, below
 
 LN_2 = np.log(2)
@@ -14,7 +14,7 @@ LARGEST_EXCESS = 16
 
 
 class Action(NamedTuple):
-    """S as `nelsa.Interactions` states it, with the links in CSR form, and the target's bias."""
+    """S as `toolkit.Interactions` states it, with the links in CSR form, and the target's bias."""
 
     site: np.ndarray
     pair: np.ndarray

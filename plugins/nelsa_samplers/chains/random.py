@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nelsa import inlined
+from nelsa.toolkit import inlined
 
 CELL_BITS = 10
 # -ln(u) for a uniform u in cell k lies within HALF_WIDTHS[k] of CENTRES[k]. The first cell has no end.

@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import (
-    Choice,
     Circle,
     Continuous,
     GaugeField,
@@ -20,8 +19,8 @@ from nelsa import (
     MarkovChain,
     Target,
     Walker,
-    build,
 )
+from nelsa.toolkit import Choice, build
 from nelsa_samplers.chains.exchange import ExchangeWalker, compiles
 from nelsa_samplers.chains.field_walkers import AngleWalker, MatterWalker, VectorWalker
 from nelsa_samplers.chains.hybrid import HybridWalker

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Interactions, Local, Target, Walker, draw_seed
+from nelsa import Local, Target, Walker
+from nelsa.toolkit import Interactions, draw_seed
 from nelsa_samplers.chains import kernels
 from nelsa_samplers.chains.random import new_stream
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Bijection, InputError, ScalarField, wrap
+from nelsa import Bijection, InputError, ScalarField
+from nelsa.toolkit import wrap
 from nelsa_samplers.flows.conditioner import Conditioner, Network
 from nelsa_samplers.flows.transforms import Transform
 

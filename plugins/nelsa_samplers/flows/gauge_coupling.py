@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Bijection, GaugeField, InputError, wrap
+from nelsa import Bijection, GaugeField, InputError
+from nelsa.toolkit import wrap
 from nelsa_samplers.flows.conditioner import Conditioner, Network
 from nelsa_samplers.flows.transforms import Transform
 

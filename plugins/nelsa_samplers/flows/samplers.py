@@ -5,19 +5,8 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from nelsa import (
-    Bijection,
-    Choice,
-    Continuous,
-    Density,
-    Flow,
-    GaugeField,
-    InputError,
-    Noise,
-    ScalarField,
-    build,
-    require_memory,
-)
+from nelsa import Bijection, Continuous, Density, Flow, GaugeField, InputError, Noise, ScalarField
+from nelsa.toolkit import Choice, build, require_memory
 from nelsa_samplers.flows.conditioner import Network
 from nelsa_samplers.flows.coupling import Coupling
 from nelsa_samplers.flows.fourier import FourierScaling

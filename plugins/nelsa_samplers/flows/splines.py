@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from nelsa import wrap
+from nelsa.toolkit import wrap
 from nelsa_samplers.flows.transforms import Affine, Transform
 
 # As a share of an even bin.

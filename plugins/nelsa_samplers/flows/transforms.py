@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from nelsa import wrap
+from nelsa.toolkit import wrap
 
 LARGEST_LOG_SCALE = 2.0
 BISECTIONS, NEWTON_STEPS = 12, 2

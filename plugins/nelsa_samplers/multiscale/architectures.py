@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.conditionals import StateConditional
-from nelsa_samplers.mixtures import Mixture
+from nelsa_samplers.autoregressive.conditionals import StateConditional
+from nelsa_samplers.autoregressive.mixtures import Mixture
 from nelsa_samplers.multiscale.layout import Band
 from nelsa_samplers.multiscale.network import BandNetworks
 

@@ -10,9 +10,10 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from nelsa import Local, LocalField, Target, draw_seed
-from nelsa_samplers.conditionals import Conditional, StateConditional
-from nelsa_samplers.mixtures import Mixture, draw_von_mises, log_von_mises
+from nelsa import Local, LocalField, Target
+from nelsa.toolkit import draw_seed
+from nelsa_samplers.autoregressive.conditionals import Conditional, StateConditional
+from nelsa_samplers.autoregressive.mixtures import Mixture, draw_von_mises, log_von_mises
 from nelsa_samplers.multiscale.network import floats_at_once
 from nelsa_samplers.multiscale.quartic import QuarticSite
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.conditionals import Conditional
+from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.layout import Band
 
 

@@ -8,7 +8,8 @@ from scipy.interpolate import CubicSpline
 from scipy.special import expit, ive, logsumexp, roots_legendre, xlogy
 from torch import Tensor
 
-from nelsa import InputError, draw_seed
+from nelsa import InputError
+from nelsa.toolkit import draw_seed
 from nelsa_samplers.multiscale import unimodal
 
 FEWEST_KNOTS, MOST_KNOTS = 512, 2**14

@@ -7,10 +7,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Draw, Local, LocalField, ScalarField, Target, require_memory
-from nelsa_samplers.autoregressive import Autoregressive, Symmetric
-from nelsa_samplers.conditionals import StateConditional, conditional_for
-from nelsa_samplers.mixtures import mixture_for
+from nelsa import Draw, Local, LocalField, ScalarField, Target
+from nelsa.toolkit import require_memory
+from nelsa_samplers.autoregressive.base import Autoregressive, Symmetric
+from nelsa_samplers.autoregressive.conditionals import StateConditional, conditional_for
+from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings

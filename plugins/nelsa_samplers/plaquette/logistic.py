@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from nelsa_samplers.mixtures import log_mixed, pick
+from nelsa_samplers.autoregressive.mixtures import log_mixed, pick
 
 
 class CutLogistics(NamedTuple):

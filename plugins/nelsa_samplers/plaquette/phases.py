@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.mixtures import VonMisesMixture
+from nelsa_samplers.autoregressive.mixtures import VonMisesMixture
 from nelsa_samplers.plaquette.perceptron import Perceptron
 
 MOMENTA = np.array([[1, 0], [0, 1], [1, 1], [1, -1], [2, 0], [0, 2]])

@@ -7,7 +7,7 @@ import torch
 from scipy.special import ive
 from torch import Tensor
 
-from nelsa import draw_seed, wrap
+from nelsa.toolkit import draw_seed, wrap
 
 # How unevenly the sum of the closing fluxes may be spread. The weights' variance is twice its square.
 RIPPLE = 0.02

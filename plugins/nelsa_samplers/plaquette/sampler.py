@@ -7,7 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Density, Draw, GaugeField, InputError, Target, wrap
+from nelsa import Density, Draw, GaugeField, InputError, Target
+from nelsa.toolkit import wrap
 from nelsa_samplers.plaquette.learned import LearnedFluxes
 from nelsa_samplers.plaquette.phases import LearnedPhases
 from nelsa_samplers.plaquette.pure import PureFluxes

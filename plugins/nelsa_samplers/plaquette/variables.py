@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from nelsa import wrap
+from nelsa.toolkit import wrap
 
 
 def phases_of(links: Tensor, fluxes: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Draw, Local, Target
-from nelsa_samplers.autoregressive import Autoregressive
-from nelsa_samplers.conditionals import StateConditional, conditional_for
+from nelsa_samplers.autoregressive.base import Autoregressive
+from nelsa_samplers.autoregressive.conditionals import StateConditional, conditional_for
 
 Depth = Annotated[int, Field(ge=1, le=32, description="Layers, the output layer included")]
 Width = Annotated[int, Field(ge=1, le=1024, description="Hidden channels for each site")]

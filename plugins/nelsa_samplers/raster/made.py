@@ -6,8 +6,9 @@ import torch
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
-from nelsa import Local, Target, require_memory
-from nelsa_samplers.autoregressive import Symmetric
+from nelsa import Local, Target
+from nelsa.toolkit import require_memory
+from nelsa_samplers.autoregressive.base import Symmetric
 from nelsa_samplers.raster.base import GAIN, Depth, Raster, Width
 
 # What earlier blocks of sites contribute to a block is one large matrix product.

@@ -6,8 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import InputError, Local, require_memory
-from nelsa_samplers.autoregressive import Symmetric
+from nelsa import InputError, Local
+from nelsa.toolkit import require_memory
+from nelsa_samplers.autoregressive.base import Symmetric
 from nelsa_samplers.raster.base import GAIN, Depth, Raster, Width
 from nelsa_samplers.raster.convolutions import FirstLayer, LaterLayer
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nelsa import compiled, inlined
+from nelsa.toolkit import compiled, inlined
 from nelsa_samplers.flows.stencils.vectors import WIDTH, add_outer, load, repeated, store
 
 HEIGHT, LANES = 4, 2 * WIDTH

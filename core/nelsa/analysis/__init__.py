@@ -1,0 +1,1 @@
+"""From stored samples to results: reweighting, histograms and users' own observables."""

@@ -1,0 +1,58 @@
+"""A stored run's samples, with the evidence that they are checked against."""
+
+from functools import cached_property
+
+import h5py
+import numpy as np
+import torch
+
+from nelsa.interfaces.estimator import Chunk, Phases, Probe, Reference
+from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.runtime.streams import generator, stream_seed
+from nelsa.sampling import evidence
+from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
+
+
+class CheckedEnsemble(StoredEnsemble):
+    """Evidence that the file does not hold is gathered when it is asked for."""
+
+    def reference(self, at: Couplings) -> Reference | None:
+        with reading(self.path) as file:
+            if at == self.target.at and (group := file.get("reference")) is not None:
+                # A file without entropies has two chains.
+                entropy = group["entropy"][:] if "entropy" in group else np.full(2, np.nan)
+                log_q = torch.from_numpy(group["sampler_log_q"][:]) if "sampler_log_q" in group else None
+                phases = None
+                if "phases" in group:
+                    phases = Phases(_chunk(group["phases"], "log_q"), *group["phases/odds"][:].tolist())
+                return Reference(_chunk(group, "log_q"), log_q, entropy, phases)
+            if not read_recipe(file).sample.reference:
+                return None
+        rng = generator(stream_seed(min(self.streams), "reference", dict(at)))
+        return evidence.reference_chains(None, Target(self.target.lattice, at), self.n, self.n, rng)
+
+    def probes(self) -> list[Probe]:
+        return self._probes
+
+    @cached_property
+    def _probes(self) -> list[Probe]:
+        with reading(self.path) as file:
+            if "probes" in file or "configurations" not in file["samples"]:
+                return [
+                    Probe(name, _chunk(group, "source_log_q"), torch.from_numpy(group["log_q"][:]))
+                    for name, group in file.get("probes", {}).items()
+                ]
+        lattice = self.target.lattice
+        if not (symmetries := lattice.symmetries()):
+            return []
+        x, log_density = self.selection(evidence.probe_count(lattice, self.n))
+        sources = Chunk.of(self.target, x, log_density)
+        return [
+            Probe(each.name, Chunk.of(self.target, each.apply(x), log_density), sources=sources)
+            for each in symmetries
+        ]
+
+
+def _chunk(group: h5py.Group, density: str) -> Chunk:
+    log_density = torch.from_numpy(group[density][:])
+    return Chunk(log_density, named(group["terms"]), named(group.get("observables", {})))

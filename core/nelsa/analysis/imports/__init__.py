@@ -1,0 +1,1 @@
+"""Reads ensembles from other programs, and tests them against their declared model."""

@@ -1,1 +1,0 @@
-"""Ensembles from other programs."""

@@ -1,0 +1,1 @@
+"""From a recipe to components: the registry, their settings, and their assembly."""

@@ -1,0 +1,170 @@
+"""From a recipe to components, with every check made before any work starts."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from nelsa.interfaces.chain import MarkovChain
+from nelsa.interfaces.continuous import Continuous
+from nelsa.interfaces.lattice import Couplings, Lattice, Target
+from nelsa.interfaces.sampler import Sampler
+from nelsa.interfaces.training import GradientEstimator, Strategy
+from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.recipe import Choice, Estimate, Recipe, Sample, Train
+from nelsa.recipes.registry import find
+from nelsa.recipes.settings import alternatives, build, class_of
+from nelsa.runtime.devices import require_memory
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.streams import seeded_initialisation, stream_seed
+
+DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01, "grow": 0}
+# A network from other couplings on the same lattice trains for this many times fewer steps.
+WARM_START_GAIN = 3
+# The gradient, the optimiser's moments and bases, and its temporaries.
+COPIES_OF_PARAMETERS = 16
+
+
+@dataclass
+class Model:
+    """What a run file stores the state of."""
+
+    lattice: Lattice
+    sampler: Sampler
+    strategies: list[Strategy]
+
+    def modules(self) -> nn.Module:
+        strategies = nn.ModuleList(self.strategies)
+        return nn.ModuleDict({"lattice": self.lattice, "sampler": self.sampler, "strategies": strategies})
+
+    def final_target(self, at: Couplings) -> Target:
+        self.lattice.check(at)
+        if at != self.lattice.couplings:
+            self.lattice.moved_to(at)
+        target = Target(self.lattice, at)
+        for strategy in self.strategies:
+            target = strategy.final_target(target)
+        if isinstance(self.sampler, MarkovChain):
+            self.sampler.check(target)
+        return target
+
+
+def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model:
+    """The untrained model. The seed, the sampler and the strategies are filled in in `recipe`."""
+    recipe.seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
+    given = recipe.sampler or lattice.defaults().get("sampler")
+    if given is None:
+        raise InputError(f"Name a sampler in [sampler]. {alternatives('sampler', {'lattice': lattice})}")
+    choice = Choice.read(given, "the lattice's defaults")
+
+    def new_sampler() -> Sampler:
+        return build("sampler", choice, lattice=lattice)[0].to(device)
+
+    with seeded_initialisation(stream_seed(recipe.seed, "weights")):
+        sampler, recipe.sampler = build("sampler", choice, lattice=lattice)
+        choices = (
+            _default_strategies(recipe, sampler)
+            if recipe.train.strategies is None
+            else recipe.train.strategies
+        )
+        strategies, recipe.train.strategies = [], []
+        for each in choices:
+            strategy, filled = build(
+                "strategy", each, lattice=lattice, sampler=sampler, new_sampler=new_sampler
+            )
+            sampler = strategy.wrap(sampler)
+            strategies.append(strategy)
+            recipe.train.strategies.append(filled)
+    model = Model(lattice, sampler, strategies)
+    model.modules().to(device)
+    return model
+
+
+def _default_strategies(recipe: Recipe, sampler: Sampler) -> list[Choice]:
+    gradient = recipe.train.gradient
+    if gradient is not None and class_of(find("gradient", gradient.name)).supervised:
+        return []
+    return Train.read(sampler.defaults().get("train", {}), "the sampler's defaults").strategies or []
+
+
+def _inherit(model: Model, start: Model) -> None:
+    kinds = [
+        (
+            type(each.lattice),
+            type(each.sampler),
+            getattr(each.lattice, "components", 1),
+            getattr(each.lattice.space, "q", 0),
+            len(each.lattice.extents),
+        )
+        for each in (model, start)
+    ]
+    before = [weight.detach().clone() for weight in model.sampler.parameters()]
+    if kinds[0] == kinds[1]:
+        model.sampler.inherit(start.sampler)
+    if all(map(torch.equal, before, model.sampler.parameters(), strict=False)):
+        raise InputError(
+            "The run in train.start has no trained weights that fit this recipe. "
+            "It needs the same kind of lattice, "
+            "sampler and strategies; only couplings and extents may differ."
+        )
+
+
+def assemble(
+    recipe: Recipe, device: torch.device, inputs: Inputs | None = None, start: Model | None = None
+) -> tuple[Model, GradientEstimator | None]:
+    """Everything that a new run needs. Every default is filled in in `recipe`."""
+    lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
+    lattice.check_local_action()
+    usual = all(getattr(recipe.train, key) is None for key in ("gradient", "strategies", "start"))
+    model = build_model(recipe, lattice, device)
+    model.final_target(lattice.couplings)
+    if start is not None:
+        _inherit(model, start)
+    # A sampler's wish to grow holds for the training that it would choose itself.
+    if not usual and recipe.train.grow is None:
+        recipe.train.grow = 0
+    _fill_defaults(recipe, model, start is not None and start.lattice.extents == lattice.extents)
+    train, gradient, wired = recipe.train, None, {"lattice": lattice, "sampler": model.sampler}
+    weights = sum(parameter.nbytes for parameter in model.sampler.parameters())
+    if train.gradient is not None:
+        gradient, train.gradient = build("gradient", train.gradient, inputs, **wired)
+    elif weights:
+        raise InputError(f"Training needs train.gradient. {alternatives('gradient', wired)}")
+    elif not model.strategies:
+        train.steps, train.seconds = 0, None
+    if recipe.estimate.estimator is None:
+        raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', wired)}")
+    estimator, recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)
+    estimator.check(isinstance(model.sampler, MarkovChain))
+    require_memory(
+        model.sampler.training_bytes(train.batch or 0) + COPIES_OF_PARAMETERS * weights,
+        f"Training on {lattice.space.size:,} sites in batches of {train.batch}",
+        "Lower train.batch, or choose a smaller lattice.",
+        device,
+    )
+    return model, gradient
+
+
+def _fill_defaults(recipe: Recipe, model: Model, warm: bool) -> None:
+    fragment = model.sampler.defaults()
+    train: dict[str, Any] = DEFAULT_TRAINING | fragment.get("train", {})
+    sample = {"n": _default_samples(model.lattice)} | fragment.get("sample", {})
+    for strategy in model.strategies:
+        strategy.adjust_defaults(train, sample)
+    train["steps"] //= WARM_START_GAIN if warm else 1
+    if recipe.train.seconds is not None:
+        del train["steps"]
+    given = recipe.model_dump(exclude_none=True)
+    recipe.train = Train.read(train | given["train"], "[train]")
+    recipe.sample = Sample.read(sample | given["sample"], "[sample]")
+    recipe.estimate = Estimate.read(fragment.get("estimate", {}) | given["estimate"], "[estimate]")
+
+
+def _default_samples(lattice: Lattice) -> int:
+    size = lattice.space.size
+    if isinstance(lattice, Continuous):
+        # At four bytes a variable, the file stays under half a gigabyte.
+        return next((n for n in (10**6, 10**5, 10**4) if n * size <= 1.2e8), 10**3)
+    return 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4

@@ -1,0 +1,156 @@
+"""A component's constructor is its schema: positional parameters are wired, keyword-only ones are set."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import cache
+from types import UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, create_model
+from pydantic_core import to_jsonable_python
+
+from nelsa.interfaces.estimator import Estimator
+from nelsa.interfaces.lattice import Lattice
+from nelsa.interfaces.sampler import Sampler
+from nelsa.interfaces.training import GradientEstimator, Strategy
+from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.recipe import Choice
+from nelsa.recipes.registry import Component, components, find
+from nelsa.recipes.validation import Table
+from nelsa.runtime.errors import InputError
+
+INTERFACES: dict[str, type] = {
+    "lattice": Lattice,
+    "sampler": Sampler,
+    "gradient": GradientEstimator,
+    "strategy": Strategy,
+    "estimator": Estimator,
+}
+
+
+class Setting(NamedTuple):
+    name: str
+    schema: dict[str, Any]
+    required: bool
+    default: Any
+    description: str
+
+
+def class_of(component: Component) -> Any:
+    cls, interface = component.load(), INTERFACES[component.kind]
+    if not (isinstance(cls, type) and issubclass(cls, interface)):
+        raise InputError(f"{component.path} must be a subclass of nelsa.{interface.__name__}.")
+    if inspect.isabstract(cls):
+        missing = ", ".join(sorted(cls.__abstractmethods__))  # type: ignore[attr-defined]
+        raise InputError(f"{component.path} must also define: {missing}.")
+    return cls
+
+
+def _parameters(cls: Any, kind: Any) -> dict[str, tuple[Any, Any]]:
+    """Name -> (annotation, default) for the constructor's parameters of one kind."""
+    if cls.__init__ is object.__init__:
+        return {}
+    hints = get_type_hints(cls.__init__, include_extras=True)
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()
+    return {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters
+        if p.kind == kind
+    }
+
+
+@cache
+def _schema(cls: type) -> type[Table]:
+    fields: dict[str, Any] = _parameters(cls, inspect.Parameter.KEYWORD_ONLY)
+    for hint, _ in _parameters(cls, inspect.Parameter.VAR_KEYWORD).values():
+        extras = {"__annotations__": {"__pydantic_extra__": dict[str, hint]}}  # type: ignore[valid-type]
+        base = type("Open", (Table,), extras | {"model_config": {"extra": "allow"}, "__module__": __name__})
+        return create_model(cls.__name__, __base__=base, **fields)
+    return create_model(cls.__name__, __base__=Table, **fields)
+
+
+def needs(component: Component) -> dict[str, tuple[type, ...]]:
+    """What the host wires in, with the classes that will do, such as {"lattice": (Local,)}."""
+    wired = _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return {name: _classes(hint) for name, (hint, _) in wired.items()}
+
+
+def _classes(hint: Any) -> tuple[type, ...]:
+    if isinstance(hint, UnionType):
+        return get_args(hint)
+    return (object if hint is Any else get_origin(hint) or hint,)
+
+
+def settings_of(component: Component) -> list[Setting]:
+    return [
+        Setting(
+            name,
+            TypeAdapter(field.rebuild_annotation()).json_schema(),
+            field.is_required(),
+            None if field.is_required() else to_jsonable_python(field.default),
+            field.description or "",
+        )
+        for name, field in _schema(class_of(component)).model_fields.items()
+    ]
+
+
+def _misfit(component: Component, wired: Mapping[str, Any]) -> str | None:
+    for name, wanted in needs(component).items():
+        if name not in wired:
+            return f"it needs a {name}, and none was given"
+        if not isinstance(wired[name], wanted):
+            kinds = " or ".join(f"nelsa.{each.__name__}" for each in wanted)
+            return f"it needs a {name} of the kind {kinds}, which {type(wired[name]).__name__} is not"
+    return None
+
+
+def fitting(kind: str, wired: Mapping[str, Any]) -> Iterator[Component]:
+    """The installed components of `kind` that accept `wired`."""
+    for component in components(kind):
+        try:
+            if _misfit(component, wired) is None:
+                yield component
+        except InputError:
+            continue  # A broken plugin is no alternative; it is reported when it is asked for.
+
+
+def alternatives(kind: str, wired: Mapping[str, Any]) -> str:
+    names = [component.name for component in fitting(kind, wired)]
+    return f"These would fit: {', '.join(names)}." if names else f"No installed {kind} fits."
+
+
+def build(kind: str, choice: Choice, inputs: Inputs | None = None, **wired: Any) -> tuple[Any, Choice]:
+    """The component, and its choice with every default filled in."""
+    component = find(kind, choice.name)
+    if reason := _misfit(component, wired):
+        raise InputError(f"The {kind} '{component.name}' does not fit: {reason}. {alternatives(kind, wired)}")
+    cls = class_of(component)
+    settings = _schema(cls).read(choice.settings, f"the {kind} '{component.name}'", inputs)
+    instance = cls(*(wired[name] for name in needs(component)), **dict(settings))
+    filled = settings.model_dump(mode="json")
+    for name, value in filled.items():
+        # A setting left as None is chosen by the component, which keeps it under the same name.
+        chosen = getattr(instance, name, None)
+        if isinstance(chosen, Choice):
+            filled[name] = chosen.model_dump(exclude_none=True)
+        elif value is None and isinstance(chosen, int | float | str | list):
+            filled[name] = chosen
+    return instance, Choice(name=component.name, **filled)
+
+
+def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], where: str) -> None:
+    """Refuse values that the component would not have taken as settings."""
+    fields = _schema(class_of(find(kind, choice.name))).model_fields
+    changed: dict[str, Any] = {
+        name: (fields[name].rebuild_annotation() if name in fields else float, ...) for name in changes
+    }
+    create_model("Changes", __base__=Table, **changed).read(changes, where)
+
+
+def create(kind: str, name: str, /, **arguments: Any) -> Any:
+    """Build one component by name, with its settings validated.
+
+    `lattice=`, `sampler=` and `new_sampler=` are wired in; the other keywords are settings.
+    """
+    wired = {key: arguments.pop(key) for key in ("lattice", "sampler", "new_sampler") if key in arguments}
+    return build(kind, Choice(name=name, **arguments), **wired)[0]

@@ -1,0 +1,232 @@
+"""Draws samples into a run file, and continues a draw that was cut short."""
+
+import json
+import logging
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from nelsa.interfaces.chain import MarkovChain
+from nelsa.interfaces.lattice import Target
+from nelsa.recipes.assembly import Model
+from nelsa.recipes.recipe import Recipe
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.process_group import ProcessGroup
+from nelsa.runtime.progress import Observer, Progress
+from nelsa.runtime.streams import generator, stream_seed
+from nelsa.sampling.batches import Sampling, batch_size
+from nelsa.sampling.columns import Columns
+from nelsa.sampling.evidence import gather_evidence
+from nelsa.statistics.weights import WeightSummary
+from nelsa.storage.reading import read_inputs, reading, verify_run
+from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared_rows
+from nelsa.storage.snapshots import read_snapshot, write_snapshot
+from nelsa.storage.staging import Destination
+from nelsa.storage.verifying import opening
+from nelsa.storage.writing import SAMPLE_GROUPS, copy_groups, write_group
+
+_log = logging.getLogger("nelsa")
+
+
+def unfinished_count(file: h5py.File) -> int:
+    """The size of the draw that was cut short, or 0."""
+    n = len(file.get("samples/log_q", ()))
+    return n - int(file["samples"].attrs.get("unfinished_from", n)) if n else 0
+
+
+def publish(destination: Destination, processes: ProcessGroup) -> None:
+    """Ends the work on a run. If it was staged, it now replaces the old one. Every process must call this."""
+    if destination.staged:
+        # No process may still be reading the successor when it moves.
+        processes.gather(None)
+        processes.on_leader(destination.promote)
+        destination.staged = False
+    destination.wait_until_visible()
+
+
+@dataclass
+class Drawing:
+    """One draw into a run file. Each process has its own, and only the leader's locks and writes."""
+
+    model: Model
+    recipe: Recipe
+    example: Columns
+    target: Target
+    destination: Destination
+    device: torch.device
+    processes: ProcessGroup
+    _preparing: float = 0.0
+    _begun: bool = False
+
+    def begin(self, source: Path, n: int) -> None:
+        """Writes the run `source` to the destination, with room for `n` more samples.
+
+        The leader does this.
+        """
+        start, adding = time.perf_counter(), source.resolve() == self.destination.path
+        self.destination.require_writable()
+        with reading(source) as old:
+            seed, steps = self._seed(old, adding), len(old["training/step"])
+            former = dict(old["samples"].attrs) if adding and "samples" in old else {}
+            kept = len(old["samples/log_q"]) if former else 0
+        self.destination.require_space((kept + n) * sum(row.nbytes for row in self.example.values()))
+        evidence = {} if kept else self._evidence(n, steps, seed)
+        checking = time.perf_counter() - start
+        if kept:
+            verify_run(source)
+        attributes = {
+            "at": json.dumps(self.target.at),
+            "correlated": isinstance(self.model.sampler, MarkovChain),
+            "streams": np.array([*former.get("streams", []), seed], np.int64),
+            "seconds": former.get("seconds", 0.0),
+            "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
+            "unfinished_from": kept,
+            "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
+        }
+        offsets: list[Offsets] = []
+
+        # Each of these closes the source again, since Windows replaces no file that is open.
+        def lay_out(file: h5py.File) -> None:
+            with reading(source) as old:
+                copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
+            if not adding:
+                # So that no `run` takes this file for its own unfinished work.
+                file.attrs["command"] = "sample"
+            for name, columns in evidence.items():
+                write_group(file, name, columns)
+            offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
+
+        def fill(descriptor: int) -> None:
+            if kept:
+                with reading(source) as old, self.destination.reporting_failure():
+                    offsets[0].copy(descriptor, old["samples"])
+            offsets[0].blank(descriptor, range(kept, kept + n))
+
+        self.destination.chains.unlink(missing_ok=True)
+        self.destination.write(lay_out, fill)
+        self._begun, self._preparing = True, time.perf_counter() - start - checking
+
+    def _seed(self, source: h5py.File, adding: bool) -> int:
+        """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
+        latest = source["samples"].attrs["streams"][-1] if "samples" in source else 0
+        model = read_inputs(source).by_content(self.recipe.model_dump(include={"lattice", "sampler"}))
+        purpose = model, self.target.at, int(latest)
+        where = None if adding else self.destination.name.name
+        return stream_seed(
+            self.recipe.seed or 0, "sample", *purpose, source.attrs.get("remedies", "[]"), where
+        )
+
+    def was_begun(self, source: Path, n: int) -> bool:
+        """Whether the destination is a new file for this very draw from `source`, cut short and undamaged."""
+        with reading(source) as old, suppress(InputError), reading(self.destination.path) as new:
+            same = all(np.array_equal(data, new["state"][name]) for name, data in old["state"].items())
+            begun = (
+                same
+                and unfinished_count(new) == n
+                and [*new["samples"].attrs["streams"]] == [self._seed(old, False)]
+            )
+            if begun:
+                verify_run(self.destination.path)
+            return begun
+        return False
+
+    def _evidence(self, n: int, steps: int, seed: int) -> dict[str, Columns]:
+        trained = steps * (self.recipe.train.batch or 0)
+        rng = generator(stream_seed(seed, "evidence"), self.device)
+        return gather_evidence(self.model.sampler, self.target, n, trained, self.recipe.sample.reference, rng)
+
+    def complete(self, observer: Observer, every: float) -> None:
+        """Fills the rows that are missing.
+
+        Work is made safe `every` so many seconds, and when a signal comes.
+        """
+        start, processes = time.perf_counter() - self._preparing, self.processes
+        n, batch, seed, present, chains = processes.on_leader(self._state)
+        correlated, keep = isinstance(self.model.sampler, MarkovChain), "configurations" in self.example
+        sampling = Sampling(self.model.sampler, self.target, n, batch, seed, self.device, keep, processes)
+        if chains:
+            sampling.restore(chains)
+            # Chains that are ahead of the rows, as beside an older copy of the run, start again.
+            ahead = sum(len(shared_rows(rows, each)) for rows in sampling.unwalked() for each in present)
+            if sum(map(len, present)) - ahead < sampling.walked_rows():
+                sampling = Sampling(
+                    self.model.sampler, self.target, n, batch, seed, self.device, keep, processes
+                )
+        missing = _missing_batches(n, batch, present)
+        done = sampling.walked_rows() if correlated else max(0, n - len(missing) * batch)
+        if done:
+            _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
+        weights, fresh, saved = WeightSummary(n), 0, 0.0
+        with ExitStack() as stack:
+            writer = stack.enter_context(filling(self.destination)) if processes.is_leader else None
+            if writer:
+                lacking = (range(first, min(n, first + batch)) for first in missing)
+                writer.expect_again(sampling.unwalked() if correlated else lacking)
+
+            def save(finished: bool = False) -> None:
+                snapshot = sampling.snapshot() if correlated and not finished else None
+                if writer:
+                    writer.commit(time.perf_counter() - start, finished)
+                    if snapshot:
+                        self.destination.write(
+                            lambda file: write_snapshot(file, snapshot), beside=self.destination.chains
+                        )
+
+            for batches in stack.enter_context(closing(sampling.rounds(missing))):
+                for each in batches if writer else ():
+                    writer.add(each)  # type: ignore[union-attr]
+                    weights.add(each.columns["log_w"])
+                    fresh += len(each.columns["log_w"])
+                    observer(
+                        Progress(
+                            "sample",
+                            min(1, (done + fresh) / n),
+                            None if correlated else weights.effective_samples() / fresh,
+                        )
+                    )
+                elapsed, stop = processes.largest(time.perf_counter() - start, interrupts.requested())
+                if stop or elapsed - saved >= every:
+                    save()
+                    saved = elapsed
+                if stop:
+                    raise interrupts.Interrupted(int(stop))
+            save(finished=True)
+        processes.on_leader(lambda: self.destination.chains.unlink(missing_ok=True))
+
+    def _state(self) -> tuple[int, int, int, list[range], dict | None]:
+        """The draw's size, batch and seed; the rows that it has, counted from its first; and its chains."""
+        if not self._begun:
+            verify_run(self.destination.working_name)
+        with reading(self.destination.path) as file:
+            samples, n = file["samples"], unfinished_count(file)
+            first, batch = int(samples.attrs["unfinished_from"]), int(samples.attrs["batch"])
+            seed, stretches = int(samples.attrs["streams"][-1]), present_rows(samples)
+        present = [
+            range(max(0, rows.start - first), rows.stop - first) for rows in stretches if rows.stop > first
+        ]
+        chains = None
+        if self.destination.chains.exists():
+            try:
+                with opening(self.destination.chains) as opened:
+                    chains = read_snapshot(opened.file, torch.device("cpu"))
+            except InputError:
+                _log.warning(
+                    "%s is damaged, so the chains of this draw start again.", self.destination.chains
+                )
+        # Those that another draw left behind are of no use.
+        return n, batch, seed, present, chains if chains and chains["seed"] == seed else None
+
+
+def _missing_batches(n: int, batch: int, present: list[range]) -> list[int]:
+    """The first rows of the batches that are not wholly present."""
+    starts = np.arange(0, n, batch)
+    whole = np.zeros(len(starts), bool)
+    for rows in present:
+        whole |= (starts >= rows.start) & (np.minimum(starts + batch, n) <= rows.stop)
+    return starts[~whole].tolist()

@@ -1,0 +1,199 @@
+"""A run in other formats: CSV and npz of its samples, and pyerrors' json.gz."""
+
+import csv
+import gzip
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+from pydantic_core import to_json
+
+from nelsa.analysis.results import make_result
+from nelsa.analysis.reweighting import reweight
+from nelsa.interfaces.lattice import Target
+from nelsa.recipes.inputs import PathName
+from nelsa.runs.run import Run
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.memory import reporting_exhaustion
+from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.jackknife import jackknife_error
+from nelsa.statistics.weights import WeightSummary
+from nelsa.storage.staging import replacing
+
+# pyerrors takes no shorter series.
+FEWEST_BLOCKS = 5
+
+
+@reporting_exhaustion()
+def export(
+    run: Run | PathName,
+    out: PathName,
+    *,
+    at: Mapping[str, float] | None = None,
+    unchecked: bool = False,
+    overwrite: bool = False,
+) -> Path:
+    """The ending of `out` chooses the format: .csv, .npz or .json.gz.
+
+    The weights are those at the couplings `at`.
+    """
+    run, out = run if isinstance(run, Run) else Run(run, "cpu"), Path(out)
+    writers = {".csv": _write_samples, ".npz": _write_arrays, ".json.gz": _write_pyerrors}
+    ending = next((each for each in writers if out.name.casefold().endswith(each)), None)
+    if ending is None:
+        raise InputError(f"Cannot tell a format from the name {out}. End it in {', '.join(writers)}.")
+    target = Target(run.lattice, run.couplings(at or {}))
+    with interrupts.deferred(), replacing(out, overwrite, [run.path]) as draft:
+        writers[ending](run, target, draft, unchecked)
+    return out
+
+
+def as_text(cell: Any) -> Any:
+    """Spreadsheets would run text that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+@contextmanager
+def _csv_file(path: Path, header: Iterable[str]) -> Iterator[TextIO]:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerow(map(as_text, header))
+        yield file
+
+
+def write_table(rows: Sequence[Mapping[str, Any]], out: PathName, overwrite: bool = False) -> None:
+    """Rows, such as those of `Result.rows`, as CSV."""
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    with replacing(Path(out), overwrite) as draft, _csv_file(draft, header) as file:
+        csv.writer(file).writerows([as_text(row.get(name)) for name in header] for row in rows)
+
+
+def _columns(run: Run, target: Target) -> Iterator[dict[str, np.ndarray]]:
+    """The samples, a part at a time. `weight` has the mean 1."""
+    ensemble = run.ensemble()
+    summary = WeightSummary(ensemble.n)
+    for chunk in ensemble.chunks():
+        summary.add(chunk.log_weight(target))
+    for chunk in ensemble.chunks():
+        log_w = chunk.log_weight(target)
+        columns = {"weight": (log_w - summary.log_mean()).exp(), "log_w": log_w, "log_q": chunk.log_density}
+        columns |= {f"terms/{name}": value for name, value in chunk.terms.items()}
+        # Stored observables belong to the couplings that were sampled.
+        observables = chunk.measured if target.at == ensemble.target.at else chunk.averaged(target)
+        yield {name: value.numpy() for name, value in (columns | observables).items()}
+
+
+def _write_samples(run: Run, target: Target, path: Path, unchecked: bool) -> None:
+    parts = _columns(run, target)
+    first = next(parts)
+    header = [
+        f"{name}{list(index) or ''}"
+        for name, column in first.items()
+        for index in np.ndindex(column.shape[1:])
+    ]
+    with _csv_file(path, header) as file:
+        for columns in (part for group in ([first], parts) for part in group):
+            rows = np.hstack([each.reshape(len(each), -1) for each in columns.values()]).tolist()
+            # The same shortest digits as Python's, several times faster.
+            file.write(to_json(rows)[2:-2].replace(b"],[", b"\r\n").decode() + "\r\n")
+
+
+def _write_arrays(run: Run, target: Target, path: Path, unchecked: bool) -> None:
+    ensemble, space = run.ensemble(), run.lattice.space
+    with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
+
+        def write(name: str, pieces: Iterable[np.ndarray]) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                for index, piece in enumerate(pieces):
+                    interrupts.check()
+                    if not index:
+                        shape = (ensemble.n, *piece.shape[1:])
+                        header = {"descr": piece.dtype.str, "fortran_order": False, "shape": shape}
+                        np.lib.format.write_array_header_1_0(file, header)
+                    file.write(piece.tobytes())
+
+        # An archive takes one array after another, so the columns wait on the disk and not in memory.
+        spools, count = {}, 0
+        for part in _columns(run, target):
+            count += 1
+            for name, piece in part.items():
+                if name not in spools:
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                np.save(spools[name], piece)
+        for name, spool in spools.items():
+            spool.seek(0)
+            # The absence of log_q marks a chain, for `nelsa import` too.
+            if name != "log_q" or not ensemble.correlated:
+                write(name, (np.load(spool) for _ in range(count)))
+        if run.recipe.sample.configurations:
+            step = max(1, 2**22 // space.size)
+            starts = range(0, ensemble.n, step)
+            write(
+                "configurations", (run.configurations(k, min(ensemble.n, k + step)).numpy() for k in starts)
+            )
+
+
+def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> None:
+    """Each observable's fluctuations over the jackknife's blocks, with the weights taken into them."""
+    ensemble = run.ensemble()
+    replicas = reweight([ensemble], target)
+    result, name = make_result(replicas, target, "importance", unchecked), f"nelsa-{min(ensemble.streams):x}"
+    with np.errstate(all="ignore"):
+        derived = run.lattice.derive(dict(replicas.means), target.at)
+    entries = []
+    for key, rows in (
+        (f"{each}{list(i) or ''}", all_rows[:, *i])
+        for each, all_rows in derived.items()
+        for i in np.ndindex(all_rows.shape[1:])
+    ):
+        found, blocks = result[key], len(rows) - 1
+        if found.value is None or found.error is None or blocks < FEWEST_BLOCKS:
+            continue
+        deltas = rows[1:].mean() - rows[1:]
+        # As wide as our own jackknife error, so that sums and ratios of the observables get ours too.
+        width = replicas.assessment.widening * jackknife_error(rows[1:]) * blocks**0.5
+        deltas *= width / max(deltas.std(ddof=1), np.finfo(float).tiny)
+        variance = deltas.var(ddof=1) / blocks * (2 * integrated_time(deltas) if ensemble.correlated else 1)
+        data = [{"id": name, "replica": [{"name": name, "deltas": list(enumerate(deltas.tolist(), 1))}]}]
+        # What the blocks cannot show, such as a state that was never seen, is an error of its own.
+        rest = {
+            "id": f"{name}-{key}",
+            "layout": "1, 1",
+            "cov": [1.0],
+            "grad": [[max(0, found.error**2 - variance) ** 0.5]],
+        }
+        entries.append(
+            {
+                "type": "Obs",
+                "layout": "1",
+                "tag": [key],
+                "value": [found.value],
+                "data": data,
+                "cdata": [rest],
+                "reweighted": True,
+            }
+        )
+    if not entries:
+        raise InputError(
+            f"Every observable of {run.path} is withheld. "
+            f"{' '.join(result.reasons)} --unchecked exports them even so."
+        )
+    about = {
+        "at": result.at,
+        "verdict": result.verdict,
+        "reasons": result.reasons,
+        "correlated": ensemble.correlated,
+    }
+    document = {
+        "program": f"nelsa {metadata.version('nelsa')}",
+        "version": "1.1",
+        "description": about,
+        "obsdata": entries,
+    }
+    path.write_bytes(gzip.compress(json.dumps(document, allow_nan=False).encode()))

@@ -1,0 +1,200 @@
+"""Makes a run of an ensemble from elsewhere, so that it gets nelsa's measurements, errors and checks."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nelsa.analysis.imports.arrays import opening
+from nelsa.analysis.imports.findings import examine, surveyed
+from nelsa.analysis.imports.order import interleaving, steps_axis
+from nelsa.analysis.imports.repeats import copies_in_sequence
+from nelsa.analysis.imports.samples import Samples
+from nelsa.interfaces.lattice import Target
+from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
+from nelsa.recipes.recipe import Choice, Recipe, RecipeSource, Sample, load_recipe
+from nelsa.recipes.settings import build
+from nelsa.runs.run import Run
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.memory import reporting_exhaustion
+from nelsa.runtime.streams import generator
+from nelsa.sampling.batches import batch_size
+from nelsa.sampling.columns import example_row, measure, stored_bytes
+from nelsa.sampling.evidence import gather_evidence
+from nelsa.spaces.space import Circle, Discrete, Space, wrap
+from nelsa.storage.rows import Offsets, set_aside
+from nelsa.storage.staging import Destination
+from nelsa.storage.writing import write_group, write_model
+
+ANGLE_SLACK = 1e-5
+
+
+@reporting_exhaustion()
+def import_ensemble(
+    recipe: RecipeSource,
+    data: PathName,
+    out: PathName | None = None,
+    *,
+    overrides: Iterable[str] = (),
+    overwrite: bool = False,
+) -> Run:
+    """`data` is a .npy or text file of Markov chains, or a .npz or HDF5 file with `configurations`.
+
+    If that also has `log_q`, they are independent draws with that normalised density. Of the recipe, only
+    the lattice, the estimator, `sample.configurations` and `sample.reference` count.
+    """
+    given, data = load_recipe(recipe, overrides), Path(data)
+    inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
+    read_files = [] if isinstance(recipe, Mapping) else [Path(recipe)]
+    with collecting_paths(read_files):
+        lattice, choice = build("lattice", given.lattice, inputs)
+    lattice.check_local_action()
+    destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
+    with opening(data, "configurations") as arrays, interrupts.deferred():
+        array, target, keep = arrays["configurations"], Target.of(lattice), given.sample.configurations
+        leading = _leading_axes(array.shape, lattice.space, data)
+        n, size = math.prod(leading), batch_size(lattice, torch.device("cpu"))
+        log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
+        destination.require_place()
+        destination.require_apart([*arrays.files, *read_files])
+        if not overwrite:
+            destination.require_new()
+        destination.require_writable()
+        estimator, filled = build("estimator", given.estimate.estimator or Choice(name="importance"))
+        estimator.check(log_q is None)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
+
+        convert, fingerprint = _survey(
+            ((rows[0], read(rows)) for rows in _batches(n, size)), lattice.space, data
+        )
+        samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
+        if log_q is None:
+            samples = _by_walker(samples, leading, data)
+        kept = Recipe(
+            lattice=choice, sample=Sample(n=n, configurations=keep, reference=given.sample.reference)
+        )
+        kept.estimate.estimator = filled
+        attributes = {
+            "at": json.dumps(target.at),
+            "correlated": log_q is None,
+            "streams": [fingerprint],
+            "seconds": 0.0,
+            "walkers": samples.walkers,
+            "findings": examine(samples).to_json(),
+        }
+        offsets: list[Offsets] = []
+
+        def lay_out(file: h5py.File) -> None:
+            write_model(file, kept, inputs, nn.ModuleDict({"lattice": lattice}), {}, 0.0)
+            file.attrs["imported"] = data.name
+            evidence = gather_evidence(None, target, n, 0, given.sample.reference, generator(fingerprint))
+            for name, columns in evidence.items():
+                write_group(file, name, columns)
+            offsets.append(set_aside(file, example_row(lattice, keep), n, target, attributes))
+
+        def fill(descriptor: int) -> None:
+            for rows in _batches(n, size):
+                density = None if log_q is None else torch.from_numpy(log_q[rows])
+                offsets[0].write(descriptor, int(rows[0]), measure(target, samples.take(rows), density, keep))
+
+        with destination:
+            if not overwrite:
+                destination.require_new()
+            destination.require_space(stored_bytes(lattice, n, keep))
+            destination.write(lay_out, fill)
+    return Run(destination.name, "cpu")
+
+
+def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int, ...]:
+    """The extents that count samples: one, or two for walkers and steps."""
+    forms = (space.shape, (1, *space.shape), (*space.shape, 1), (space.size,))
+    if shape[1:] in forms and shape[0] >= 2:
+        return shape[:1]
+    # V rows of V values are more likely one configuration of a larger square lattice than V walkers.
+    if shape[2:] in forms and math.prod(shape[:2]) >= 2 and shape[1:] != (space.size, space.size):
+        return shape[:2]
+    wanted = ", ".join(map(str, space.shape))
+    raise InputError(
+        f"The configurations in {data} have the shape {shape}, but this lattice needs (n, {wanted}) or rows "
+        f"of {space.size} values, with n of 2 or more, after an axis of walkers if there are several. "
+        "Reorder their axes, or change lattice.shape."
+    )
+
+
+def _by_walker(samples: Samples, leading: tuple[int, ...], data: Path) -> Samples:
+    """With the steps of each walker together, which is the order that the errors assume."""
+    if len(leading) == 2 and min(leading) > 1:
+        first, second = leading
+    else:
+        # Walkers that take turns leave a period, and so do walkers that follow one another from like starts.
+        second = interleaving(samples)
+        first, rest = divmod(samples.n, second)
+        # What cannot be untangled, or repeats itself, is left for the tests to name.
+        if second == 1 or rest or copies_in_sequence(samples):
+            return samples
+    if steps_axis(samples, (first, second), str(data)) == 1:
+        return replace(samples, walkers=first)
+    return samples.transposed(second)
+
+
+def _checked_log_q(log_q: np.ndarray, n: int, data: Path) -> np.ndarray:
+    if len(log_q) != n:
+        raise InputError(
+            f"{data} has {n:,} configurations, but {len(log_q):,} values of log_q. Save one for each."
+        )
+    if not (finite := np.isfinite(log_q)).all():
+        raise InputError(
+            f"In {data}, log_q is {log_q[finite.argmin()]} for configuration {finite.argmin()}. Remove it."
+        )
+    return log_q
+
+
+def _batches(n: int, size: int) -> Iterator[np.ndarray]:
+    for start in range(0, n, size):
+        interrupts.check()
+        yield np.arange(start, min(n, start + size))
+
+
+def _survey(
+    batches: Iterable[tuple[int, np.ndarray]], space: Space, data: Path
+) -> tuple[Callable[[np.ndarray], Tensor], int]:
+    """How the values become configurations, and a number that is the same for the same samples."""
+    # Two states may also be written as 0 and 1. A file must keep to one spelling.
+    spellings = [space.values, *[(0, 1)] * (space.q == 2)] if isinstance(space, Discrete) else []
+    digest, possible = hashlib.sha256(), list(spellings)
+    for start, values in batches:
+        if spellings:
+            fits = [np.isin(values, each) for each in possible]
+            valid = max(fits, key=np.count_nonzero)
+            wanted = " or ".join(str(list(each)) for each in dict.fromkeys(spellings))
+            possible = [each for each, fit in zip(possible, fits, strict=True) if fit.all()]
+        elif isinstance(space, Circle):
+            valid = (values >= -math.pi - ANGLE_SLACK) & (values <= math.tau + ANGLE_SLACK)
+            wanted = "radians, from -pi to pi or from 0 to 2 pi"
+        else:
+            valid, wanted = abs(values) <= np.finfo(np.float32).max, "finite numbers"
+        if not valid.all():
+            place = np.unravel_index(valid.argmin(), valid.shape)
+            raise InputError(
+                f"Configuration {start + place[0]} of {data} holds {values[place]:g}, but this lattice takes "
+                f"{wanted}. Convert the values, or check the recipe's lattice."
+            )
+        digest.update((values > 0 if len(spellings) > 1 else values.astype(np.float32)).tobytes())
+
+    def convert(values: np.ndarray) -> Tensor:
+        if isinstance(space, Discrete):
+            first, second, *_ = possible[0]
+            return space.from_states((torch.from_numpy(values).to(torch.int8) - first) // (second - first))
+        return wrap(torch.from_numpy(values)) if isinstance(space, Circle) else torch.from_numpy(values)
+
+    return convert, int.from_bytes(digest.digest()[:8]) >> 1

@@ -1,0 +1,183 @@
+"""Draws and measures in batches, so that memory does not grow with their number."""
+
+import itertools
+import math
+from collections.abc import Generator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.checks.valleys import Valley, local_entropy
+from nelsa.interfaces.chain import FIRST_STRETCH, MarkovChain, Source, Walker
+from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.resumable import Snapshot
+from nelsa.interfaces.sampler import Sampler
+from nelsa.runtime.errors import RunError
+from nelsa.runtime.process_group import ProcessGroup
+from nelsa.runtime.streams import generator, stream_seed
+from nelsa.runtime.threads import Threads
+from nelsa.sampling.columns import Measured, measure
+from nelsa.sampling.starts import starting_states
+from nelsa.spaces.space import Discrete
+from nelsa.statistics.chains import PARTS
+
+MOST_THREADS = 4
+SAMPLES_PER_DISCARDED = 16
+# So many samples of each thermalised chain show where it is.
+SURVEYED_SAMPLES = 256
+NEGLIGIBLE_VALLEY = 1e-3
+
+
+def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None = None) -> int:
+    sites = lattice.space.size
+    if device.type != "cpu":
+        return min(2**18, max(2**26 // sites, 1))
+    limit = (sampler and sampler.batch_limit()) or 2**14
+    in_cache = 2**21 if isinstance(lattice.space, Discrete) else 2**20
+    return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
+
+
+def chain_count(chain: MarkovChain, n: int) -> int:
+    """A power of two: as many as leave thermalisation a small part of the work."""
+    affordable = n // (SAMPLES_PER_DISCARDED * max(FIRST_STRETCH, chain.thermalization or 0))
+    return min(PARTS, 2 ** max(1, affordable.bit_length() - 1))
+
+
+class Sampling:
+    """Each batch has its own random stream, so the samples depend on no count of threads or processes.
+
+    A Markov chain's samples come from several chains with different starts, one after the other in the file.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        target: Target,
+        n: int,
+        batch: int,
+        seed: int,
+        device: torch.device,
+        configurations: bool,
+        processes: ProcessGroup,
+    ) -> None:
+        self.sampler, self.target, self.n, self.batch, self.seed = sampler, target, n, batch, seed
+        self.device, self.configurations, self.processes = device, configurations, processes
+        self._chains: dict[int, Source] = {}
+        #: The rows of each Markov chain, and how many of them each has filled.
+        self._rows: list[range] = []
+        self.walked = 0
+        if isinstance(sampler, MarkovChain):
+            self._share_out(sampler, chain_count(sampler, n))
+
+    def _share_out(self, chain: MarkovChain, count: int) -> None:
+        self._rows = [range(k * self.n // count, (k + 1) * self.n // count) for k in range(count)]
+        self._chains = {
+            which: Source(chain) for which in range(self.processes.rank, count, self.processes.size)
+        }
+        # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
+        self._stride = max(1, min(self.batch, 2 * (chain.batch_limit() or self.batch) // count))
+
+    def unwalked(self) -> list[range]:
+        """The rows that each Markov chain has yet to fill."""
+        return [rows[self.walked :] for rows in self._rows]
+
+    def walked_rows(self) -> int:
+        return self.n - sum(map(len, self.unwalked()))
+
+    def snapshot(self) -> Snapshot:
+        """Of the chains, between two rounds. Every process of the group must call this."""
+        shares = self.processes.gather(
+            {str(which): chain.snapshot() for which, chain in self._chains.items()}
+        )
+        return {
+            "seed": self.seed,
+            "walked": self.walked,
+            "chains": {k: v for each in shares for k, v in each.items()},
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        assert isinstance(self.sampler, MarkovChain)
+        self._share_out(self.sampler, len(snapshot["chains"]))
+        self.walked = snapshot["walked"]
+        for which, chain in self._chains.items():
+            chain.restore(snapshot["chains"][str(which)])
+
+    def rounds(self, missing: Sequence[int]) -> Generator[list[Measured]]:
+        """Batches from the whole group, which only its leader gets.
+
+        Independent ones begin at the rows `missing`.
+        """
+        with Threads(self.device, MOST_THREADS if self.sampler.concurrent else 1) as threads:
+            if isinstance(self.sampler, MarkovChain):
+                own = (self._walk(threads) for _ in range(self.walked, len(self._rows[-1]), self._stride))
+            else:
+                batches = threads.map(self._independent, missing[self.processes.rank :: self.processes.size])
+                own = (list(itertools.islice(batches, 1)) for _ in missing[:: self.processes.size])
+            for share in own:
+                yield [batch for each in self.processes.gather(share, to_all=False) for batch in each]
+
+    def _rng(self, *purpose: object) -> torch.Generator:
+        return generator(stream_seed(self.seed, *purpose), self.device)
+
+    @torch.no_grad()
+    def _independent(self, start: int) -> Measured:
+        return self._measured(
+            start, *self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
+        )
+
+    @torch.no_grad()
+    def _walker(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Walker:
+        """A chain, which is thermalised on its first use."""
+        rng = self._rng("start", which, attempt)
+        return self._chains[which].walker(self.target, rng, start, len(self._rows[which]) // 2)
+
+    def _thermalize(self, threads: Threads) -> None:
+        """A chain that gets stuck where p has no weight, as between two walls, starts again from the best."""
+        chain, lattice = self.sampler, self.target.lattice
+        assert isinstance(chain, MarkovChain)
+        starts = starting_states(lattice, len(self._rows), self._rng("starts"))
+
+        @torch.no_grad()
+        def survey(which: int) -> tuple[int, Valley, Tensor]:
+            walker, actions = self._walker(which, starts[which]), []
+            for x in chain.batches(walker, SURVEYED_SAMPLES, self.target, self._rng("survey", which)):
+                actions.append(self.target.action(lattice.terms(x)).cpu().numpy())
+            return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
+
+        own = list(threads.map(survey, self._chains))
+        surveys = sorted(
+            (each for share in self.processes.gather(own) for each in share), key=lambda each: each[0]
+        )
+        _, best, state = min(surveys, key=lambda each: each[1].action)
+        # A bias makes the action wander, and without an entropy a high action proves nothing.
+        if self.target.bias is not None or math.isnan(best.entropy):
+            return
+        for which, valley, _ in own:
+            if valley.log_weight(best, lattice.space.size, errors=3) < math.log(NEGLIGIBLE_VALLEY):
+                self._chains[which] = Source(chain)
+                self._walker(which, state.to(self.device), attempt=1)
+
+    def _walk(self, threads: Threads) -> list[Measured]:
+        @torch.no_grad()
+        def advance(which: int) -> Measured | None:
+            rows = self._rows[which][self.walked : self.walked + self._stride]
+            if not rows:
+                return None
+            x = self._walker(which).advance(len(rows), self.target, self._rng(rows.start))
+            return self._measured(rows.start, x)
+
+        if not self.walked:
+            self._thermalize(threads)
+        found = [each for each in threads.map(advance, self._chains) if each]
+        self.walked += self._stride
+        return found
+
+    def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:
+        columns = measure(self.target, x, log_density, self.configurations)
+        if not np.isfinite(columns["log_w"]).all():
+            raise RunError(
+                "The sampler drew a configuration whose action or density is not finite. "
+                "Lower train.learning_rate, and check that the action is finite."
+            )
+        return Measured(start, columns)

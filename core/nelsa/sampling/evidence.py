@@ -1,0 +1,187 @@
+"""Gathers what the coverage checks need: images of draws under symmetries, and reference chains."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.checks.reference import mixing
+from nelsa.checks.symmetry import symmetry_breaking
+from nelsa.checks.valleys import local_entropy
+from nelsa.interfaces.chain import MarkovChain, Walker
+from nelsa.interfaces.estimator import Chunk, Phases, Reference
+from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.local import Local
+from nelsa.interfaces.sampler import Density, Sampler
+from nelsa.recipes.recipe import Choice
+from nelsa.recipes.settings import build, class_of, fitting
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError
+from nelsa.runtime.threads import Threads
+from nelsa.sampling import phases
+from nelsa.sampling.batches import batch_size
+from nelsa.sampling.columns import Columns, arrays
+from nelsa.sampling.starts import starting_states
+from nelsa.spaces.space import Discrete
+
+FEWEST_PROBED, MOST_PROBED = 256, 2048
+# A training draw is scored and differentiated too.
+WORK_OF_A_TRAINING_DRAW = 3
+# The chains get about one part in so many of the work of the run that they check.
+WORK_RATIO = 40
+# What they get at least and at most, in sites drawn by a network: about 0.3 s, and 20 s.
+LEAST_WORK, MOST_WORK = 2**25, 2**31
+# A network draws so many discrete sites in the time of one continuous site.
+CONTINUOUS_WORK = 8
+# The shortest useful chains may take so many times the least work: by preference, and at most.
+SMALL_OVERDRAFT, LARGEST_OVERDRAFT = 4, 10
+FEWEST_CHAINS, MOST_CHAINS = 2, 8
+# The samples that are kept of each chain.
+FEWEST_KEPT, MOST_KEPT = 64, 1024
+# What tuning a chain's updates takes, in samples.
+TUNING_SAMPLES = 192
+# Measuring a sample, and scoring it by a network, in draws of a network.
+WORK_OF_MEASURING = 2
+
+
+def gather_evidence(
+    sampler: Sampler | None, target: Target, n: int, trained: int, chains: bool, rng: torch.Generator
+) -> dict[str, Columns]:
+    """The groups of a run file that check `n` samples. An import has no `sampler`.
+
+    `trained` is the number of draws that training took, and `chains` says whether to run reference chains.
+    """
+    network, groups = sampler if isinstance(sampler, Density) else None, {}
+    with Threads(rng.device, 2):
+        if network is not None:
+            groups["probes"] = _probes(network, target, n, rng)
+        draws = n + WORK_OF_A_TRAINING_DRAW * trained
+        if chains and (reference := reference_chains(network, target, n, draws, rng)):
+            groups["reference"] = _columns(reference.samples) | {"entropy": reference.entropy}
+            if reference.phases is not None:
+                samples, *numbers = reference.phases
+                groups["reference"] |= _columns(samples, "phases/") | {"phases/odds": np.array(numbers)}
+            if reference.log_q is not None:
+                groups["reference"] |= arrays({"sampler_log_q": reference.log_q})
+    return {name: columns for name, columns in groups.items() if columns}
+
+
+def _columns(chunk: Chunk, prefix: str = "", density: str = "log_q") -> Columns:
+    named = {f"terms/{name}": value for name, value in chunk.terms.items()}
+    named |= {f"observables/{name}": value for name, value in chunk.measured.items()}
+    return arrays({prefix + name: value for name, value in (named | {density: chunk.log_density}).items()})
+
+
+def probe_count(lattice: Lattice, n: int) -> int:
+    """How many of `n` samples are sent through each symmetry."""
+    return min(n, MOST_PROBED, max(FEWEST_PROBED, n // 100), batch_size(lattice, torch.device("cpu")))
+
+
+@torch.no_grad()
+def _probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> Columns:
+    """What the sampler makes of the images of its draws under each symmetry."""
+    lattice, columns = target.lattice, Columns()
+    x, log_q = sampler.sample(min(probe_count(lattice, n), sampler.batch_limit() or n), target, rng)
+    for name, apply, exact in lattice.symmetries():
+        interrupts.check()
+        images = apply(x)
+        terms = lattice.terms(images)
+        # Only a map that changes the action can lead to rare states, whose observables then matter.
+        measured = {} if exact else lattice.measure(images, terms, target.at)
+        columns |= _columns(Chunk(log_q, terms, measured), f"{name}/", "source_log_q")
+        columns |= arrays({f"{name}/log_q": sampler.log_prob(images, target)})
+    return columns
+
+
+def _fitting_chains(lattice: Lattice) -> Iterator[MarkovChain]:
+    """The lattice's own choice, and then all installed chains that take it, from the cheapest."""
+    if named := lattice.defaults().get("chain"):
+        yield build("sampler", Choice.read(named, "the lattice's defaults"), lattice=lattice)[0]
+    others = []
+    for component in fitting("sampler", {"lattice": lattice}):
+        try:
+            if issubclass(class_of(component), MarkovChain):
+                others.append(build("sampler", Choice(name=component.name), lattice=lattice)[0])
+        except InputError:
+            continue
+    yield from sorted(others, key=lambda chain: chain.cost)
+
+
+@torch.no_grad()
+def reference_chains(
+    sampler: Density | None, aim: Target, n: int, draws: float, rng: torch.Generator
+) -> Reference | None:
+    """Chains from many starts at the couplings of `aim`, with the sampler's log q of their samples.
+
+    They check `n` samples, whose run did the work of so many `draws` of a network. Their length follows from
+    that and not from a clock, so that a seed reproduces the verdict.
+    """
+    # The model chooses its chain, and the chain its temperatures, by the model's own couplings.
+    lattice = aim.lattice.moved_to(aim.at)
+    unit = max(64, lattice.space.size) * (1 if isinstance(lattice.space, Discrete) else CONTINUOUS_WORK)
+    budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
+    shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
+    # A first pass keeps near the budget. Failing that, one of the chains may overdraw it.
+    for allowed in (
+        max(2 * budget, SMALL_OVERDRAFT * LEAST_WORK / unit),
+        LARGEST_OVERDRAFT * LEAST_WORK / unit,
+    ):
+        for chain in (each for each in _fitting_chains(lattice) if shortest * each.cost <= allowed):
+            try:
+                found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
+            except InputError:
+                continue  # Such as 'hmc', on an action that torch cannot differentiate.
+            return found._replace(phases=_phases(lattice, budget, rng))
+    return None
+
+
+def _phases(lattice: Lattice, budget: float, rng: torch.Generator) -> Phases | None:
+    if not isinstance(lattice, Local):
+        return None
+    chain = min(_fitting_chains(lattice), key=lambda each: each.cost)
+    stride = phases.stride_for(budget / (chain.cost + WORK_OF_MEASURING))
+    return phases.PhaseFinder(chain, Target.of(lattice), stride, rng).find() if stride else None
+
+
+class _ReferenceChains:
+    def __init__(
+        self, chain: MarkovChain, target: Target, sampler: Density | None, aim: Target, rng: torch.Generator
+    ) -> None:
+        self.chain, self.target, self.sampler, self.aim, self.rng = chain, target, sampler, aim, rng
+
+    def run(self, n: int, budget: float) -> Reference:
+        """Runs ever longer stretches, until the chains agree or so many draws of a network are spent."""
+        cost, target = self.chain.cost, self.target
+        affordable = budget / (cost + WORK_OF_MEASURING)
+        count = int(np.clip(affordable // (TUNING_SAMPLES + 4 * FEWEST_KEPT), FEWEST_CHAINS, MOST_CHAINS))
+        kept = int(np.clip(min(n / 32, (affordable / count - TUNING_SAMPLES) / 2), FEWEST_KEPT, MOST_KEPT))
+        walkers = [self.chain.walker(start) for start in starting_states(target.lattice, count, self.rng)]
+        for walker in walkers:
+            walker.tune(target, self.rng)
+            for _ in self.chain.batches(walker, kept, target, self.rng):
+                pass
+        ignored, length = symmetry_breaking(target, self.rng.device), kept
+        budget -= count * cost * (TUNING_SAMPLES + kept)
+        while True:
+            kept = min(length, MOST_KEPT)
+            chunks, scores, entropy = zip(*(self._walk(each, length, kept) for each in walkers), strict=True)
+            log_q = torch.cat([*itertools.chain(*scores)]) if self.sampler else None
+            found = Reference(chunks[0].joined(*chunks[1:]), log_q, np.array(entropy))
+            budget -= count * (cost * length + WORK_OF_MEASURING * kept)
+            affordable = (budget / count - WORK_OF_MEASURING * min(4 * length, MOST_KEPT)) / cost
+            if affordable < 2 * length or mixing(found, target, ignored).mixed:
+                return found
+            length = int(min(4 * length, affordable))
+
+    def _walk(self, walker: Walker, length: int, kept: int) -> tuple[Chunk, list[Tensor], float]:
+        """Of the next `length` samples, `kept` evenly spaced ones, their log q, and the chain's entropy."""
+        thinning, chunks, scores = length // kept, [], []
+        done, latest = 0, torch.empty(0)
+        for batch in self.chain.batches(walker, thinning * kept, self.target, self.rng):
+            x, done = batch[-done % thinning :: thinning], done + len(batch)
+            if len(x):
+                chunks.append(Chunk.of(self.target, latest := x))
+                scores += [self.sampler.log_prob(x, self.aim).cpu()] if self.sampler else []
+        return chunks[0].joined(*chunks[1:]), scores, local_entropy(self.target, latest)

@@ -1,1 +1,0 @@
-"""Many runs over a grid of settings."""

@@ -1,0 +1,1 @@
+"""Many runs: scans over a grid of settings."""

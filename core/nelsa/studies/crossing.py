@@ -1,0 +1,75 @@
+"""Where an observable's curves for two sizes meet."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nelsa.analysis.results import Observable, Result
+from nelsa.interfaces.lattice import Lattice
+from nelsa.runtime.streams import generator
+
+# The fit takes this many couplings around the change of sign.
+NEAREST = 4
+# A gap counts as a sign only beyond this many errors.
+CLEAR = 2
+
+
+class Crossing(NamedTuple):
+    sizes: tuple[str, str]
+    at: Observable
+
+
+@torch.no_grad()
+def observable_names(lattice: Lattice) -> list[str]:
+    """What a run of the lattice can report, found from two random configurations in place of means."""
+    at, x = lattice.couplings, lattice.space.random(2, generator(0))
+    terms = lattice.terms(x)
+    averaged = lattice.averaged(lattice.measure(x, terms, at), terms, at)
+    means = {name: rows.double().numpy() for name, rows in averaged.items()} | {"log_z": np.zeros(2)}
+    with np.errstate(all="ignore"):
+        derived = lattice.derive(means, at)
+    return [
+        f"{name}{list(index) or ''}" for name, rows in derived.items() for index in np.ndindex(rows.shape[1:])
+    ]
+
+
+def _points(results: Sequence[Result], observable: str, coupling: str) -> dict[float, tuple[float, float]]:
+    """The mean over seeds, and its variance, at each coupling."""
+    found: dict[float, list[tuple[float, float]]] = {}
+    for result in results:
+        if (each := result.observables.get(observable)) and each.value is not None and each.error:
+            found.setdefault(result.at[coupling], []).append((each.value, each.error**2))
+    return {at: (np.mean(rows, 0)[0], np.mean(rows, 0)[1] / len(rows)) for at, rows in found.items()}
+
+
+def crossing(first: Sequence[Result], second: Sequence[Result], observable: str, coupling: str) -> Observable:
+    """The root of a parabola through the nearest differences. The error includes how far a line's root is."""
+    one, other = (_points(each, observable, coupling) for each in (first, second))
+    x = np.array(sorted(one.keys() & other.keys()))
+    gaps, errors = (
+        np.array([[one[at][0] - other[at][0], (one[at][1] + other[at][1]) ** 0.5] for at in x])
+        .reshape(-1, 2)
+        .T
+    )
+    clear = np.flatnonzero(abs(gaps) > CLEAR * errors)
+    changes = np.flatnonzero(np.diff(np.sign(gaps[clear])))
+    if len(changes) != 1:
+        return Observable(
+            None,
+            None,
+            reason=f"The curves clearly cross {len(changes)} times in this range. Change the range.",
+        )
+    left, right = clear[changes[0]], clear[changes[0] + 1]
+    guess = x[left] + (x[right] - x[left]) * gaps[left] / (gaps[left] - gaps[right])
+    near = np.union1d(np.argsort(abs(x - guess))[:NEAREST], [left, right])
+    design = np.vander(x[near] - guess, min(3, len(near)), increasing=True) / errors[near, None]
+    solution = np.linalg.pinv(design)
+    curve, root = np.polynomial.Polynomial(solution @ (gaps / errors)[near]), 0.0
+    for _ in range(8):
+        root -= curve(root) / curve.deriv()(root)
+    error = np.linalg.norm(root ** np.arange(len(solution)) @ solution) / abs(curve.deriv()(root))
+    # Two points say nothing of the curvature.
+    bend = abs(root) if len(near) > 2 else (x[right] - x[left]) / 4
+    return Observable(float(guess + root), float(np.hypot(error, bend)))

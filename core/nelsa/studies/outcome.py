@@ -1,0 +1,80 @@
+"""What a scan gives: a result or a failure for each point, its table and its crossings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from nelsa.analysis.results import Result
+from nelsa.recipes.validation import spelling
+from nelsa.runtime.errors import InputError, suggest
+from nelsa.studies.crossing import Crossing, crossing
+from nelsa.studies.points import SIZE, Point
+
+
+@dataclass
+class ScanPoint:
+    """It has a `result`, or else a `failure` that says why not."""
+
+    settings: Point
+    path: Path
+    result: Result | None = None
+    failure: str | None = None
+
+
+@dataclass
+class Scan:
+    points: list[ScanPoint]
+    #: The axis along which points start from each other, and the lattice's name for it.
+    axis: str | None
+    coupling: str | None
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each point and observable."""
+        found = []
+        for point in self.points:
+            own = point.result.rows() if point.result else [{"verdict": "failed", "reason": point.failure}]
+            found += [point.settings | row | {"file": point.path.name} for row in own]
+        return found
+
+    def crossings(self, observable: str = "binder") -> list[Crossing]:
+        """Between successive sizes, with seeds averaged. Other axes are kept apart."""
+        done = [(point.settings, point.result) for point in self.points if point.result]
+        observable = known_observable(observable, [result.observables for _, result in done])
+        return [
+            Crossing((a, b), crossing(one, other, observable, str(self.coupling)))
+            for (a, one), (b, other) in pairs_of_sizes(done, self.axis)
+        ]
+
+
+def known_observable(name: str, offers: Iterable[Iterable[str]]) -> str:
+    """`name` as the first of the lists that has it spells it."""
+    known: dict[str, None] = {}
+    for names in offers:
+        known |= dict.fromkeys(names)
+        if spelling(name, known) in known:
+            return spelling(name, known)
+    raise InputError(f"The scan has no observable '{name}'. {suggest(name, known)}")
+
+
+def pairs_of_sizes[Item](
+    points: Iterable[tuple[Point, Item]], axis: str | None
+) -> list[tuple[tuple[str, list[Item]], tuple[str, list[Item]]]]:
+    """The curves along `axis` of successive sizes, each as its label and its points' items."""
+    families: dict[str, dict[str, list[Item]]] = {}
+    for point, item in points:
+        labels = {name: f"{name}={value}" for name, value in point.items() if name != axis}
+        sizes = [
+            labels.pop(name)
+            for name in list(labels)
+            if name.casefold() in (SIZE.casefold(), "shape", "lattice.shape")
+        ]
+        rest = [label for name, label in labels.items() if name.casefold() != "seed"]
+        families.setdefault(str(rest), {}).setdefault(", ".join(sizes + rest), []).append(item)
+    pairs = [pair for curves in families.values() for pair in pairwise(curves.items())]
+    if axis is None or not pairs:
+        raise InputError(
+            "A crossing needs a coupling and two sizes, as in --over beta=0.43:0.45:5 --over L=8,16."
+        )
+    return pairs

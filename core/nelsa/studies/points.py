@@ -1,0 +1,127 @@
+"""From the axes of a scan to its points, and the lines along which they start from each other."""
+
+import hashlib
+import itertools
+import json
+import math
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nelsa.recipes.couplings import grid_values
+from nelsa.runtime.errors import InputError
+
+MAX_POINTS = 10_000
+SIZE = "L"
+
+Point = dict[str, Any]
+
+
+def parse_axes(texts: Sequence[str]) -> dict[str, list[Any]]:
+    """From texts such as "beta=0.4:0.5:11", "L=8,16" and "shape=[4,8],[8,16]"."""
+    axes: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, given = (part.strip() for part in text.partition("="))
+        try:
+            is_grid = ":" in given and not re.search(r"""[\[{"']""", given)
+            values = _grid(given) if is_grid else tomllib.loads(f"values = [{given}]")["values"]
+        except ValueError:
+            # Names need no quotes on a command line.
+            values = (
+                [word.strip() for word in given.split(",")]
+                if re.fullmatch(r"[^\W\d][\w\-, ]*", given)
+                else []
+            )
+        if not name or not values:
+            raise InputError(
+                f"Cannot read the axis '{text}'. Write it as in beta=0.4:0.5:11, or as in L=8,16,32."
+            )
+        axes.setdefault(next((seen for seen in axes if seen.casefold() == name.casefold()), name), []).extend(
+            values
+        )
+    return axes
+
+
+def _grid(text: str) -> list[int] | list[float]:
+    """Whole numbers, such as seeds, stay integers."""
+    values = grid_values(text)
+    with suppress(ValueError):
+        first, last, count = map(int, text.split(":"))
+        step, rest = divmod(last - first, count - 1)
+        if not rest:
+            return [first + index * step for index in range(count)]
+    return values
+
+
+def points_of(axes: Mapping[str, Sequence[Any]]) -> list[Point]:
+    if not axes or not 0 < math.prod(map(len, axes.values())) <= MAX_POINTS:
+        raise InputError(
+            f"A scan needs from 1 to {MAX_POINTS:,} points. Give it axes, as in --over beta=0.4:0.5:11."
+        )
+    distinct = [_distinct(name, values) for name, values in axes.items()]
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*distinct)]
+
+
+def _distinct(name: str, values: Sequence[Any]) -> list[Any]:
+    """NumPy's numbers and paths become plain values, and a value given twice counts once."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+    found: list[Any] = []
+    for value in values:
+        try:
+            if (each := json.loads(json.dumps(value, default=plain, allow_nan=False))) not in found:
+                found.append(each)
+        except TypeError, ValueError:
+            raise InputError(
+                f"The axis '{name}' cannot take the value {value}. Give finite numbers, names or tables."
+            ) from None
+    return found
+
+
+def overrides_of(point: Point, dimensions: int) -> list[str]:
+    """A bare name is a setting of the lattice, but for `seed`, `sampler`, and `L` for every extent."""
+    found = []
+    for name, value in point.items():
+        if name.casefold() == SIZE.casefold():
+            name, value = "shape", [value] * dimensions
+        key = name if "." in name or name.casefold() in ("seed", "sampler") else f"lattice.{name}"
+        found.append(f"{key}={_toml(value)}")
+    return found
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _label(value: Any) -> str:
+    """A shape as 4x8, and a component as its name and settings, as in van+depth=2."""
+    if isinstance(value, dict):
+        return "+".join(
+            _label(each) if key == "name" else f"{key}={_label(each)}" for key, each in value.items()
+        )
+    return "x".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def file_stem(point: Point) -> str:
+    text = "_".join(f"{name}={_label(value)}" for name, value in point.items())
+    safe = re.sub(r"[^\w.=+-]", "-", text)[:160]
+    return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def lines_of(points: Sequence[Point], along: str | None) -> list[list[Point]]:
+    """Points that differ in the coupling `along` alone."""
+    lines: dict[str, list[Point]] = {}
+    for point in points:
+        lines.setdefault(json.dumps([value for name, value in point.items() if name != along]), []).append(
+            point
+        )
+    return list(lines.values())

@@ -1,0 +1,56 @@
+"""Trains on smaller lattices first.
+
+Fine levels of a network need as many samples on any lattice, and a small lattice's cost less.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torch import Tensor
+
+from nelsa.recipes.recipe import Choice, Recipe
+from nelsa.runtime.errors import InputError
+
+# Each larger lattice starts from a trained network, and learns at this many times less the rate.
+SLOWING = 3
+LARGEST_RAISED_BATCH = 1024
+
+
+@contextmanager
+def holding(weights: Sequence[Tensor]) -> Iterator[None]:
+    """With its few samples, a large lattice would add more noise to these weights than it would remove."""
+    held = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
+    try:
+        yield
+    finally:
+        for weight in held:
+            weight.requires_grad_()
+
+
+def stages(recipe: Recipe) -> list[Recipe]:
+    """One for each lattice, from the smallest to the recipe's own.
+
+    Each takes all of `steps`, or its share of `seconds`. Smaller lattices get larger batches.
+    """
+    train, shape = recipe.train, recipe.lattice.settings.get("shape")
+    if not train.grow:
+        return [recipe]
+    if not isinstance(shape, list) or train.start is not None or train.gradient is None:
+        raise InputError(
+            "train.grow needs a lattice with a `shape`, and a new network to train. Omit it, or train.start."
+        )
+    found, costs, batch = [], [], train.batch or 0
+    for grown in range(train.grow + 1):
+        extents = [math.ceil(extent / 2 ** (train.grow - grown)) for extent in shape]
+        stage = recipe.model_copy(deep=True)
+        stage.lattice = Choice(name=recipe.lattice.name, **recipe.lattice.settings | {"shape": extents})
+        raised = batch * math.prod(shape) // math.prod(extents)
+        stage.train.batch = max(batch, min(raised, LARGEST_RAISED_BATCH))
+        stage.train.learning_rate = (train.learning_rate or 0) / SLOWING**grown
+        found.append(stage)
+        # Later stages need no gradient of the fine levels, which is half of the work, and half the steps.
+        costs.append(stage.train.batch * math.prod(extents) / (4 if grown else 1))
+    for stage, cost in zip(found, costs, strict=True):
+        stage.train.seconds = train.seconds and train.seconds * cost / sum(costs)
+    return found

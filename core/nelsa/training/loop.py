@@ -1,0 +1,234 @@
+"""The training loop."""
+
+import math
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.chain import MarkovChain, Source
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.resumable import Resumable, Snapshot
+from nelsa.interfaces.sampler import Sampler
+from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
+from nelsa.runtime import interrupts
+from nelsa.runtime.errors import InputError, RunError
+from nelsa.runtime.memory import reporting_exhaustion
+from nelsa.runtime.process_group import ProcessGroup
+from nelsa.runtime.progress import Observer, Progress, silent
+from nelsa.runtime.streams import draw_seed, generator, stream_seed
+from nelsa.runtime.threads import Threads
+from nelsa.training.shared_step import SharedStep
+from nelsa.training.soap import Soap
+
+WARM_UP_STEPS = 10
+MAX_FAILED_STEPS = 20
+# Machines that round differently would drift apart.
+REALIGN_EVERY = 100
+HISTORY = ("step", "seconds", "ess", "mean_log_w")
+
+History = dict[str, np.ndarray]
+
+
+class Diverged(RunError):
+    """Training had to stop. The sampler has the last weights that gave a finite step."""
+
+
+@reporting_exhaustion()
+def fit(
+    sampler: Sampler,
+    base: Target,
+    gradient: GradientEstimator | None,
+    rng: torch.Generator,
+    *,
+    strategies: Sequence[Strategy] = (),
+    steps: int | None = None,
+    seconds: float | None = None,
+    batch: int = 256,
+    learning_rate: float = 0.01,
+    observer: Observer = silent,
+) -> History:
+    """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history.
+
+    A Markov chain has no gradient; its strategies alone learn.
+    """
+    if (steps is None) == (seconds is None):
+        raise InputError("Give exactly one of steps and seconds.")
+    training = Training(sampler, base, gradient, strategies, draw_seed(rng), rng.device, ProcessGroup())
+    training.run(steps, seconds, batch, learning_rate, observer)
+    return training.history()
+
+
+class Training(Resumable):
+    """Every step's random streams follow from the seed and its number, so they need no checkpoint."""
+
+    remembered = ("done", "elapsed", "failures", "recent_ess", "proven")
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        base: Target,
+        gradient: GradientEstimator | None,
+        strategies: Sequence[Strategy],
+        seed: int,
+        device: torch.device,
+        processes: ProcessGroup,
+    ) -> None:
+        self.sampler, self.base, self.strategies = sampler, base, strategies
+        self.seed, self.device, self.processes = seed, device, processes
+        self.gradient = gradient or _DrawOnly(sampler)
+        self.parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
+        self.optimizer, self._rows = Soap(self.parameters), array("d")
+        self.done, self.elapsed, self.failures, self.recent_ess = 0, 0.0, 0, 0.0
+        self.proven = [parameter.detach().clone() for parameter in self.parameters]
+
+    def history(self) -> History:
+        return dict(zip(HISTORY, np.array(self._rows).reshape(-1, len(HISTORY)).T, strict=True))
+
+    def snapshot(self) -> Snapshot:
+        """Every process of the group must call this."""
+        return super().snapshot() | {
+            "rows": np.array(self._rows),
+            "optimizer": self.optimizer.snapshot(),
+            "strategies": [strategy.snapshot() for strategy in self.strategies],
+            "gradients": self.processes.gather(self.gradient.snapshot()),
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        self._rows = array("d", snapshot["rows"].tobytes())
+        self.optimizer.restore(snapshot["optimizer"])
+        for strategy, each in zip(self.strategies, snapshot["strategies"], strict=True):
+            strategy.restore(each)
+        if self.processes.rank < len(snapshot["gradients"]):
+            self.gradient.restore(snapshot["gradients"][self.processes.rank])
+
+    def run(
+        self,
+        steps: int | None,
+        seconds: float | None,
+        batch: int,
+        learning_rate: float,
+        observer: Observer = silent,
+        save: Callable[[], Any] = lambda: None,
+        every: float = math.inf,
+    ) -> None:
+        """`save` is called between steps: `every` so many seconds, and before an interruption."""
+        sampler, start, saved = self.sampler, time.perf_counter() - self.elapsed, self.elapsed
+        # Two gradients have the same sum in either order, so two threads keep a run reproducible.
+        halved = (
+            sampler.concurrent
+            and self.gradient.concurrent
+            and batch >= sampler.smallest_shared_batch * self.processes.size
+        )
+        count = -int(self.processes.largest(-min(torch.get_num_threads(), 2 if halved else 1))[0])
+        budget = steps or seconds or 0
+
+        def spent() -> float:
+            return self.elapsed if steps is None else self.done
+
+        with Threads(self.device, count) as threads:
+            shared = SharedStep(self.gradient, self.processes, threads, self.seed)
+            while spent() < budget:
+                progress, self.done = spent() / budget, self.done + 1
+                if self.done % REALIGN_EVERY == 1:
+                    self.processes.broadcast(
+                        [t for m in (sampler, *self.strategies) for t in m.state_dict().values()]
+                    )
+                self._step(shared, self._context(progress), batch, learning_rate)
+                observer(Progress("train", progress, self.recent_ess if self.parameters else None))
+                self.elapsed, stop = self.processes.largest(
+                    time.perf_counter() - start, interrupts.requested()
+                )
+                if (stop or self.elapsed - saved >= every) and spent() < budget:
+                    save()
+                    (saved,) = self.processes.largest(time.perf_counter() - start)
+                    if stop:
+                        raise interrupts.Interrupted(int(stop))
+            for strategy in self.strategies:
+                strategy.finish(self.base, self._context(1.0, "finish"))
+        self.elapsed = time.perf_counter() - start
+        if self._rows:
+            observer(Progress("train", 1.0, self.recent_ess if self.parameters else None))
+
+    def _context(self, progress: float, purpose: str = "strategies") -> Context:
+        return Context(
+            self.sampler,
+            generator(stream_seed(self.seed, self.done, purpose), self.device),
+            self.done,
+            progress,
+        )
+
+    def _step(self, shared: SharedStep, context: Context, batch: int, learning_rate: float) -> None:
+        target = self.base
+        for strategy in self.strategies:
+            target = strategy.target(target, context)
+        drawn = shared.backward(target, batch, context, self.parameters)
+        if fault := _fault(drawn, target, self.parameters):
+            self._step_back(fault)
+            return
+        self.failures = 0
+        _copy(self.parameters, self.proven)
+        self.optimizer.step(learning_rate * min(1, self.done / WARM_UP_STEPS) * (1 - context.progress) ** 1.5)
+        for strategy in self.strategies:
+            strategy.update(drawn, target, context)
+        ess = drawn.ess()
+        self._rows.extend((self.done, self.elapsed, ess, float(drawn.log_w.mean())))
+        self.recent_ess += (ess - self.recent_ess) / min(len(self._rows) // len(HISTORY), 20)
+
+    def _step_back(self, fault: str) -> None:
+        self.failures += 1
+        if not all(parameter.isfinite().all() for parameter in self.parameters):
+            self.optimizer = Soap(self.parameters)
+        _copy(self.proven, self.parameters)
+        if self.failures >= MAX_FAILED_STEPS:
+            raise Diverged(
+                f"{fault} was not finite for {self.failures} steps in a row, up to step {self.done}. Lower "
+                "train.learning_rate, and check that the action is finite."
+            )
+
+
+class _DrawOnly(GradientEstimator):
+    def __init__(self, sampler: Sampler) -> None:
+        self.source = Source(sampler) if isinstance(sampler, MarkovChain) else None
+
+    def backward(self, target: Target, n: int, context: Context) -> Batch:
+        if self.source is None:
+            raise InputError("Only a Markov chain can be trained without a gradient. Name one.")
+        x = self.source.walker(target, context.rng, most=n).advance(n, target, context.rng)
+        return Batch(target.lattice.terms(x), x.new_zeros(n, dtype=torch.float64))
+
+    def snapshot(self) -> Snapshot:
+        return self.source.snapshot() if self.source else {}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if self.source:
+            self.source.restore(snapshot)
+
+
+@torch.no_grad()
+def _copy(sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        destination.copy_(source)
+
+
+def _fault(drawn: Batch, target: Target, parameters: Sequence[Tensor]) -> str | None:
+    """What is not finite in this step, if anything. Otherwise the gradient is made ready for use."""
+    if not drawn.log_w.isfinite().all():
+        return "The sampler's density" if target.action(drawn.terms).isfinite().all() else "The action"
+    return None if _normalise_gradient(parameters) else "The gradient"
+
+
+def _normalise_gradient(parameters: Sequence[Tensor]) -> bool:
+    """Scale the gradient to unit length, so that no single batch dominates. False if it is not finite."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = math.hypot(*(float(grad.norm()) for grad in grads))
+    if not math.isfinite(norm):
+        return False
+    for grad in grads:
+        grad /= max(norm, 1e-12)
+    return True

@@ -1,0 +1,68 @@
+"""One gradient from a batch that is shared among threads and processes."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.training import Batch, Context, GradientEstimator
+from nelsa.runtime.process_group import ProcessGroup
+from nelsa.runtime.streams import generator, stream_seed
+from nelsa.runtime.threads import Threads
+
+
+class SharedStep:
+    """Each thread of each process draws one *part* of the batch, from a stream of its own."""
+
+    def __init__(
+        self, gradient: GradientEstimator, processes: ProcessGroup, threads: Threads, seed: int
+    ) -> None:
+        self.gradient, self.processes, self.threads, self.seed = gradient, processes, threads, seed
+        self.parts = processes.size * threads.count
+        self._offered: list[Tensor] = []
+        self._joined = torch.empty(0)
+        self._meeting = threading.Barrier(threads.count, self._exchange)
+
+    def _exchange(self) -> None:
+        own = torch.cat(self._offered)
+        self._joined = torch.cat(self.processes.gather(own)).to(own.device)
+
+    def backward(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
+        """Leaves the mean gradient of all the parts in `.grad`, and returns the whole batch."""
+        count, device = self.threads.count, context.rng.device
+        self._offered = [torch.empty(0)] * count
+
+        def work(thread: int) -> Batch | None:
+            def join(values: Tensor) -> Tensor:
+                self._offered[thread] = values
+                self._meeting.wait()
+                return self._joined
+
+            part = self.processes.rank * count + thread
+            rng = generator(stream_seed(self.seed, context.step, part), device)
+            try:
+                return self.gradient.backward(
+                    target, max(1, n // self.parts), replace(context, rng=rng, part=part, join=join)
+                )
+            except threading.BrokenBarrierError:
+                return None  # The thread that failed reports why.
+            except BaseException:
+                self._meeting.abort()
+                raise
+
+        for parameter in parameters:
+            parameter.grad = None
+        own = [batch for batch in self.threads.map(work, range(count)) if batch is not None]
+        # This comes first because gloo, which carries it, notices a dead process at once. NCCL may not.
+        batches = [batch for each in self.processes.gather(own) for batch in each]
+        grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        self.processes.sum_in_place(grads)
+        for grad in grads:
+            grad /= self.parts
+        terms = {
+            name: torch.cat([batch.terms[name].to(device) for batch in batches]) for name in own[0].terms
+        }
+        return Batch(terms, torch.cat([batch.log_w.to(device) for batch in batches]), own[0].from_target)

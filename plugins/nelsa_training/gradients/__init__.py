@@ -1,0 +1,1 @@
+"""Estimators of the gradient of the loss."""

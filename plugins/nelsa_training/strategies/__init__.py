@@ -1,0 +1,1 @@
+"""Strategies, which change what is trained, or towards which target."""

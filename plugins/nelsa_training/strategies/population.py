@@ -1,0 +1,158 @@
+"""Several networks, trained as one mixture."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from nelsa import Batch, Context, Density, Draw, InputError, Sampler, Strategy, Target
+from nelsa.toolkit import Soap, draw_seed, seeded_initialisation
+from nelsa_training.gradients.pathwise import through_samples
+from nelsa_training.gradients.reinforce import Reinforce
+from nelsa_training.strategies.mixture import Mixture
+
+SELECTION_ENDS_AT = 0.5
+JUDGING_DRAWS = 512
+YOUTH_STEPS, YOUTH_BATCH, YOUTH_RATE = 120, 64, 0.03
+# Two members cover the same states if they differ by less than this, beyond what their quality explains.
+SAME_STATES_NATS = 3.0
+# No member is starved: one that looks useless may hold a mode that its draws undervalue.
+SMALLEST_SHARE = 0.05
+
+Size = Annotated[int, Field(ge=2, le=64, description="The number of networks")]
+Rounds = Annotated[int, Field(ge=0, le=100, description="Rounds of selection, in the first half of training")]
+
+
+class Members(Mixture):
+    """Each training step draws from one member, whose gradient it gets, and weighs by the whole mixture.
+
+    That is an unbiased gradient of the mixture's divergence, with a baseline for each member.
+    """
+
+    def __init__(self, members: list[Density]) -> None:
+        super().__init__(members[0], len(members))
+        self.listed, self.members, self.active = members, nn.ModuleList(members), 0
+
+    def networks(self) -> list[Density]:
+        return self.listed
+
+    def parts(self, target: Target) -> list[tuple[Density, Target]]:
+        return [(member, target) for member in self.listed]
+
+    def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
+        x, own = self.listed[self.active].training_sample(n, target, rng, explore)
+        with torch.no_grad():
+            every = [
+                own if k == self.active else each.log_prob(x, target) for k, each in enumerate(self.listed)
+            ]
+            mixed = (self.log_shares[:, None] + torch.stack(every)).logsumexp(0)
+        return Draw(x, mixed + own - own.detach())
+
+    def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
+        x = self.listed[self.active].differentiable_sample(n, target, rng).x
+        # The derivative at fixed x averages to zero over the mixture, but not over one member's draws.
+        return Draw(x, through_samples(self, x, target))
+
+
+class Population(Strategy):
+    """Trains a mixture of networks, so that together they cover modes that each alone would drop.
+
+    In each round of selection, members that only repeat a better one start afresh, and may find another
+    mode. If a symmetry of the model leads to states that all neglect, one of them begins there. At the end,
+    each member's share is set to the probability that it accounts for.
+    """
+
+    remembered = ("rounds_done",)
+
+    def __init__(
+        self, sampler: Density, new_sampler: Callable[[], Sampler], *, size: Size = 4, rounds: Rounds = 4
+    ) -> None:
+        super().__init__()
+        members = [sampler, *(new_sampler() for _ in range(size - 1))]
+        if type(members[1]) is not type(sampler):
+            raise InputError("'population' cannot be joined with 'range' or 'multicanonical'. Keep one.")
+        self.new_sampler, self.rounds, self.rounds_done = new_sampler, rounds, 0
+        # In a tuple, so that the members are saved once, as the sampler.
+        self._mixture = (Members(members),)  # type: ignore[arg-type]
+
+    def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
+        train["steps"] *= len(self._mixture[0].listed)
+
+    def wrap(self, sampler: Sampler) -> Sampler:
+        return self._mixture[0]
+
+    def target(self, base: Target, context: Context) -> Target:
+        (mixture,) = self._mixture
+        mixture.active = context.step % len(mixture.listed)
+        return base
+
+    def update(self, batch: Batch, target: Target, context: Context) -> None:
+        self._last_target = target
+        due = context.progress * self.rounds >= SELECTION_ENDS_AT * (self.rounds_done + 1)
+        if due and self.rounds_done < self.rounds:
+            self.rounds_done += 1
+            replaced = self._redundant(target, context)
+            kept = [member for member in self._mixture[0].listed if member not in replaced]
+            neglected = _neglected_states(Members(kept).to(context.rng.device), target, context)
+            for member in replaced:
+                # Weights that growth holds fixed could not be learned again.
+                held = {name: w for name, w in member.named_parameters() if not w.requires_grad}
+                with seeded_initialisation(draw_seed(context.rng)):
+                    member.load_state_dict(self.new_sampler().state_dict() | held)
+                _bring_up(member, neglected if member is replaced[0] else None, target, context)
+
+    @torch.no_grad()
+    def _judge(self, target: Target, context: Context) -> tuple[Tensor, Tensor]:
+        """-S of each member's draws as (member, draw), and log q_j of them as (member, j, draw)."""
+        (mixture,) = self._mixture
+        draws = [member.sample(JUDGING_DRAWS, target, context.rng).x for member in mixture.listed]
+        log_p = torch.stack([-target.action(target.lattice.terms(x)) for x in draws])
+        return log_p, torch.stack([mixture.log_probs(x, target) for x in draws])
+
+    def _redundant(self, target: Target, context: Context) -> list[Density]:
+        log_p, log_q = self._judge(target, context)
+        own = log_q.diagonal().T
+        fitness, distance = (log_p - own).mean(1), (own[:, None] - log_q).mean(2)
+        kept: list[int] = []
+        for k in fitness.argsort(descending=True).tolist():
+            if all(distance[k, j] > SAME_STATES_NATS + 2 * (fitness[j] - fitness[k]) for j in kept):
+                kept.append(k)
+        return [member for k, member in enumerate(self._mixture[0].listed) if k not in kept]
+
+    def finish(self, base: Target, context: Context) -> None:
+        if not context.step:
+            return
+        (mixture,) = self._mixture
+        log_p, log_q = self._judge(self._last_target, context)
+        size, pooled = len(log_p), log_q.transpose(0, 1).flatten(1)
+        weights, shares = (log_p.flatten() - pooled.logsumexp(0)).softmax(0), mixture.log_shares.exp()
+        # Expectation-maximisation of the likelihood of the reweighted draws.
+        for _ in range(50):
+            shares = (shares.log()[:, None] + pooled).softmax(0) @ weights
+        mixture.log_shares.copy_(((1 - SMALLEST_SHARE) * shares + SMALLEST_SHARE / size).log())
+
+
+@torch.no_grad()
+def _neglected_states(mixture: Members, target: Target, context: Context) -> Tensor | None:
+    """The images of the mixture's draws, under a symmetry that leads to far heavier weights."""
+    lattice, drawn = target.lattice, mixture.sample(JUDGING_DRAWS, target, context.rng).x
+    candidates = [drawn, *(symmetry.apply(drawn) for symmetry in lattice.symmetries())]
+    log_w = torch.stack(
+        [target.log_weight(lattice.terms(x), mixture.log_prob(x, target)) for x in candidates]
+    )
+    gain, best = (log_w - log_w[0]).mean(1).max(0)
+    return candidates[best] if gain > SAME_STATES_NATS else None
+
+
+def _bring_up(member: Density, lesson: Tensor | None, target: Target, context: Context) -> None:
+    """Trains a new member alone, on `lesson` or on its own draws; the run's rate has decayed too far."""
+    optimizer, alone = Soap(member.parameters()), Reinforce(member, explore=0)
+    for step in range(YOUTH_STEPS):
+        member.zero_grad()
+        if lesson is None:
+            alone.backward(target, YOUTH_BATCH, context)
+        else:
+            (-member.log_prob(lesson.roll(step * YOUTH_BATCH, 0)[:YOUTH_BATCH], target).mean()).backward()
+        optimizer.step(YOUTH_RATE * (1 - step / YOUTH_STEPS))

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import torch
+
+import nelsa
+from files import contents
+from nelsa.training.soap import Soap
+from nelsa_models.phi4 import Phi4
+from toys import ising
+
+
+def test_soap_solves_a_stack_of_ill_conditioned_problems_that_adam_does_not():
+    rotations = torch.linalg.qr(torch.randn(3, 12, 12)).Q
+    inputs, solution = rotations * torch.logspace(0, -2, 12), torch.randn(3, 4, 12)
+
+    def loss_after(make_step):
+        weight = torch.zeros(3, 4, 12, requires_grad=True)
+        step = make_step(weight)
+        for done in range(400):
+            weight.grad = None
+            loss = ((weight - solution) @ inputs @ torch.randn(12, 32)).square().mean()
+            loss.backward()
+            step(0.1 * (1 - done / 400))
+        return loss.item()
+
+    def adam(weight):
+        optimizer = torch.optim.Adam([weight])
+        return lambda rate: (optimizer.param_groups[0].update(lr=rate), optimizer.step())
+
+    assert loss_after(lambda weight: Soap([weight]).step) < 0.1 * loss_after(adam)
+
+
+class Faulty(nelsa.GradientEstimator):
+    def __init__(self, sampler, fails):
+        self.sound, self.fails = nelsa.create("gradient", "reinforce", sampler=sampler), fails
+
+    def backward(self, target, n, context):
+        batch = self.sound.backward(target, n, context)
+        if self.fails(context.step):
+            next(context.sampler.parameters()).grad.fill_(torch.nan)
+        return batch
+
+
+def test_a_gradient_that_is_not_finite_never_reaches_the_weights(rng):
+    lattice = ising()
+    sampler, target = nelsa.create("sampler", "multiscale", lattice=lattice), nelsa.Target.of(lattice)
+    history = nelsa.fit(sampler, target, Faulty(sampler, lambda step: step % 2), rng, steps=60)
+    assert list(history["step"]) == list(range(2, 61, 2))
+    with pytest.raises(nelsa.RunError, match="not finite"):
+        nelsa.fit(sampler, target, Faulty(sampler, lambda step: True), rng, steps=60)
+    assert all(parameter.isfinite().all() for parameter in sampler.parameters())
+
+
+def test_a_run_whose_action_fails_stops_with_the_cause_and_keeps_the_last_good_state(monkeypatch):
+    recipe = {"seed": 1, "lattice": {"name": "phi4", "shape": [4, 4], "mu2": -4, "lam": 27}}
+    terms, steps = Phi4.terms, []
+
+    def failing(lattice, x):
+        return {
+            name: term * (torch.nan if len(steps) >= 40 else 1) for name, term in terms(lattice, x).items()
+        }
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Phi4, "terms", failing)
+        with pytest.raises(nelsa.RunError, match=r"The action was not finite.* saved in kept\.h5"):
+            nelsa.run(recipe, "kept.h5", observer=steps.append)
+    kept, untrained = nelsa.open("kept.h5"), nelsa.run(recipe, overrides=["train.steps=0", "sample.n=5000"])
+    assert all(weight.isfinite().all() for weight in kept.model.sampler.parameters())
+    assert kept.sample(5000).result.diagnostics["ess"] > max(0.5, 3 * untrained.result.diagnostics["ess"])
+
+
+def test_an_update_that_ruins_the_weights_is_undone(rng):
+    lattice = ising()
+    sampler, target = nelsa.create("sampler", "multiscale", lattice=lattice), nelsa.Target.of(lattice)
+
+    class Ruin(nelsa.Strategy):
+        @torch.no_grad()
+        def update(self, batch, target, context):
+            if context.step == 30:
+                next(sampler.parameters()).fill_(torch.nan)
+
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler, explore=0)
+    history = nelsa.fit(sampler, target, gradient, rng, strategies=[Ruin()], steps=80)
+    assert set(range(1, 81)) - set(history["step"]) == {31}
+    assert history["ess"][-1] > 0.95
+
+
+def test_a_grown_network_beats_one_that_is_not_at_equal_work():
+    lattice = {"name": "ising", "shape": [16, 16], "beta": 0.44}
+    recipe = {"seed": 1, "lattice": lattice, "sample": {"n": 2000, "reference": False}}
+    # Growing takes its steps on each of two lattices, with four times the batch on a quarter of the sites.
+    # So both runs take 300 steps of 2,048 sites.
+    plain, grown = (
+        nelsa.run(recipe | {"train": {"steps": steps, "batch": 8, "grow": grow}})
+        for steps, grow in ((300, 0), (150, 1))
+    )
+    assert np.var(contents(grown.path)["samples/log_w"]) < 0.9 * np.var(contents(plain.path)["samples/log_w"])
+    with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
+        nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})
