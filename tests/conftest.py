@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import nelsa
+from nelsa.recipes import registry
 from nelsa_cli.main import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -32,6 +33,20 @@ def two_threads():
 def exact_values_hidden(monkeypatch):
     """Results still show exact values, but are not held to them, so the other checks must stand alone."""
     monkeypatch.setattr("nelsa.analysis.results.held_to_exact_values", lambda result, *_: result)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Registers a class under the name 'plugin'."""
+
+    def register(model, kind="lattice"):
+        component = nelsa.Component(kind, "plugin", "", "")
+        monkeypatch.setitem(registry._registry(), (kind, "plugin"), component)
+        load = nelsa.Component.load
+        monkeypatch.setattr(nelsa.Component, "load", lambda self: model if self == component else load(self))
+        return {"name": "plugin"}
+
+    return register
 
 
 @pytest.fixture

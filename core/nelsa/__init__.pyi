@@ -7,8 +7,6 @@ from .analysis.results import Result as Result
 from .analysis.results import to_frame as to_frame
 from .analysis.reweighting import Tally as Tally
 from .analysis.reweighting import reweight as reweight
-from .interfaces.chain import MarkovChain as MarkovChain
-from .interfaces.chain import Walker as Walker
 from .interfaces.continuous import Continuous as Continuous
 from .interfaces.continuous import ScalarField as ScalarField
 from .interfaces.estimator import Chunk as Chunk
@@ -28,7 +26,10 @@ from .interfaces.sampler import Sampler as Sampler
 from .interfaces.training import Batch as Batch
 from .interfaces.training import Context as Context
 from .interfaces.training import GradientEstimator as GradientEstimator
+from .interfaces.training import Optimizer as Optimizer
 from .interfaces.training import Strategy as Strategy
+from .interfaces.update import Targets as Targets
+from .interfaces.update import Update as Update
 from .recipes.inputs import TextFile as TextFile
 from .recipes.registry import Component as Component
 from .recipes.registry import hookimpl as hookimpl
@@ -48,10 +49,12 @@ from .runtime.errors import RunError as RunError
 from .runtime.interrupts import Interrupted as Interrupted
 from .runtime.memory import keep_freed_memory as keep_freed_memory
 from .runtime.progress import Progress as Progress
+from .sampling.chains import MarkovChain as MarkovChain
+from .spaces.discrete import Discrete as Discrete
 from .spaces.geometry import Geometry as Geometry
-from .spaces.space import Circle as Circle
-from .spaces.space import Discrete as Discrete
-from .spaces.space import Real as Real
+from .spaces.manifolds import Circle as Circle
+from .spaces.manifolds import Manifold as Manifold
+from .spaces.manifolds import Real as Real
 from .spaces.space import Space as Space
 from .statistics.jackknife import Means as Means
 from .statistics.jackknife import Replicas as Replicas

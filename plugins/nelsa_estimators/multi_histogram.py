@@ -41,7 +41,7 @@ class MultiHistogram(Estimator):
             self._joined = _Joined(ensembles)
         joined, n = self._joined, sum(ensemble.n for ensemble in ensembles)
         visited, weights = Visited(target), WeightSummary(n)
-        tallies = [Tally(each.n, target, each.correlated, visited) for each in ensembles]
+        tallies = [Tally.of([each], target, visited) for each in ensembles]
         for run, (ensemble, tally) in enumerate(zip(ensembles, tallies, strict=True)):
             for chunk in ensemble.chunks():
                 log_w = chunk.log_weight(target) + joined.log_shares(chunk, run)[0]
@@ -92,7 +92,7 @@ class _Joined:
 
     def __init__(self, ensembles: Sequence[Ensemble]) -> None:
         self.ensembles = list(ensembles)
-        self.chains = np.array([each.correlated for each in ensembles])
+        self.chains = np.array([not each.normalised for each in ensembles])
         self.counts = np.array([each.n for each in ensembles], float)
         self.log_z = self._first_guess()
         for _ in range(MOST_ITERATIONS):

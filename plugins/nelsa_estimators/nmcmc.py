@@ -22,7 +22,9 @@ class NeuralMCMC(Estimator):
 
     def check(self, correlated: bool) -> None:
         if correlated:
-            raise InputError("'nmcmc' needs independent draws, not a Markov chain. Use 'importance'.")
+            raise InputError(
+                "'nmcmc' needs independent draws, not a Markov chain or a population. Use 'importance'."
+            )
 
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         n, rng = sum(ensemble.n for ensemble in ensembles), np.random.default_rng(self.seed)

@@ -14,11 +14,11 @@ class Raw(Estimator):
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         if any(ensemble.target.at != target.at for ensemble in ensembles):
             raise InputError("The estimator 'raw' cannot change the couplings. Use 'importance'.")
-        if all(each.correlated and each.target.scale == 1 and not each.target.bias for each in ensembles):
+        if all(each.serial and each.target.scale == 1 and not each.target.bias for each in ensembles):
             # Such chains have equal weights already.
             return reweight(ensembles, target)
         n = sum(ensemble.n for ensemble in ensembles)
-        tally, weights = Tally(n, target, any(each.correlated for each in ensembles)), WeightSummary(n)
+        tally, weights = Tally.of(ensembles, target), WeightSummary(n)
         for ensemble in ensembles:
             for chunk in ensemble.chunks():
                 tally.add(chunk, torch.zeros_like(chunk.log_density))

@@ -72,9 +72,8 @@ class Phi4(VectorModel):
 
     def _mean_field_spread(self) -> float:
         """The root mean square of a component, if each neighbour were 0.6 times the site's own value."""
-        hopping, quadratic, quartic = self.local_action(self.couplings)
-        squares = np.geomspace(1e-9, 1e9, 4000)
-        action = squares * (quadratic - 0.6 * len(self.extents) * hopping + quartic * squares)
+        local, squares = self.local_action(self.couplings), np.geomspace(1e-9, 1e9, 4000)
+        action = local.potential(squares, squares**2) - 0.6 * len(self.extents) * local.hopping * squares
         weights = squares ** (self.components / 2) * np.exp(action.min() - action)
         return math.sqrt(np.average(squares, weights=weights) / self.components)
 
@@ -89,8 +88,7 @@ class Phi4(VectorModel):
         }
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
-        hopping, quadratic, quartic = self.local_action(at)
-        return quadratic * terms["square_sum"] + quartic * terms["quartic_sum"] - hopping * terms["bond_sum"]
+        return self.local_action(at).total(terms["bond_sum"], terms["square_sum"], terms["quartic_sum"])
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         return super().measure(x, terms, at) | {"field_squared": terms["square_sum"] / self.geometry.volume}

@@ -1,7 +1,9 @@
-"""Gradient estimators and training strategies."""
+"""Gradient estimators, optimisers and training strategies."""
 
 from nelsa import Component, hookimpl
 
+# All but LBFGS, which needs a loss without noise, and SparseAdam, which needs sparse gradients.
+TORCH = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD Muon NAdam RAdam RMSprop Rprop SGD"
 COMPONENTS = [
     (
         "gradient",
@@ -26,6 +28,11 @@ COMPONENTS = [
         "likelihood",
         "gradients.likelihood:Likelihood",
         "Supervised training, on a chain or a stored run",
+    ),
+    ("optimizer", "soap", "optimizers.soap:Soap", "Adam in the eigenbasis of the gradients; the default"),
+    *(
+        ("optimizer", name.lower(), f"optimizers.from_torch:{name}", f"torch's {name}")
+        for name in TORCH.split()
     ),
     ("strategy", "anneal", "strategies.anneal:Anneal", "Cools the target during training"),
     ("strategy", "range", "strategies.coupling_range:Range", "One network for a range of a coupling"),

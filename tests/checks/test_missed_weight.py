@@ -10,7 +10,6 @@ from scipy.special import ive
 
 import nelsa
 from nelsa import toolkit
-from nelsa.recipes import registry
 from nelsa.sampling.phases import PhaseFinder
 from nelsa_models.ising import Ising
 from oracles import assert_agrees, enumerate_ising
@@ -38,20 +37,6 @@ def assert_caught(done, name, truth, uncertainty=0.0, **at):
     unchecked = done.estimate(unchecked=True, **at)[name]
     assert abs(unchecked.value - truth) > 5 * np.hypot(unchecked.error, uncertainty)
     assert done.estimate(**at)[name].value is None
-
-
-@pytest.fixture
-def install(monkeypatch):
-    """Registers a class of this file under the name 'plugin'."""
-
-    def register(model, kind="lattice"):
-        component = nelsa.Component(kind, "plugin", "", "")
-        monkeypatch.setitem(registry._registry(), (kind, "plugin"), component)
-        load = nelsa.Component.load
-        monkeypatch.setattr(nelsa.Component, "load", lambda self: model if self == component else load(self))
-        return {"name": "plugin"}
-
-    return register
 
 
 @pytest.mark.parametrize("sampler", ["metropolis", "wolff"])

@@ -182,8 +182,10 @@ def untrained_network_in_a_neural_chain(patch):
 def frozen_charge(patch):
     model = GAUGE | {"shape": [8, 8], "beta": 9}
     run = trained(model, "hmc")
-    walker = run.model.sampler.thermalized(target := nelsa.Target.of(run.lattice), torch.Generator())
-    return imported(model, walker.advance(20_000, target, torch.Generator().manual_seed(1))), {}, {}
+    chain = toolkit.Chain(run.model.sampler).thermalized(
+        target := nelsa.Target.of(run.lattice), torch.Generator()
+    )
+    return imported(model, chain.advance(20_000, target, torch.Generator().manual_seed(1))), {}, {}
 
 
 @planted
@@ -203,7 +205,9 @@ def chain_stuck_between_two_walls(patch):
     model = COLD | {"shape": [32, 32], "beta": 1.0}
     run, striped = trained(model, "metropolis"), torch.ones(32, 32, dtype=torch.int8)
     striped[16:] = -1
-    x = run.model.sampler.walker(striped).advance(600, nelsa.Target.of(run.lattice), torch.Generator())
+    x = toolkit.Chain(run.model.sampler, striped).advance(
+        600, nelsa.Target.of(run.lattice), torch.Generator()
+    )
     return imported(model, x), {}, {}
 
 

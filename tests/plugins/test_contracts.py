@@ -11,7 +11,7 @@ from nelsa.testing import learning
 from nelsa_models.ising import Ising
 from nelsa_models.phi4 import Phi4
 from nelsa_samplers import flows
-from nelsa_samplers.chains.walker import CompiledWalker
+from nelsa_samplers.chains.tuning import TunedUpdate
 from nelsa_samplers.multiscale.sampler import Multiscale
 from nelsa_training.strategies.symmetrize import Symmetrized
 from toys import fitting, ising, phi4, xy
@@ -222,10 +222,10 @@ def test_a_strategy_whose_sampler_has_a_wrong_gradient_is_caught(method, monkeyp
 def test_a_biased_chain_and_a_forgetful_one_are_caught(monkeypatch):
     lattice = small("ising")
     heated = nelsa.create("sampler", "wolff", lattice=lattice)
-    heated.settings["ladder"] = [0.9]
+    heated.ladder = [0.9]
     with pytest.raises(AssertionError, match="do not follow the model"):
         testing.check_chain(heated, lattice)
-    monkeypatch.setattr(CompiledWalker, "remembered", ("clusters",))
+    monkeypatch.setattr(TunedUpdate, "restore", lambda *_: None)
     with pytest.raises(AssertionError, match="another path"):
         testing.check_chain(nelsa.create("sampler", "wolff", lattice=lattice), lattice)
 

@@ -1,5 +1,6 @@
 """Real installations, outside the checkout."""
 
+import functools
 import json
 import os
 import subprocess
@@ -10,8 +11,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from nelsa.recipes.registry import KINDS
-from oracles import all_configurations, grid_bonds, ising_hamiltonian
+from nelsa.recipes import registry
+from nelsa_cli.new_plugin import KINDS
+from oracles import all_configurations, grid_bonds, heisenberg_ring, ising_hamiltonian
 
 ROOT = Path(__file__).parents[2]
 BROKEN_PLUGINS = {
@@ -35,14 +37,19 @@ class Bare(nelsa.Lattice):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """Wheels of nelsa, of the example plugin and of a new one, installed in a folder of their own."""
+    """Wheels of nelsa, of the example plugins and of a new one, installed in a folder of their own."""
     folder = tmp_path_factory.mktemp("site")
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", folder]
-    kinds = [f"--kind={kind}" for kind in KINDS if kind != "recipe"]
+    kinds = [f"--kind={kind}" for kind in KINDS]
     subprocess.run(
         [sys.executable, "-m", "nelsa_cli", "new-plugin", "Five_Kinds", *kinds], cwd=folder.parent, check=True
     )
-    packages = ROOT, ROOT / "examples/blume-capel", folder.parent / "nelsa-five-kinds"
+    packages = (
+        ROOT,
+        ROOT / "examples/blume-capel",
+        ROOT / "examples/unit-vectors",
+        folder.parent / "nelsa-five-kinds",
+    )
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *packages], check=True)
     return folder
 
@@ -81,6 +88,23 @@ def test_a_lattice_from_another_package_runs_on_multiscale(site):
     assert command([site], "report", "blume-capel.h5").returncode == 0
     refused = command([site], "estimate", "blume-capel.h5", "--at", "D=0.6")
     assert (refused.returncode, "cannot reweight in 'D'" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("sampler", ["metropolis", "hmc", "tempering"])
+def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monkeypatch, cli, sampler):
+    assert (
+        sum(len(path.read_text().splitlines()) for path in (site / "nelsa_unit_vectors").glob("*.py")) < 100
+    )
+    # As a new process would, this one now finds the installed package.
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(registry, "_registry", functools.cache(registry._registry.__wrapped__))
+    Path("ring.toml").write_text('seed = 1\nlattice = { name = "unit-vectors", shape = [4], beta = 1.0 }')
+    (result,) = cli("run", "ring.toml", f"--set=sampler={sampler}", "--set=sample.n=3000", "--json").results
+    energy = result["observables"]["energy"]
+    assert abs(energy["value"] - heisenberg_ring(4, 1.0)["energy"]) < 4 * energy["error"] < 0.05
+    assert "Independent chains were compared with it. They mixed" in cli("diagnose", "ring.h5").out
+    assert cli("report", "ring.h5", "--out", "ring.html").status == 0
+    assert "Draws as they came" in Path("ring.html").read_text()
 
 
 def test_a_new_plugin_of_all_five_kinds_passes_its_own_tests(site):

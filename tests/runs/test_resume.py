@@ -18,7 +18,7 @@ import nelsa
 from files import assert_same_run, contents
 from nelsa.sampling.batches import batch_size
 from nelsa.storage import lock
-from nelsa.training.soap import Soap
+from nelsa_training.optimizers.soap import Soap
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.6}
 PHI4 = {"name": "phi4", "shape": [4, 4], "mu2": -4, "lam": 27}
@@ -52,12 +52,12 @@ RECIPES = {
 def _short_rounds_of_chains(monkeypatch):
     """A draw stops only after a batch of every chain, so these tests' draws must take several."""
 
-    def size(lattice, device, sampler):
+    def size(lattice, device, sampler=None):
         return min(
             batch_size(lattice, device, sampler), 2048 if isinstance(sampler, nelsa.MarkovChain) else 2**14
         )
 
-    monkeypatch.setattr("nelsa.runs.drawing.batch_size", size)
+    monkeypatch.setattr("nelsa.sampling.batches.batch_size", size)
 
 
 def recipe_of(name, n=70_000):

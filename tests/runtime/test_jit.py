@@ -10,16 +10,16 @@ import pytest
 FILES = {
     "scratch/__init__.py": "",
     "scratch/kernels.py": (
-        "from nelsa import compiled\nfrom . import helpers\n"
+        "from nelsa.toolkit import compiled\nfrom . import helpers\n"
         "@compiled\ndef kernel(x):\n    return helpers.helper(x)\n"
     ),
     "scratch/helpers.py": (
-        "from nelsa import inlined\nfrom scratch.constants import FACTOR\nfrom elsewhere import shifted\n"
+        "from nelsa.toolkit import inlined\nfrom scratch.constants import FACTOR\nfrom elsewhere import shifted\n"
         "@inlined\ndef helper(x):\n    return FACTOR * shifted(x) + 1\n"
     ),
     "scratch/constants.py": "FACTOR = 1\n",
     "scratch/unrelated.py": "OTHER = 1\n",
-    "elsewhere.py": "from nelsa import inlined\n@inlined\ndef shifted(x):\n    return x + 1\n",
+    "elsewhere.py": "from nelsa.toolkit import inlined\n@inlined\ndef shifted(x):\n    return x + 1\n",
 }
 
 

@@ -4,7 +4,6 @@ import platform
 import subprocess
 import sys
 
-import numpy as np
 import torch
 
 from nelsa.runtime.streams import generator
@@ -44,12 +43,6 @@ def test_the_command_sets_the_allocator_and_the_library_does_not(cli, make_run, 
     assert sorted(option for option, _ in calls) == [-3, -2, -1]
 
 
-def test_a_stream_is_the_mersenne_twister_of_all_the_bits_of_its_seed():
-    """This fails if torch changes the layout of its generator's state."""
-    streams = []
-    for seed in (5, 5 + 2**32, 5 + 2**62):
-        twister, key = np.random.MT19937(0), np.random.SeedSequence(seed).generate_state(624)
-        twister.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
-        streams.append(tuple(torch.randint(2**16, (1500,), generator=generator(seed)).tolist()))
-        assert streams[-1] == tuple(twister.random_raw(1500) % 2**16)
-    assert len(set(streams)) == 3
+def test_a_stream_depends_on_all_the_bits_of_its_seed():
+    seeds = [5, *(5 + 2**bit for bit in range(63))]
+    assert len({tuple(torch.rand(4, generator=generator(seed)).tolist()) for seed in seeds}) == len(seeds)

@@ -139,14 +139,16 @@ def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
     chain = nelsa.create("sampler", "wolff", lattice=lattice)
     assert (
         1
-        <= chain.thermalized(nelsa.Target.of(lattice), rng, None if hot else torch.ones(64, 64)).clusters[0]
+        <= toolkit.Chain(chain)
+        .thermalized(nelsa.Target.of(lattice), rng, None if hot else torch.ones(64, 64, dtype=torch.int8))
+        .update.clusters.values[0]
         <= 6
     )
 
 
 def test_clusters_that_outgrow_their_count_do_not_stall_the_chain(rng):
     hot, cold = (nelsa.Target.of(ising((64, 64), beta)) for beta in (0.1, 0.6))
-    walker = nelsa.create("sampler", "wolff", lattice=hot.lattice).thermalized(hot, rng)
-    assert walker.clusters[0] > 2000
-    walker.advance(30, cold, rng)
-    assert walker.clusters[0] <= 16
+    chain = toolkit.Chain(nelsa.create("sampler", "wolff", lattice=hot.lattice)).thermalized(hot, rng)
+    assert chain.update.clusters.values[0] > 2000
+    chain.advance(30, cold, rng)
+    assert chain.update.clusters.values[0] <= 16

@@ -73,11 +73,11 @@ def test_that_check_catches_a_small_bias(name):
 )
 def test_hmc_tunes_its_step_during_thermalisation_alone(lattice, rng):
     target = nelsa.Target.of(lattice)
-    walker = nelsa.create("sampler", "hmc", lattice=lattice).thermalized(target, rng, most=1000)
-    step, x = walker.step, walker.advance(1000, target, rng)
+    chain = toolkit.Chain(nelsa.create("sampler", "hmc", lattice=lattice)).thermalized(target, rng, most=1000)
+    step, x = chain.update.steps.values.copy(), chain.advance(1000, target, rng)
     moved = lattice.action(lattice.terms(x), target.at).diff().abs() > 1e-3
     assert 0.6 < moved.double().mean() < 0.9
-    assert walker.step == step
+    assert chain.update.steps.values == step
 
 
 def test_hmc_refuses_trajectories_that_blow_up(rng):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import torch
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, spherical_in
 
 
 def grid_bonds(shape, periodic=True, directions=None):
@@ -73,6 +73,15 @@ def transfer_log_z(volume, bonds, strengths, field=0.0):
             table = np.logaddexp(*np.moveaxis(table, open_sites.index(done), 0))
             open_sites.remove(done)
     return float(table)
+
+
+def heisenberg_ring(length, beta):
+    """Unit vectors in three dimensions. The transfer matrix has the eigenvalues 4 pi i_l(beta)."""
+    orders = np.arange(40)
+    values, slopes = (spherical_in(orders, beta, derivative) for derivative in (False, True))
+    z = (2 * orders + 1) @ values**length
+    energy = -(2 * orders + 1) @ (values ** (length - 1) * slopes) / z
+    return {"log_z": np.log(z) + length * np.log(4 * np.pi), "energy": energy}
 
 
 def chi_square_p(x, probabilities, values=(-1, 1)):

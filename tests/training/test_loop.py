@@ -4,8 +4,8 @@ import torch
 
 import nelsa
 from files import contents
-from nelsa.training.soap import Soap
 from nelsa_models.phi4 import Phi4
+from nelsa_training.optimizers.soap import Soap
 from toys import ising
 
 

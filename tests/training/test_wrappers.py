@@ -41,7 +41,7 @@ def test_a_wrapped_network_inherits_from_a_smaller_lattice_as_a_bare_one_does(na
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_a_wrapped_network_settles_the_same_share_of_its_weights(name):
     def share(sampler):
-        settled = set(sampler.settled())
+        settled = set(toolkit.settled(sampler))
         sizes = [(weight.numel(), weight in settled) for weight in sampler.parameters()]
         return sum(size for size, held in sizes if held) / sum(size for size, _ in sizes)
 
@@ -69,7 +69,7 @@ def test_a_population_that_restarts_a_member_keeps_the_weights_that_are_held(rng
         "strategy", "population", lattice=lattice, sampler=first, new_sampler=lambda: network(lattice), size=2
     )
     sampler = scramble(strategy.wrap(first), 0.003)
-    held = {weight.requires_grad_(False): weight.clone() for weight in sampler.settled()}
+    held = {weight.requires_grad_(False): weight.clone() for weight in toolkit.settled(sampler)}
     gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
     nelsa.fit(sampler, nelsa.Target.of(lattice), gradient, rng, strategies=[strategy], steps=2, batch=16)
     assert strategy.rounds_done == 1

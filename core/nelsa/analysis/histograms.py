@@ -12,7 +12,6 @@ from nelsa.interfaces.estimator import Ensemble
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.validation import spelling
 from nelsa.runtime.errors import InputError, suggest
-from nelsa.spaces.space import Discrete
 from nelsa.statistics.blocks import BLOCKS, leave_one_out
 from nelsa.statistics.jackknife import jackknife_error
 
@@ -51,10 +50,10 @@ def histogram(ensemble: Ensemble, observable: str, target: Target) -> Histogram:
 def density_of_states(ensemble: Ensemble, observable: str) -> Histogram:
     """The number of configurations with each value."""
     lattice, at = ensemble.target.lattice, ensemble.target.at
-    if not isinstance(lattice.space, Discrete):
+    if not lattice.space.countable:
         raise InputError("Only a discrete model's states can be counted. Ask for its histogram instead.")
     uniform = Target(lattice, at, scale=0.0)
-    if ensemble.correlated:
+    if not ensemble.normalised:
         # A chain gives only ratios. The known total fixes them, provided that typical states were seen.
         return _checked(_log_sums(ensemble, observable, uniform, lattice.space.log_volume), ensemble, uniform)
     return _checked(_log_sums(ensemble, observable, uniform, None), ensemble, Target(lattice, at))

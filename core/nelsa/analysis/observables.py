@@ -68,7 +68,8 @@ class Observed(Ensemble):
 
     def __init__(self, inner: StoredEnsemble, observe: Observe) -> None:
         self.inner, self.observe = inner, observe
-        self.name, self.n, self.target, self.correlated = inner.name, inner.n, inner.target, inner.correlated
+        self.name, self.n, self.target = inner.name, inner.n, inner.target
+        self.groups, self.serial, self.normalised = inner.groups, inner.serial, inner.normalised
         self._require_separate_samples()
 
     def chunks(self) -> Iterator[Chunk]:

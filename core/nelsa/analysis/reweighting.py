@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,11 +15,11 @@ from nelsa.checks.visited import ACTION, Visited, quantities
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Named, Target
 from nelsa.runtime.errors import InputError
-from nelsa.spaces.space import Discrete
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import ChainSummary
 from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.jackknife import Means, Replicas
+from nelsa.statistics.populations import assess_populations
 from nelsa.statistics.verdict import Assessment
 from nelsa.statistics.weights import WeightSummary
 
@@ -31,16 +32,37 @@ _lacking: WeakKeyDictionary[Ensemble, str | None] = WeakKeyDictionary()
 class Tally:
     """The weighted means of what `target.lattice.averaged` gives, over a stream of `n` samples.
 
-    The tallies of runs that are joined share one `visited`.
+    `correlated` samples are taken as Markov chains, unless the sizes of `populations` are given. The tallies
+    of runs that are joined share one `visited`.
     """
 
-    def __init__(self, n: int, target: Target, correlated: bool, visited: Visited | None = None) -> None:
-        self.target, self.sums, self.visited = target, BlockSums(n), visited or Visited(target)
-        self.chain = ChainSummary(n, target.lattice.sectors) if correlated else None
+    def __init__(
+        self,
+        n: int,
+        target: Target,
+        correlated: bool,
+        visited: Visited | None = None,
+        populations: Sequence[int] = (),
+    ) -> None:
+        self.target, self.sums, self.visited = (
+            target,
+            BlockSums(n, groups=populations),
+            visited or Visited(target),
+        )
+        self.populations = populations
+        self.chain = ChainSummary(n, target.lattice.sectors) if correlated and not populations else None
         self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
         self._contributions: dict[str, Contributions] = {}
         self._log_unit, self._tau = 0.0, 0.5
+
+    @classmethod
+    def of(cls, ensembles: Sequence[Ensemble], target: Target, visited: Visited | None = None) -> Self:
+        """For the samples of these ensembles, one after the other."""
+        grouped = all(each.correlated and not each.serial for each in ensembles)
+        populations = [size for each in ensembles for size in each.groups] if grouped else []
+        correlated = any(each.correlated for each in ensembles)
+        return cls(sum(each.n for each in ensembles), target, correlated, visited, populations)
 
     def add(self, chunk: Chunk, log_w: Tensor) -> None:
         values = chunk.averaged(self.target)
@@ -70,12 +92,14 @@ class Tally:
             contributions.assess(name, assessment)
         if self.chain is not None:
             self._tau = self.chain.assess(assessment, lambda: symmetry_breaking(self.target))
+        elif self.populations:
+            self._tau = assess_populations(self.sums, self.visited.variance, assessment)
         return self._tau
 
     def unseen_excitation(self, means: Means) -> Means:
         """How one more independent sample, like the most excited one, would move the means."""
         n = self.sums.n / (2 * self._tau)
-        if not isinstance(self.target.lattice.space, Discrete):
+        if not self.target.lattice.space.countable:
             # A continuous model has no ground state to hide in. If that sample is light, it was sought out.
             n *= math.exp(min(600, max(0, self.sums.log_mean_weight()[0] - self._its_log_w)))
         return {name: (value - means[name][0]) / n for name, value in self._most_excited.items()}
@@ -106,8 +130,9 @@ def allow_for_rare_changes(replicas: Replicas, visited: Visited) -> None:
 
 def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     """Means with the weights exp(-S) / density, and "log_z" if the density is normalised."""
-    correlated, n = require_one_density(ensembles), sum(ensemble.n for ensemble in ensembles)
-    tally, weights = Tally(n, target, correlated), WeightSummary(n)
+    _require_one_density(ensembles)
+    tally = Tally.of(ensembles, target)
+    weights = WeightSummary(tally.sums.n)
     for ensemble in ensembles:
         for chunk in ensemble.chunks():
             log_w = chunk.log_weight(target)
@@ -119,7 +144,7 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     if replicas.constant and any(aim.at != target.at for aim in aims):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     log_z = tally.sums.log_mean_weight()
-    if not correlated:
+    if ensembles[0].normalised:
         add_log_z(replicas, log_z, weights)
     check_coverage(replicas, ensembles, target, tally.visited, weights, [log_z[0]] * len(ensembles))
     return replicas
@@ -188,15 +213,15 @@ def check_coverage(
             assessment.reject(f"{ensemble.name} fails at the couplings that it was drawn for. {reason}")
 
 
-def require_one_density(ensembles: Sequence[Ensemble]) -> bool:
-    """Whether the samples are chains. Unnormalised weights compare only if all had the same target."""
+def _require_one_density(ensembles: Sequence[Ensemble]) -> None:
+    """Unnormalised weights compare only if all had the same target."""
     first = ensembles[0]
     for other in ensembles[1:]:
         plain = first.target.bias is None and other.target.bias is None
         same = plain and (first.target.at, first.target.scale) == (other.target.at, other.target.scale)
-        if first.correlated != other.correlated or (first.correlated and not same):
+        alike = len({(each.correlated, each.serial, each.normalised) for each in (first, other)}) == 1
+        if not alike or not (first.normalised or same):
             raise InputError(
                 f"{first.name} and {other.name} sampled different distributions, so this estimator cannot "
                 "pool them. Use one that joins runs, such as --estimator multi-histogram."
             )
-    return first.correlated

@@ -7,13 +7,9 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from scipy.special import entr, softmax
 from torch import Tensor
 
-from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Target
-from nelsa.interfaces.local import Local
 from nelsa.statistics.autocorrelation import integrated_time
 
 # A small lattice needs many samples, or noise alone would look like a gap between phases.
@@ -50,16 +46,4 @@ def local_entropy(target: Target, x: Tensor) -> float:
     """The entropy of one variable given all others, up to a constant. It is NaN if it cannot be found."""
     lattice = target.lattice
     x = x[:: -(-len(x) // min(MOST_SAMPLES, max(1, MOST_SITES // lattice.space.size)))]
-    if isinstance(lattice, Local):
-        local, states = lattice.interactions(target), lattice.space.states(x).flatten(1).cpu().numpy()
-        costs = np.stack([local.site + local.links @ local.pair[each] for each in states])
-        return float(entr(softmax(-costs, -1)).sum(-1).mean())
-    if not isinstance(lattice, Continuous):
-        return math.nan
-    with torch.enable_grad():
-        x = x.double().requires_grad_()
-        action = target.action(lattice.terms(x)).sum()
-        if not action.requires_grad:
-            return math.nan
-        # A normal variable's entropy is minus the log of its root mean square force.
-        return -float(torch.autograd.grad(action, x)[0].square().mean().clamp(min=1e-300).log()) / 2
+    return lattice.site_entropy(x, target)

@@ -7,7 +7,6 @@ import numpy as np
 
 from nelsa.interfaces.estimator import Chunk
 from nelsa.interfaces.lattice import Named, Target
-from nelsa.spaces.space import Discrete
 from nelsa.statistics.jackknife import Means
 
 #: The name under which the action joins the other quantities.
@@ -36,7 +35,7 @@ class Visited:
     """
 
     def __init__(self, target: Target) -> None:
-        self.has_levels = isinstance(target.lattice.space, Discrete)
+        self.has_levels = target.lattice.space.countable
         self.low: Means = {}
         self.high: Means = {}
         self.mean: dict[str, float] = {}

@@ -20,8 +20,6 @@ from nelsa.figures.canvas import (
     run_of,
     stored,
 )
-from nelsa.spaces.space import Circle, Discrete, wrap
-from nelsa.toolkit.gauge import GaugeField
 
 USUAL = ("energy", "plaquette", "field_squared")
 
@@ -87,18 +85,10 @@ def history(
 
 
 def configurations(source: Source, count: int = 4) -> Figure:
-    """Draws as they came, before reweighting: one plane, one component, and for links the plaquettes."""
+    """Draws as they came, before reweighting: one plane, and one component."""
     run = run_of(source)
-    lattice, x = run.lattice, run.ensemble().selection(count)[0]
-    if isinstance(lattice, GaugeField):
-        x = wrap(lattice.plaquettes(x)).T.reshape(len(x), *lattice.extents)
+    x, colours, (low, high), label = run.lattice.picture(run.ensemble().selection(count)[0])
     planes = x.reshape(len(x), -1, *(1, *x.shape[1:])[-2:])[:, 0].double().numpy()
-    if isinstance(lattice.space, Discrete):
-        colours, low, high = "cividis", float(lattice.space.values[0]), float(lattice.space.values[-1])
-    else:
-        angular = isinstance(lattice.space, Circle)
-        colours, high = ("twilight_shifted", np.pi) if angular else ("RdBu_r", float(abs(planes).max()))
-        low = -high
     axes = panels(len(planes), (2.3, 2.2))
     for ax, plane in zip(axes, planes, strict=True):
         square = 1 / 4 <= plane.shape[0] / plane.shape[1] <= 4
@@ -111,9 +101,7 @@ def configurations(source: Source, count: int = 4) -> Figure:
             aspect="equal" if square else "auto",
         )
         ax.set(xticks=[], yticks=[])
-    ax.figure.colorbar(
-        image, ax=axes, shrink=0.8, label="plaquette angle" if isinstance(lattice, GaugeField) else ""
-    )
+    ax.figure.colorbar(image, ax=axes, shrink=0.8, label=label)
     return ax.figure  # type: ignore[return-value]
 
 

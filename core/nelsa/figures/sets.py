@@ -25,7 +25,7 @@ def of_run(source: Source) -> Iterator[Captioned]:
     found = diagnosis_of(source)
     chosen: list[Any] = [weights.weight_tail, weights.support]
     if found.run is not None:
-        chain, trained = found.ensemble.correlated, len(found.run.history().get("step", ())) > 0
+        chain, trained = found.ensemble.serial, len(found.run.history().get("step", ())) > 0
         of_weights = [*chosen, weights.densities, weights.weights_against, weights.quotient]
         chosen = [runs.training] if trained and not chain else []
         chosen.extend([runs.histograms, runs.running_estimate, *([runs.history] if chain else of_weights)])

@@ -6,18 +6,34 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry
+from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
-from nelsa.spaces.space import Circle, Real, wrap
+from nelsa.spaces.manifolds import Circle, Manifold, Real, wrap
 
 
 class Continuous(Lattice):
     """A lattice whose `terms` torch can differentiate, for float32 and float64 configurations alike."""
 
-    space: Real | Circle
-    #: A typical size of one variable, which sets the samplers' units.
-    spread: float = 1.0
+    space: Manifold
+
+    @torch.enable_grad()
+    def gradient(self, x: Tensor, target: Target) -> tuple[Tensor, Tensor | None]:
+        """The target's action, and its gradient along the space. That is None if `terms` leaves torch."""
+        x = x.detach().double().requires_grad_()
+        action = target.action(self.terms(x))
+        if not action.requires_grad:
+            return action, None
+        return action.detach(), self.space.tangent(x.detach(), torch.autograd.grad(action.sum(), x)[0])
+
+    def site_entropy(self, x: Tensor, target: Target) -> float:
+        # A normal variable's entropy is minus the log of its root mean square force.
+        force = self.gradient(x, target)[1]
+        return math.nan if force is None else -float(force.square().mean().clamp(min=1e-300).log()) / 2
+
+    def total_vector(self, x: Tensor) -> Tensor | None:
+        """The sum of the field over all sites, as (component, sample), if that is an order parameter."""
+        return x.reshape(len(x), -1, *self.space.element).sum(1).flatten(1).T if self.space.element else None
 
 
 class ScalarField(Continuous):
@@ -26,11 +42,13 @@ class ScalarField(Continuous):
     A configuration has the grid's shape, after an axis of components if there are several.
     """
 
+    space: Real | Circle
+
     def __init__(
         self, geometry: Geometry, couplings: Couplings, components: int = 1, angular: bool = False
     ) -> None:
         if angular and components > 1:
-            raise InputError("A field of angles has one component. Leave `components` away.")
+            raise InputError("A field of angles has one component. Omit `components`.")
         shape = geometry.shape if components == 1 else (components, *geometry.shape)
         super().__init__(Circle(shape) if angular else Real(shape), couplings)
         self.geometry, self.components, self.angular = geometry, components, angular
@@ -43,6 +61,9 @@ class ScalarField(Continuous):
         """The field as (site, component, sample), with an angle as its cosine and sine."""
         by_site = x.reshape(len(x), self.components, -1).permute(2, 1, 0).contiguous()
         return torch.cat([by_site.cos(), by_site.sin()], 1) if self.angular else by_site
+
+    def total_vector(self, x: Tensor) -> Tensor | None:
+        return self.vectors(x).sum(0) if self.geometry.volume > 1 else None
 
     def symmetries(self) -> list[Symmetry]:
         """A planar field can wind round each periodic axis, which local updates seldom change."""

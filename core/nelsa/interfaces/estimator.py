@@ -86,8 +86,16 @@ class Ensemble(ABC):
     n: int
     #: What the sampler aimed at.
     target: Target
-    #: Whether it is a Markov chain. Its log density is then not normalised.
-    correlated: bool = False
+    #: The sizes of its independent groups, in order: chains or populations. Independent draws have none.
+    groups: Sequence[int] = ()
+    #: Whether each group is a time series, as a Markov chain is.
+    serial = False
+    #: Whether the mean weight is Z, so that ln Z is known.
+    normalised = True
+
+    @property
+    def correlated(self) -> bool:
+        return bool(self.groups)
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
@@ -114,7 +122,7 @@ class Ensemble(ABC):
 
 class Estimator(ABC):
     def check(self, correlated: bool) -> None:  # noqa: B027
-        """Raise InputError if this estimator cannot use a Markov chain, or independent draws."""
+        """Raise InputError if this estimator cannot use correlated samples, or independent draws."""
 
     @abstractmethod
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:

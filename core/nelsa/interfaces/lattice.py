@@ -1,18 +1,20 @@
 """Models, and the distributions that samplers aim at."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
-from nelsa.spaces.space import Space
+from nelsa.spaces.space import Picture, Space
 from nelsa.statistics.jackknife import Means
 
 HIGHEST_ORDER = 32
@@ -47,6 +49,8 @@ class Lattice(nn.Module, ABC):
     reweightable: tuple[str, ...] = ()
     #: Those of `averaged` that label sectors, such as a charge. A chain that stays in one is frozen.
     sectors: tuple[str, ...] = ()
+    #: A typical size of one real variable, which sets the samplers' units.
+    spread: float = 1.0
 
     def __init__(self, space: Space, couplings: Couplings) -> None:
         super().__init__()
@@ -55,7 +59,7 @@ class Lattice(nn.Module, ABC):
 
     @property
     def extents(self) -> tuple[int, ...]:
-        return self.space.shape
+        return self.space.sites
 
     def check(self, at: Couplings) -> None:
         """Raise InputError if these couplings, each valid alone, do not make a model."""
@@ -95,6 +99,14 @@ class Lattice(nn.Module, ABC):
         """The "sampler" for this model, and the "chain" that serves as its baseline."""
         return {}
 
+    def picture(self, x: Tensor) -> Picture:
+        """How figures show configurations."""
+        return self.space.picture(x)
+
+    def site_entropy(self, x: Tensor, target: Target) -> float:
+        """The mean entropy of one variable given all others, up to a constant, or NaN if it is unknown."""
+        return math.nan
+
     def moved_to(self, at: Couplings) -> Self:
         """The same model, with `at` as its own couplings. Its local action is checked there."""
         moved = copy.copy(self)
@@ -106,13 +118,14 @@ class Lattice(nn.Module, ABC):
     def check_local_action(self) -> None:
         """Refuse a model that states its action a second time, for its samplers, and differently."""
 
-    def trial_states(self, spread: float = 1.0) -> Tensor:
+    def trial_states(self) -> Tensor:
         """Configurations on which two statements of the action are compared: rough, uniform and between."""
-        rough = self.space.random(max(2, min(8, 2**18 // self.space.size)), torch.Generator().manual_seed(0))
-        uniform = rough.flatten(1)[:, :1].expand(-1, self.space.size).reshape(rough.shape)
-        half = torch.arange(self.space.size).view(self.space.shape) < self.space.size // 2
+        space = self.space
+        rough = space.random(max(2, min(8, 2**18 // space.size)), torch.Generator().manual_seed(0))
+        uniform = space.uniform(rough)
+        half = torch.arange(space.size).view(space.shape) < space.size // 2
         x = torch.cat([rough, uniform, torch.where(half, uniform, uniform.roll(1, 0))])
-        return spread * x.double() if x.is_floating_point() else x
+        return space.canonical(space.scaled(x.double(), self.spread)) if x.is_floating_point() else x
 
     def is_action(self, x: Tensor, stated: Tensor) -> bool:
         """Whether `stated` is the action of the configurations `x`, up to a constant and rounding."""
@@ -144,10 +157,15 @@ class Bias(NamedTuple):
     table: Tensor
 
     def __call__(self, action: Tensor) -> Tensor:
-        table = self.table.to(action.device)
-        place = ((action - self.low) / self.step).clamp(0, len(table) - 1)
-        knot = place.long().clamp(max=len(table) - 2)
-        return table[knot].lerp(table[knot + 1], place - knot)
+        values = bias_at(action.cpu().numpy(), self.low, self.step, self.table.cpu().numpy())
+        return torch.as_tensor(values, device=action.device)
+
+
+def bias_at(action: Any, low: float, step: float, table: np.ndarray) -> Any:
+    """The value of a `Bias`, for an array of actions or, in compiled code, for one."""
+    place = np.fmin(np.fmax((action - low) / step, 0.0), len(table) - 1.0)
+    knot: Any = np.minimum(np.int64(place), len(table) - 2)
+    return table[knot] + (place - knot) * (table[knot + 1] - table[knot])
 
 
 @dataclass(frozen=True)

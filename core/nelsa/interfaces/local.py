@@ -7,12 +7,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.special import entr, softmax
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target, shifts
 from nelsa.runtime.errors import InputError
+from nelsa.spaces.discrete import Discrete
 from nelsa.spaces.geometry import Geometry
-from nelsa.spaces.space import Discrete
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +106,11 @@ class Local(Lattice):
 
     def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
         return self.space.from_states(torch.from_numpy(order).to(x.device)[self.space.states(x).long()])
+
+    def site_entropy(self, x: Tensor, target: Target) -> float:
+        local, states = self.interactions(target), self.space.states(x).flatten(1).cpu().numpy()
+        costs = np.stack([local.site + local.links @ local.pair[each] for each in states])
+        return float(entr(softmax(-costs, -1)).sum(-1).mean())
 
     def check_local_action(self) -> None:
         x = self.trial_states()

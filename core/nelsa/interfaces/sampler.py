@@ -17,6 +17,15 @@ class Draw(NamedTuple):
 
 
 class Sampler(nn.Module, ABC):
+    """Draws configurations x, each with a log density. Their weight is exp(-S(x) - log density).
+
+    For population methods, that is whatever makes the weights right. `abilities` has optional methods.
+    """
+
+    #: Whether the samples of one call depend on each other, as in a population. Calls are independent.
+    correlated = False
+    #: Whether the mean weight is Z, so that ln Z is known.
+    normalised = True
     #: Whether several threads may use it at once. On a CPU that is faster than splitting each operation.
     concurrent = False
     #: The least training batch that two threads finish sooner than one; small ones wait on Python's lock.
@@ -30,20 +39,8 @@ class Sampler(nn.Module, ABC):
         """A fragment of a recipe: how this sampler is best trained and estimated."""
         return {"estimate": {"estimator": "importance"}}
 
-    def training_bytes(self, batch: int) -> int:
-        """Roughly the memory that a training step needs, beyond the configurations and the optimiser."""
-        return 0
-
-    def batch_limit(self) -> int | None:
-        """The most samples that should be asked for at once, if it is slow.
-
-        Runs stop only between batches.
-        """
-        return None
-
-    def settled(self) -> list[nn.Parameter]:
-        """The weights that a smaller lattice teaches as well as this one would. Growing leaves them be."""
-        return []
+    def check(self, target: Target) -> None:
+        """Raise InputError for a target that this sampler cannot draw from."""
 
     @torch.no_grad()
     def inherit(self, other: Self) -> None:

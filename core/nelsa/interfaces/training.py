@@ -53,11 +53,22 @@ class GradientEstimator(Resumable, ABC):
         """Add the mean gradient of `n` configurations to the sampler's `.grad`."""
 
 
+class Optimizer(Resumable, ABC):
+    """Its constructor takes `parameters`, a list of the tensors to train."""
+
+    @abstractmethod
+    def step(self, learning_rate: float) -> None:
+        """Move the parameters along their `.grad`, which has unit length overall. Some may have none."""
+
+
 class Strategy(nn.Module, Resumable):
     """Changes what is trained, or towards what. Its buffers are saved with the run.
 
     Every process of a group has one, and gives it the whole batch and the same random stream.
     """
+
+    #: Whether it builds in the symmetry that its setting `symmetry` names, and so can restore a lost mode.
+    restores_symmetry = False
 
     def __init__(self) -> None:
         super().__init__()

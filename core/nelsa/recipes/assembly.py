@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from nelsa.interfaces.chain import MarkovChain
-from nelsa.interfaces.continuous import Continuous
+from nelsa.interfaces.abilities import training_bytes
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
 from nelsa.recipes.inputs import Inputs
-from nelsa.recipes.recipe import Choice, Estimate, Recipe, Sample, Train
+from nelsa.recipes.recipe import DEFAULT_OPTIMIZER, Choice, Estimate, Recipe, Sample, Train
 from nelsa.recipes.registry import find
 from nelsa.recipes.settings import alternatives, build, class_of
 from nelsa.runtime.devices import require_memory
@@ -46,8 +45,7 @@ class Model:
         target = Target(self.lattice, at)
         for strategy in self.strategies:
             target = strategy.final_target(target)
-        if isinstance(self.sampler, MarkovChain):
-            self.sampler.check(target)
+        self.sampler.check(target)
         return target
 
 
@@ -122,7 +120,7 @@ def assemble(
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)
-    # A sampler's wish to grow holds for the training that it would choose itself.
+    # Growth is a default only when the recipe leaves the way of training to the sampler.
     if not usual and recipe.train.grow is None:
         recipe.train.grow = 0
     _fill_defaults(recipe, model, start is not None and start.lattice.extents == lattice.extents)
@@ -134,12 +132,15 @@ def assemble(
         raise InputError(f"Training needs train.gradient. {alternatives('gradient', wired)}")
     elif not model.strategies:
         train.steps, train.seconds = 0, None
+    if weights or train.optimizer is not None:
+        choice = train.optimizer or Choice(name=DEFAULT_OPTIMIZER)
+        train.optimizer = build("optimizer", choice, parameters=list(model.sampler.parameters()))[1]
     if recipe.estimate.estimator is None:
         raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', wired)}")
     estimator, recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)
-    estimator.check(isinstance(model.sampler, MarkovChain))
+    estimator.check(model.sampler.correlated)
     require_memory(
-        model.sampler.training_bytes(train.batch or 0) + COPIES_OF_PARAMETERS * weights,
+        training_bytes(model.sampler, train.batch or 0) + COPIES_OF_PARAMETERS * weights,
         f"Training on {lattice.space.size:,} sites in batches of {train.batch}",
         "Lower train.batch, or choose a smaller lattice.",
         device,
@@ -164,7 +165,7 @@ def _fill_defaults(recipe: Recipe, model: Model, warm: bool) -> None:
 
 def _default_samples(lattice: Lattice) -> int:
     size = lattice.space.size
-    if isinstance(lattice, Continuous):
+    if not lattice.space.countable:
         # At four bytes a variable, the file stays under half a gigabyte.
         return next((n for n in (10**6, 10**5, 10**4) if n * size <= 1.2e8), 10**3)
     return 10**6 if size <= 1024 else 10**5 if size <= 65536 else 10**4

@@ -15,6 +15,7 @@ from nelsa.recipes.validation import Table, spelling
 from nelsa.runtime.errors import InputError, suggest
 
 MAX_SAMPLES = 10**11
+DEFAULT_OPTIMIZER = "soap"
 
 RecipeSource = str | PathLike[str] | Mapping[str, Any]
 
@@ -45,6 +46,7 @@ class Train(Table):
     batch: Annotated[int, Field(ge=2, le=2**20)] | None = None
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     gradient: Choice | None = None
+    optimizer: Choice | None = None
     strategies: list[Choice] | None = None
     start: str | None = None
     grow: Annotated[int, Field(ge=0, le=8)] | None = None

@@ -11,7 +11,7 @@ import pluggy
 
 from nelsa.runtime.errors import InputError, suggest
 
-COMPONENT_KINDS = ("lattice", "sampler", "gradient", "strategy", "estimator", "recipe")
+COMPONENT_KINDS = ("lattice", "sampler", "gradient", "optimizer", "strategy", "estimator", "recipe")
 
 hookimpl = pluggy.HookimplMarker("nelsa")
 _log = logging.getLogger("nelsa")

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from nelsa.interfaces.estimator import Estimator
 from nelsa.interfaces.lattice import Lattice
 from nelsa.interfaces.sampler import Sampler
-from nelsa.interfaces.training import GradientEstimator, Strategy
+from nelsa.interfaces.training import GradientEstimator, Optimizer, Strategy
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Choice
 from nelsa.recipes.registry import Component, components, find
@@ -23,6 +23,7 @@ INTERFACES: dict[str, type] = {
     "lattice": Lattice,
     "sampler": Sampler,
     "gradient": GradientEstimator,
+    "optimizer": Optimizer,
     "strategy": Strategy,
     "estimator": Estimator,
 }
@@ -150,7 +151,11 @@ def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], wher
 def create(kind: str, name: str, /, **arguments: Any) -> Any:
     """Build one component by name, with its settings validated.
 
-    `lattice=`, `sampler=` and `new_sampler=` are wired in; the other keywords are settings.
+    `lattice=`, `sampler=`, `new_sampler=` and `parameters=` are wired in; the other keywords are settings.
     """
-    wired = {key: arguments.pop(key) for key in ("lattice", "sampler", "new_sampler") if key in arguments}
+    wired = {
+        key: arguments.pop(key)
+        for key in ("lattice", "sampler", "new_sampler", "parameters")
+        if key in arguments
+    }
     return build(kind, Choice(name=name, **arguments), **wired)[0]

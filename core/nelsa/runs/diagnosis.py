@@ -210,7 +210,7 @@ def _reference_from(chain: Run, run: Run) -> Reference:
         raise InputError(
             f"{chain.path} and {run.path} differ in their model or couplings. Make a chain with the run's."
         )
-    if not ensemble.correlated or aim.scale != 1 or aim.bias is not None:
+    if not ensemble.serial or aim.scale != 1 or aim.bias is not None:
         raise InputError(
             f"{chain.path} is no plain Markov chain. Make one, as with --set sampler=metropolis."
         )

@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 import torch
 
-from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.assembly import Model
 from nelsa.recipes.recipe import Recipe
@@ -20,11 +19,12 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress
 from nelsa.runtime.streams import generator, stream_seed
-from nelsa.sampling.batches import Sampling, batch_size
+from nelsa.sampling.batches import Sampling, batch_and_group
+from nelsa.sampling.chains import MarkovChain
 from nelsa.sampling.columns import Columns
 from nelsa.sampling.evidence import gather_evidence
 from nelsa.statistics.weights import WeightSummary
-from nelsa.storage.reading import read_inputs, reading, verify_run
+from nelsa.storage.reading import read_groups, read_inputs, reading, verify_run
 from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared_rows
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
@@ -74,20 +74,27 @@ class Drawing:
         with reading(source) as old:
             seed, steps = self._seed(old, adding), len(old["training/step"])
             former = dict(old["samples"].attrs) if adding and "samples" in old else {}
-            kept = len(old["samples/log_q"]) if former else 0
+            kept, groups = (
+                (len(old["samples/log_q"]), read_groups(old["samples"])) if former else (0, np.empty((0, 2)))
+            )
         self.destination.require_space((kept + n) * sum(row.nbytes for row in self.example.values()))
         evidence = {} if kept else self._evidence(n, steps, seed)
         checking = time.perf_counter() - start
         if kept:
             verify_run(source)
+        sampler = self.model.sampler
+        batch, group = batch_and_group(sampler, self.target.lattice, n, self.device)
         attributes = {
             "at": json.dumps(self.target.at),
-            "correlated": isinstance(self.model.sampler, MarkovChain),
+            "correlated": sampler.correlated,
+            "serial": isinstance(sampler, MarkovChain),
+            "normalised": sampler.normalised,
+            "groups": np.vstack([groups, [float(n), group]]),
             "streams": np.array([*former.get("streams", []), seed], np.int64),
             "seconds": former.get("seconds", 0.0),
             "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
             "unfinished_from": kept,
-            "batch": batch_size(self.target.lattice, self.device, self.model.sampler),
+            "batch": batch,
         }
         offsets: list[Offsets] = []
 
@@ -148,7 +155,7 @@ class Drawing:
         """
         start, processes = time.perf_counter() - self._preparing, self.processes
         n, batch, seed, present, chains = processes.on_leader(self._state)
-        correlated, keep = isinstance(self.model.sampler, MarkovChain), "configurations" in self.example
+        serial, keep = isinstance(self.model.sampler, MarkovChain), "configurations" in self.example
         sampling = Sampling(self.model.sampler, self.target, n, batch, seed, self.device, keep, processes)
         if chains:
             sampling.restore(chains)
@@ -159,7 +166,7 @@ class Drawing:
                     self.model.sampler, self.target, n, batch, seed, self.device, keep, processes
                 )
         missing = _missing_batches(n, batch, present)
-        done = sampling.walked_rows() if correlated else max(0, n - len(missing) * batch)
+        done = sampling.walked_rows() if serial else max(0, n - len(missing) * batch)
         if done:
             _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
         weights, fresh, saved = WeightSummary(n), 0, 0.0
@@ -167,10 +174,10 @@ class Drawing:
             writer = stack.enter_context(filling(self.destination)) if processes.is_leader else None
             if writer:
                 lacking = (range(first, min(n, first + batch)) for first in missing)
-                writer.expect_again(sampling.unwalked() if correlated else lacking)
+                writer.expect_again(sampling.unwalked() if serial else lacking)
 
             def save(finished: bool = False) -> None:
-                snapshot = sampling.snapshot() if correlated and not finished else None
+                snapshot = sampling.snapshot() if serial and not finished else None
                 if writer:
                     writer.commit(time.perf_counter() - start, finished)
                     if snapshot:
@@ -187,7 +194,7 @@ class Drawing:
                         Progress(
                             "sample",
                             min(1, (done + fresh) / n),
-                            None if correlated else weights.effective_samples() / fresh,
+                            None if serial else weights.effective_samples() / fresh,
                         )
                     )
                 elapsed, stop = processes.largest(time.perf_counter() - start, interrupts.requested())

@@ -159,7 +159,7 @@ def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> No
         # As wide as our own jackknife error, so that sums and ratios of the observables get ours too.
         width = replicas.assessment.widening * jackknife_error(rows[1:]) * blocks**0.5
         deltas *= width / max(deltas.std(ddof=1), np.finfo(float).tiny)
-        variance = deltas.var(ddof=1) / blocks * (2 * integrated_time(deltas) if ensemble.correlated else 1)
+        variance = deltas.var(ddof=1) / blocks * (2 * integrated_time(deltas) if ensemble.serial else 1)
         data = [{"id": name, "replica": [{"name": name, "deltas": list(enumerate(deltas.tolist(), 1))}]}]
         # What the blocks cannot show, such as a state that was never seen, is an error of its own.
         rest = {

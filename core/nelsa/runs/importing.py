@@ -29,12 +29,11 @@ from nelsa.runtime.streams import generator
 from nelsa.sampling.batches import batch_size
 from nelsa.sampling.columns import example_row, measure, stored_bytes
 from nelsa.sampling.evidence import gather_evidence
-from nelsa.spaces.space import Circle, Discrete, Space, wrap
+from nelsa.spaces.discrete import Discrete
+from nelsa.spaces.space import Space
 from nelsa.storage.rows import Offsets, set_aside
 from nelsa.storage.staging import Destination
 from nelsa.storage.writing import write_group, write_model
-
-ANGLE_SLACK = 1e-5
 
 
 @reporting_exhaustion()
@@ -87,6 +86,7 @@ def import_ensemble(
         attributes = {
             "at": json.dumps(target.at),
             "correlated": log_q is None,
+            "groups": [[n, n / samples.walkers if log_q is None else 1]],
             "streams": [fingerprint],
             "seconds": 0.0,
             "walkers": samples.walkers,
@@ -178,11 +178,8 @@ def _survey(
             valid = max(fits, key=np.count_nonzero)
             wanted = " or ".join(str(list(each)) for each in dict.fromkeys(spellings))
             possible = [each for each, fit in zip(possible, fits, strict=True) if fit.all()]
-        elif isinstance(space, Circle):
-            valid = (values >= -math.pi - ANGLE_SLACK) & (values <= math.tau + ANGLE_SLACK)
-            wanted = "radians, from -pi to pi or from 0 to 2 pi"
         else:
-            valid, wanted = abs(values) <= np.finfo(np.float32).max, "finite numbers"
+            valid, wanted = space.contains(values), space.description
         if not valid.all():
             place = np.unravel_index(valid.argmin(), valid.shape)
             raise InputError(
@@ -195,6 +192,6 @@ def _survey(
         if isinstance(space, Discrete):
             first, second, *_ = possible[0]
             return space.from_states((torch.from_numpy(values).to(torch.int8) - first) // (second - first))
-        return wrap(torch.from_numpy(values)) if isinstance(space, Circle) else torch.from_numpy(values)
+        return space.canonical(torch.from_numpy(values))
 
     return convert, int.from_bytes(digest.digest()[:8]) >> 1

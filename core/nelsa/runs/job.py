@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import h5py
 import torch
 
+from nelsa.interfaces.abilities import settled
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.recipes.assembly import assemble
 from nelsa.recipes.inputs import Inputs, collecting_paths
 from nelsa.recipes.recipe import Choice, RecipeSource, Train, load_recipe
-from nelsa.recipes.settings import build
+from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runs.drawing import publish, unfinished_count
 from nelsa.runs.stored_models import starting_point
 from nelsa.runtime.errors import InputError, RunError
@@ -220,7 +221,7 @@ class Job:
         if self.trained:
             return
         rounds, smaller = self.remedies.count(TRAIN_ON), None
-        stages = growth.stages(self.recipe)[-1 if rounds else 0 :]
+        stages = growth.stages(self.recipe, self.model.sampler)[-1 if rounds else 0 :]
         for index in range((self._checkpoint or {}).get("stage", 0), len(stages)):
             stage, last = stages[index], index == len(stages) - 1
             model, gradient = (
@@ -230,10 +231,17 @@ class Job:
                 model.sampler.inherit(smaller.sampler)
             seed = stream_seed(self.recipe.seed or 0, "train", rounds, *([] if last else [index]))
             place = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
-            with growth.holding(model.sampler.settled() if index else []):
+            with growth.holding(settled(model.sampler) if index else []):
                 target = Target.of(model.lattice)
                 training = Training(
-                    model.sampler, target, gradient, model.strategies, seed, self.device, self.processes
+                    model.sampler,
+                    target,
+                    gradient,
+                    stage.train.optimizer,
+                    model.strategies,
+                    seed,
+                    self.device,
+                    self.processes,
                 )
                 if self._checkpoint:
                     training.restore(self._checkpoint)
@@ -304,7 +312,9 @@ class Job:
             self.trained = False
             return
         model, train = self.model, self.recipe.train
-        choice = Choice(name="symmetrize", symmetry=remedy)  # type: ignore[call-arg]
+        able = fitting("strategy", {"lattice": model.lattice, "sampler": model.sampler})
+        name = next(each.name for each in able if class_of(each).restores_symmetry)
+        choice = Choice.read({"name": name, "symmetry": remedy}, "the remedy")
         strategy, filled = build("strategy", choice, lattice=model.lattice, sampler=model.sampler)
         model.sampler = strategy.wrap(model.sampler).to(self.device)
         model.strategies.append(strategy)

@@ -6,18 +6,23 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from importlib.util import resolve_name
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
-import numba
+import lazy_loader
+
+# Importing numba takes time, which work without kernels should not pay.
+numba = lazy_loader.load("numba")
 
 # A cache folder must have room for this much, which is several times the largest kernel.
 CACHE_ROOM_BYTES = 2**22
 
 # The modules that define kernels. An edit to one of them matters to its callers in any package.
 _kernel_modules = {__name__}
+_method_names: set[str] = set()
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
@@ -46,6 +51,29 @@ def inlined(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(**options)(function)
 
 
+def kernel_method[Method: Callable[..., Any]](method: Method) -> Method:
+    """Lets compiled code call this method of a named tuple. Methods of one name must have one signature."""
+    _kernel_modules.add(method.__module__)
+    if (name := method.__name__) not in _method_names:
+        _method_names.add(name)
+        options = {"error_model": "numpy", "forceinline": True}
+
+        @numba.extending.overload_method(numba.types.BaseNamedTuple, name, strict=False, jit_options=options)
+        @wraps(method)
+        def implementation(self: Any, *_: Any) -> Any:
+            return getattr(self.instance_class, name, None)
+
+    return method
+
+
+@cache
+def compiled_for(function: Any, kind: type) -> Any:
+    """`function`, compiled for an argument of a plugin's class, and cached as that class's kernels are."""
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__module__, copy.__qualname__ = kind.__module__, f"{function.__name__}_{kind.__name__}"
+    return compiled(copy)
+
+
 def _source_digest(name: str) -> str:
     """A hash of every file that the kernels of this module can take code or constants from."""
     package, sources, waiting = name.partition(".")[0], {}, [name, __name__]
@@ -57,6 +85,11 @@ def _source_digest(name: str) -> str:
         path = Path(getattr(module, "__file__", None) or "")
         sources[current] = path.read_bytes()
         imported = _imports(sources[current], module.__package__) if module and path.suffix == ".py" else []
+        # A plugin may compile a plain function from elsewhere, which no import shows to be a kernel.
+        kernels = (
+            each for each in vars(module).values() if isinstance(each, numba.core.dispatcher.Dispatcher)
+        )
+        imported = imported + [each.py_func.__module__ for each in kernels]
         waiting += [
             each
             for each in imported

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nelsa.checks.valleys import Valley, local_entropy
-from nelsa.interfaces.chain import FIRST_STRETCH, MarkovChain, Source, Walker
+from nelsa.interfaces.abilities import batch_limit
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.interfaces.sampler import Sampler
@@ -17,13 +17,15 @@ from nelsa.runtime.errors import RunError
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
+from nelsa.sampling.chains import FIRST_STRETCH, Chain, MarkovChain
 from nelsa.sampling.columns import Measured, measure
 from nelsa.sampling.starts import starting_states
-from nelsa.spaces.space import Discrete
 from nelsa.statistics.chains import PARTS
 
 MOST_THREADS = 4
 SAMPLES_PER_DISCARDED = 16
+# Errors come from the scatter of populations, so a draw is cut into at least so many.
+USUAL_POPULATIONS = 64
 # So many samples of each thermalised chain show where it is.
 SURVEYED_SAMPLES = 256
 NEGLIGIBLE_VALLEY = 1e-3
@@ -33,9 +35,20 @@ def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None =
     sites = lattice.space.size
     if device.type != "cpu":
         return min(2**18, max(2**26 // sites, 1))
-    limit = (sampler and sampler.batch_limit()) or 2**14
-    in_cache = 2**21 if isinstance(lattice.space, Discrete) else 2**20
+    limit = (sampler and batch_limit(sampler)) or 2**14
+    in_cache = 2**21 if lattice.space.countable else 2**20
     return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
+
+
+def batch_and_group(sampler: Sampler, lattice: Lattice, n: int, device: torch.device) -> tuple[int, float]:
+    """For a draw of `n` samples, the size of a batch and that of an independent group."""
+    batch = batch_size(lattice, device, sampler)
+    if isinstance(sampler, MarkovChain):
+        return batch, n / chain_count(sampler, n)
+    if not sampler.correlated:
+        return batch, 1
+    batch = min(batch, -(-n // USUAL_POPULATIONS))
+    return batch, batch
 
 
 def chain_count(chain: MarkovChain, n: int) -> int:
@@ -63,7 +76,7 @@ class Sampling:
     ) -> None:
         self.sampler, self.target, self.n, self.batch, self.seed = sampler, target, n, batch, seed
         self.device, self.configurations, self.processes = device, configurations, processes
-        self._chains: dict[int, Source] = {}
+        self._chains: dict[int, Chain] = {}
         #: The rows of each Markov chain, and how many of them each has filled.
         self._rows: list[range] = []
         self.walked = 0
@@ -73,10 +86,10 @@ class Sampling:
     def _share_out(self, chain: MarkovChain, count: int) -> None:
         self._rows = [range(k * self.n // count, (k + 1) * self.n // count) for k in range(count)]
         self._chains = {
-            which: Source(chain) for which in range(self.processes.rank, count, self.processes.size)
+            which: Chain(chain) for which in range(self.processes.rank, count, self.processes.size)
         }
         # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
-        self._stride = max(1, min(self.batch, 2 * (chain.batch_limit() or self.batch) // count))
+        self._stride = max(1, min(self.batch, 2 * chain.samples_at_once(self.target.lattice.space) // count))
 
     def unwalked(self) -> list[range]:
         """The rows that each Markov chain has yet to fill."""
@@ -127,10 +140,10 @@ class Sampling:
         )
 
     @torch.no_grad()
-    def _walker(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Walker:
+    def _chain(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Chain:
         """A chain, which is thermalised on its first use."""
         rng = self._rng("start", which, attempt)
-        return self._chains[which].walker(self.target, rng, start, len(self._rows[which]) // 2)
+        return self._chains[which].thermalized(self.target, rng, start, len(self._rows[which]) // 2)
 
     def _thermalize(self, threads: Threads) -> None:
         """A chain that gets stuck where p has no weight, as between two walls, starts again from the best."""
@@ -140,8 +153,8 @@ class Sampling:
 
         @torch.no_grad()
         def survey(which: int) -> tuple[int, Valley, Tensor]:
-            walker, actions = self._walker(which, starts[which]), []
-            for x in chain.batches(walker, SURVEYED_SAMPLES, self.target, self._rng("survey", which)):
+            actions, rng = [], self._rng("survey", which)
+            for x in self._chain(which, starts[which]).batches(SURVEYED_SAMPLES, self.target, rng):
                 actions.append(self.target.action(lattice.terms(x)).cpu().numpy())
             return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
 
@@ -155,8 +168,8 @@ class Sampling:
             return
         for which, valley, _ in own:
             if valley.log_weight(best, lattice.space.size, errors=3) < math.log(NEGLIGIBLE_VALLEY):
-                self._chains[which] = Source(chain)
-                self._walker(which, state.to(self.device), attempt=1)
+                self._chains[which] = Chain(chain)
+                self._chain(which, state.to(self.device), attempt=1)
 
     def _walk(self, threads: Threads) -> list[Measured]:
         @torch.no_grad()
@@ -164,7 +177,7 @@ class Sampling:
             rows = self._rows[which][self.walked : self.walked + self._stride]
             if not rows:
                 return None
-            x = self._walker(which).advance(len(rows), self.target, self._rng(rows.start))
+            x = self._chain(which).advance(len(rows), self.target, self._rng(rows.start))
             return self._measured(rows.start, x)
 
         if not self.walked:

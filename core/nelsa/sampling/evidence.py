@@ -10,21 +10,20 @@ from torch import Tensor
 from nelsa.checks.reference import mixing
 from nelsa.checks.symmetry import symmetry_breaking
 from nelsa.checks.valleys import local_entropy
-from nelsa.interfaces.chain import MarkovChain, Walker
+from nelsa.interfaces.abilities import batch_limit
 from nelsa.interfaces.estimator import Chunk, Phases, Reference
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.local import Local
 from nelsa.interfaces.sampler import Density, Sampler
 from nelsa.recipes.recipe import Choice
-from nelsa.recipes.settings import build, class_of, fitting
+from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.threads import Threads
 from nelsa.sampling import phases
 from nelsa.sampling.batches import batch_size
+from nelsa.sampling.chains import SAMPLES_PER_ROUND, TUNING_ROUNDS, Chain, MarkovChain, fitting_chains
 from nelsa.sampling.columns import Columns, arrays
 from nelsa.sampling.starts import starting_states
-from nelsa.spaces.space import Discrete
 
 FEWEST_PROBED, MOST_PROBED = 256, 2048
 # A training draw is scored and differentiated too.
@@ -33,15 +32,12 @@ WORK_OF_A_TRAINING_DRAW = 3
 WORK_RATIO = 40
 # What they get at least and at most, in sites drawn by a network: about 0.3 s, and 20 s.
 LEAST_WORK, MOST_WORK = 2**25, 2**31
-# A network draws so many discrete sites in the time of one continuous site.
-CONTINUOUS_WORK = 8
 # The shortest useful chains may take so many times the least work: by preference, and at most.
 SMALL_OVERDRAFT, LARGEST_OVERDRAFT = 4, 10
 FEWEST_CHAINS, MOST_CHAINS = 2, 8
 # The samples that are kept of each chain.
 FEWEST_KEPT, MOST_KEPT = 64, 1024
-# What tuning a chain's updates takes, in samples.
-TUNING_SAMPLES = 192
+TUNING_SAMPLES = TUNING_ROUNDS * SAMPLES_PER_ROUND
 # Measuring a sample, and scoring it by a network, in draws of a network.
 WORK_OF_MEASURING = 2
 
@@ -83,7 +79,7 @@ def probe_count(lattice: Lattice, n: int) -> int:
 def _probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> Columns:
     """What the sampler makes of the images of its draws under each symmetry."""
     lattice, columns = target.lattice, Columns()
-    x, log_q = sampler.sample(min(probe_count(lattice, n), sampler.batch_limit() or n), target, rng)
+    x, log_q = sampler.sample(min(probe_count(lattice, n), batch_limit(sampler) or n), target, rng)
     for name, apply, exact in lattice.symmetries():
         interrupts.check()
         images = apply(x)
@@ -95,18 +91,11 @@ def _probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> C
     return columns
 
 
-def _fitting_chains(lattice: Lattice) -> Iterator[MarkovChain]:
-    """The lattice's own choice, and then all installed chains that take it, from the cheapest."""
+def _candidates(lattice: Lattice) -> Iterator[MarkovChain]:
+    """The lattice's own choice, and then all chains that take it, from the cheapest."""
     if named := lattice.defaults().get("chain"):
         yield build("sampler", Choice.read(named, "the lattice's defaults"), lattice=lattice)[0]
-    others = []
-    for component in fitting("sampler", {"lattice": lattice}):
-        try:
-            if issubclass(class_of(component), MarkovChain):
-                others.append(build("sampler", Choice(name=component.name), lattice=lattice)[0])
-        except InputError:
-            continue
-    yield from sorted(others, key=lambda chain: chain.cost)
+    yield from fitting_chains(lattice)
 
 
 @torch.no_grad()
@@ -120,7 +109,7 @@ def reference_chains(
     """
     # The model chooses its chain, and the chain its temperatures, by the model's own couplings.
     lattice = aim.lattice.moved_to(aim.at)
-    unit = max(64, lattice.space.size) * (1 if isinstance(lattice.space, Discrete) else CONTINUOUS_WORK)
+    unit = lattice.space.work
     budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
     shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
     # A first pass keeps near the budget. Failing that, one of the chains may overdraw it.
@@ -128,7 +117,7 @@ def reference_chains(
         max(2 * budget, SMALL_OVERDRAFT * LEAST_WORK / unit),
         LARGEST_OVERDRAFT * LEAST_WORK / unit,
     ):
-        for chain in (each for each in _fitting_chains(lattice) if shortest * each.cost <= allowed):
+        for chain in (each for each in _candidates(lattice) if shortest * each.sample_cost <= allowed):
             try:
                 found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
             except InputError:
@@ -138,36 +127,36 @@ def reference_chains(
 
 
 def _phases(lattice: Lattice, budget: float, rng: torch.Generator) -> Phases | None:
-    if not isinstance(lattice, Local):
+    if not lattice.space.countable:
         return None
-    chain = min(_fitting_chains(lattice), key=lambda each: each.cost)
-    stride = phases.stride_for(budget / (chain.cost + WORK_OF_MEASURING))
+    chain = fitting_chains(lattice)[0]
+    stride = phases.stride_for(budget / (chain.sample_cost + WORK_OF_MEASURING))
     return phases.PhaseFinder(chain, Target.of(lattice), stride, rng).find() if stride else None
 
 
 class _ReferenceChains:
     def __init__(
-        self, chain: MarkovChain, target: Target, sampler: Density | None, aim: Target, rng: torch.Generator
+        self, sampler: MarkovChain, target: Target, network: Density | None, aim: Target, rng: torch.Generator
     ) -> None:
-        self.chain, self.target, self.sampler, self.aim, self.rng = chain, target, sampler, aim, rng
+        self.sampler, self.target, self.network, self.aim, self.rng = sampler, target, network, aim, rng
 
     def run(self, n: int, budget: float) -> Reference:
         """Runs ever longer stretches, until the chains agree or so many draws of a network are spent."""
-        cost, target = self.chain.cost, self.target
+        cost, target = self.sampler.sample_cost, self.target
         affordable = budget / (cost + WORK_OF_MEASURING)
         count = int(np.clip(affordable // (TUNING_SAMPLES + 4 * FEWEST_KEPT), FEWEST_CHAINS, MOST_CHAINS))
         kept = int(np.clip(min(n / 32, (affordable / count - TUNING_SAMPLES) / 2), FEWEST_KEPT, MOST_KEPT))
-        walkers = [self.chain.walker(start) for start in starting_states(target.lattice, count, self.rng)]
-        for walker in walkers:
-            walker.tune(target, self.rng)
-            for _ in self.chain.batches(walker, kept, target, self.rng):
+        chains = [Chain(self.sampler, start) for start in starting_states(target.lattice, count, self.rng)]
+        for chain in chains:
+            chain.tune(target, self.rng)
+            for _ in chain.batches(kept, target, self.rng):
                 pass
         ignored, length = symmetry_breaking(target, self.rng.device), kept
         budget -= count * cost * (TUNING_SAMPLES + kept)
         while True:
             kept = min(length, MOST_KEPT)
-            chunks, scores, entropy = zip(*(self._walk(each, length, kept) for each in walkers), strict=True)
-            log_q = torch.cat([*itertools.chain(*scores)]) if self.sampler else None
+            chunks, scores, entropy = zip(*(self._walk(each, length, kept) for each in chains), strict=True)
+            log_q = torch.cat([*itertools.chain(*scores)]) if self.network else None
             found = Reference(chunks[0].joined(*chunks[1:]), log_q, np.array(entropy))
             budget -= count * (cost * length + WORK_OF_MEASURING * kept)
             affordable = (budget / count - WORK_OF_MEASURING * min(4 * length, MOST_KEPT)) / cost
@@ -175,13 +164,13 @@ class _ReferenceChains:
                 return found
             length = int(min(4 * length, affordable))
 
-    def _walk(self, walker: Walker, length: int, kept: int) -> tuple[Chunk, list[Tensor], float]:
+    def _walk(self, chain: Chain, length: int, kept: int) -> tuple[Chunk, list[Tensor], float]:
         """Of the next `length` samples, `kept` evenly spaced ones, their log q, and the chain's entropy."""
         thinning, chunks, scores = length // kept, [], []
         done, latest = 0, torch.empty(0)
-        for batch in self.chain.batches(walker, thinning * kept, self.target, self.rng):
+        for batch in chain.batches(thinning * kept, self.target, self.rng):
             x, done = batch[-done % thinning :: thinning], done + len(batch)
             if len(x):
                 chunks.append(Chunk.of(self.target, latest := x))
-                scores += [self.sampler.log_prob(x, self.aim).cpu()] if self.sampler else []
+                scores += [self.network.log_prob(x, self.aim).cpu()] if self.network else []
         return chunks[0].joined(*chunks[1:]), scores, local_entropy(self.target, latest)

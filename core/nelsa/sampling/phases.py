@@ -13,11 +13,10 @@ from torch import Tensor
 
 from nelsa.checks.valleys import PHASE_GAP, Valley, local_entropy
 from nelsa.checks.visited import SAME_LEVEL
-from nelsa.interfaces.chain import MarkovChain
 from nelsa.interfaces.estimator import Chunk, Phases
 from nelsa.interfaces.lattice import Target
-from nelsa.interfaces.local import Local
 from nelsa.runtime import interrupts
+from nelsa.sampling.chains import Chain, MarkovChain
 
 # A phase is metastable if one of so many chains settles, and then stays in it, for so many samples.
 TRIALS, SETTLING, STAYING = 3, 8, 32
@@ -36,17 +35,16 @@ def stride_for(samples: float) -> int | None:
 
 
 class PhaseFinder:
-    """`chain` must make local updates, which leave a phase only by nucleation."""
+    """`sampler` must make local updates, which leave a phase only by nucleation."""
 
-    def __init__(self, chain: MarkovChain, target: Target, stride: int, rng: torch.Generator) -> None:
-        assert isinstance(target.lattice, Local)
-        self.chain, self.target, self.rng, self.space = chain, target, rng, target.lattice.space
+    def __init__(self, sampler: MarkovChain, target: Target, stride: int, rng: torch.Generator) -> None:
+        self.sampler, self.target, self.rng, self.space = sampler, target, rng, target.lattice.space
         self.stride = stride
 
     def find(self) -> Phases | None:
         """None unless a uniform and a disordered phase both last at the target's couplings."""
         random = self.space.random(TRIALS, self.rng)
-        uniform = torch.stack([torch.full_like(random[0], value) for value in self.space.values])
+        uniform = self.space.ordered().to(random.device)
         actions = self._action(uniform)
         ground, ground_action = uniform[actions.argmin()], actions.min()
         cold = min((self._trial(ground) for _ in range(TRIALS)), key=lambda x: self._action(x).mean())
@@ -55,7 +53,7 @@ class PhaseFinder:
         divide = (low.mean() + high.mean()) / 2
         if not low.max() < divide < high.min() or low.min() < ground_action - SAME_LEVEL:
             return None
-        if local_entropy(self.target, hot) - local_entropy(self.target, cold) < PHASE_GAP:
+        if not local_entropy(self.target, hot) - local_entropy(self.target, cold) >= PHASE_GAP:
             return None
         nodes, weights = np.polynomial.legendre.leggauss(NODES)
         nodes, weights = (nodes + 1) / 2, weights / 2
@@ -76,23 +74,23 @@ class PhaseFinder:
         return self.target.action(self.target.lattice.terms(x)).cpu().numpy()
 
     def _trial(self, start: Tensor) -> Tensor:
-        return self.chain.walker(start).advance(SETTLING + STAYING, self.target, self.rng)[SETTLING:]
+        return Chain(self.sampler, start).advance(SETTLING + STAYING, self.target, self.rng)[SETTLING:]
 
     def _branch(
         self, start: Tensor, scales: np.ndarray, divide: float, side: int
     ) -> tuple[np.ndarray, np.ndarray, Tensor]:
         """<S> with its error at each scale, and samples at the scale 1, all on one `side` of the `divide`."""
-        found, walker = [], self.chain.walker(start)
+        found, chain = [], Chain(self.sampler, start)
         for scale in (*scales, 1.0):
             kept, actions = [start[None]], [self._action(start[None])]
             for _ in range(STRIDES):
                 interrupts.check()
-                x = walker.advance(self.stride, replace(self.target, scale=float(scale)), self.rng)
+                x = chain.advance(self.stride, replace(self.target, scale=float(scale)), self.rng)
                 action = self._action(x)
                 count = int(np.logical_and.accumulate(side * (action - divide) > 0).sum())
                 kept, actions = [*kept, x[:count]], [*actions, action[:count]]
                 start = x[count // 2] if count else start
-                walker = walker if count == self.stride else self.chain.walker(start)
+                chain = chain if count == self.stride else Chain(self.sampler, start)
             found.append(Valley.of(np.concatenate(actions), math.nan))
         means, errors, _ = np.array(found[:-1]).T
         last = torch.cat(kept)

@@ -3,29 +3,22 @@
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice
-from nelsa.spaces.space import Discrete, Real
 
 
 def starting_states(lattice: Lattice, count: int, rng: torch.Generator) -> Tensor:
     """Random and ordered configurations in turn, so that chains which do not mix end up apart."""
-    states, ordered = lattice.space.random(count, rng), _ordered_states(lattice, rng)[: count // 2]
-    if isinstance(lattice, Continuous) and isinstance(lattice.space, Real):
-        states *= lattice.spread
+    space = lattice.space
+    states, ordered = space.scaled(space.random(count, rng), lattice.spread), _ordered_states(lattice, rng)
+    ordered = ordered[: count // 2]
     states[1 : 2 * len(ordered) : 2] = ordered
     return states
 
 
 def _ordered_states(lattice: Lattice, rng: torch.Generator) -> Tensor:
     """A uniform state, its images in other sectors, such as with a winding, and the other uniform states."""
-    space, example = lattice.space, lattice.space.random(1, rng)
-    values: list[float] = [0.0]
-    if isinstance(space, Discrete):
-        values = list(dict.fromkeys(space.values[place] for place in (-1, 0, space.q // 2)))
-    elif isinstance(lattice, Continuous) and isinstance(space, Real):
-        values = [lattice.spread, -lattice.spread, 0.0]
-    first, *others = (torch.full_like(example, value) for value in values)
+    uniform = lattice.space.scaled(lattice.space.ordered(), lattice.spread).to(rng.device)
+    first, *others = uniform[[-1, 0, len(uniform) // 2], None]
     images = [symmetry.apply(first) for symmetry in lattice.symmetries() if not symmetry.exact]
     distinct = [first]
     for state in (*images, *others):

@@ -73,7 +73,7 @@ class Geometry:
         return one_way + one_way.T, np.bincount(looped, minlength=self.volume)
 
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The values at the two ends of every bond, each of shape (bonds, batch)."""
-        by_site = x.flatten(1).T.contiguous()
+        """The values at the two ends of every bond, each of shape (bonds, *element, batch)."""
+        by_site = x.reshape(len(x), self.volume, *x.shape[1 + len(self.shape) :]).movedim(0, -1).contiguous()
         first, second = torch.from_numpy(self.bonds).to(x.device).T
         return by_site.index_select(0, first), by_site.index_select(0, second)

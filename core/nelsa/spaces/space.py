@@ -1,113 +1,96 @@
-"""State spaces: what one configuration is, and how it is stored."""
+"""State spaces: the values that variables take, their measure, and how they are stored."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.runtime.errors import InputError
+# Below so many numbers, a configuration takes no less time.
+SMALLEST_SIZE = 64
+
+
+class Picture(NamedTuple):
+    """One number for each site of each configuration, with a matplotlib colour map and its range."""
+
+    values: Tensor
+    colours: str
+    limits: tuple[float, float]
+    label: str = ""
 
 
 class Space(ABC):
-    """A batch of configurations is a tensor of shape (n, *shape), with any strides."""
+    """One variable of the shape `element`, such as (3,) for a vector, on each of an array of `sites`.
 
-    encoding: str
-    #: The log of the number of configurations, or of their volume.
-    log_volume: float
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        self.shape = tuple(shape)
-        self.size = math.prod(shape)
-
-    @abstractmethod
-    def random(self, n: int, rng: torch.Generator) -> Tensor:
-        """Disordered configurations."""
-
-    @abstractmethod
-    def pack(self, x: Tensor) -> np.ndarray:
-        """The form kept in run files, which `encoding` names."""
-
-    @abstractmethod
-    def unpack(self, stored: np.ndarray) -> Tensor: ...
-
-
-class Discrete(Space):
-    """Each site holds one of a few evenly spaced integers, as int8. A value's place is its *state*.
-
-    >>> Discrete([4, 4], values=(-1, 1)).states(torch.tensor([-1, 1])).tolist()
-    [0, 1]
+    A batch of configurations is a tensor of shape (n, *sites, *element), with any strides.
     """
 
-    def __init__(self, shape: Sequence[int], values: Sequence[int]) -> None:
-        super().__init__(shape)
-        self.values = tuple(values)
-        self.q = len(self.values)
-        steps = set(np.diff(self.values).tolist())
-        if len(steps) != 1 or min(steps) < 1 or max(map(abs, self.values)) > 63:
-            raise InputError(f"Site values must be evenly spaced, rising integers within +-63, not {values}.")
-        self._step, self.log_volume = steps.pop(), self.size * math.log(self.q)
-        self.encoding = "bits" if self.q == 2 else "values"
-
-    def states(self, x: Tensor) -> Tensor:
-        return (x.to(torch.int8) - self.values[0]) // self._step
-
-    def from_states(self, states: Tensor) -> Tensor:
-        return states.to(torch.int8) * self._step + self.values[0]
-
-    def random(self, n: int, rng: torch.Generator) -> Tensor:
-        return self.from_states(torch.randint(self.q, (n, *self.shape), generator=rng, device=rng.device))
-
-    def pack(self, x: Tensor) -> np.ndarray:
-        if self.encoding == "values":
-            return x.cpu().numpy()
-        # Equal to numpy.packbits along the sites, which is slow on batches stored site by site.
-        bits = (x.flatten(1).T - self.values[0]).clamp_(max=1).view(torch.uint8)
-        packed = bits[::8] << 7
-        for place in range(1, 8):
-            row = bits[place::8]
-            packed[: len(row)].add_(row, alpha=128 >> place)
-        return packed.T.contiguous().cpu().numpy()
-
-    def unpack(self, stored: np.ndarray) -> Tensor:
-        if self.encoding == "values":
-            return torch.from_numpy(stored)
-        bits = np.unpackbits(stored, axis=1, count=self.size)
-        return self.from_states(torch.from_numpy(bits)).view(-1, *self.shape)
-
-
-class _Floats(Space):
+    #: The log of the number of configurations, or of their volume. All densities refer to this measure.
+    log_volume: float
+    #: Whether there are finitely many configurations.
+    countable = False
+    #: Names the form in which `pack` stores them.
     encoding = "float32"
+    #: Completes the sentence "This lattice takes ...".
+    description = "finite numbers that lie in its space"
+
+    def __init__(self, sites: Sequence[int], element: Sequence[int] = ()) -> None:
+        self.sites, self.element, self.shape = tuple(sites), tuple(element), (*sites, *element)
+        self.size = math.prod(self.shape)
+
+    @property
+    def compact(self) -> bool:
+        return math.isfinite(self.log_volume)
+
+    @property
+    def work(self) -> int:
+        """What a network's draw of one configuration costs, where one discrete site costs 1."""
+        return max(SMALLEST_SIZE, self.size) * (1 if self.countable else 8)
+
+    @abstractmethod
+    def random(self, n: int, rng: torch.Generator) -> Tensor:
+        """Configurations drawn uniformly. A space that is not compact has a distribution of its own."""
+
+    def log_random(self, x: Tensor, spread: float | Tensor = 1.0) -> Tensor:
+        """The log density of `random` configurations that were `scaled` by `spread`."""
+        return x.new_full((len(x),), -self.log_volume, dtype=torch.float64)
+
+    def scaled(self, x: Tensor, factor: float | Tensor) -> Tensor:
+        """Stretched by `factor`, if the variables have no size of their own."""
+        return x if self.compact else factor * x
+
+    def uniform(self, x: Tensor) -> Tensor:
+        """Each configuration with its first variable copied to all sites."""
+        return x[:, *[slice(1)] * len(self.sites)].expand_as(x).contiguous()
+
+    def ordered(self) -> Tensor:
+        """A few uniform configurations, from which chains can start."""
+        return self.uniform(self.random(1, torch.Generator().manual_seed(0)))
+
+    def propose(self, x: Tensor, steps: Tensor, rng: torch.Generator) -> Tensor:
+        """A new value for every variable, about `steps` away if there is a distance. It must be symmetric."""
+        return self.random(len(x), rng).to(x.dtype)
+
+    def canonical(self, x: Tensor) -> Tensor:
+        """The standard form of nearly valid configurations: angles wrapped, unit vectors normalised."""
+        return x
+
+    def contains(self, values: np.ndarray) -> np.ndarray:
+        """Marks the valid numbers in a batch of configurations from another program."""
+        x = torch.from_numpy(values).float()
+        return (x.isfinite() & x.isclose(self.canonical(x), atol=1e-4)).numpy()
 
     def pack(self, x: Tensor) -> np.ndarray:
+        """The form that run files keep."""
         return x.float().contiguous().cpu().numpy()
 
     def unpack(self, stored: np.ndarray) -> Tensor:
         return torch.from_numpy(stored)
 
-
-class Real(_Floats):
-    """Real numbers, as float32."""
-
-    log_volume = math.inf
-
-    def random(self, n: int, rng: torch.Generator) -> Tensor:
-        return torch.randn(n, *self.shape, generator=rng, device=rng.device)
-
-
-class Circle(_Floats):
-    """Angles from -pi to pi, as float32. Densities are with respect to d(angle)."""
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        super().__init__(shape)
-        self.log_volume = self.size * math.log(math.tau)
-
-    def random(self, n: int, rng: torch.Generator) -> Tensor:
-        return torch.empty(n, *self.shape, device=rng.device).uniform_(-math.pi, math.pi, generator=rng)
-
-
-def wrap(angles: Tensor) -> Tensor:
-    """The same angles from -pi to pi. Rounding may give either end, or pass it by a last digit."""
-    return angles.sub((angles.detach() / math.tau).round_(), alpha=math.tau)
+    def picture(self, x: Tensor) -> Picture:
+        """The first component of each variable."""
+        values = x.reshape(len(x), *self.sites, -1)[..., 0]
+        return Picture(values, "RdBu_r", (-float(values.abs().max()), float(values.abs().max())))

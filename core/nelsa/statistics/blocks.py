@@ -1,7 +1,7 @@
 """Weighted means over a stream of samples, in memory that does not grow with their number."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,12 @@ BLOCKS = 1024
 class BlockSums:
     """Sums of w and of w * value over consecutive blocks of `n` samples, for a delete-one-block jackknife."""
 
-    def __init__(self, n: int, blocks: int = BLOCKS) -> None:
-        self.n, self.blocks = n, min(n, blocks)
+    def __init__(self, n: int, blocks: int = BLOCKS, groups: Sequence[int] = ()) -> None:
+        """Given the sizes of `groups`, each block is made of whole ones."""
+        units = len(groups) or n
+        self.n, self.blocks = n, min(units, blocks)
+        edges = -(-np.arange(self.blocks + 1) * units // self.blocks)
+        self._edges = np.cumsum([0, *groups])[edges] if groups else edges
         self._seen, self._shift = 0, -math.inf
         self._weight = np.zeros(self.blocks)
         self._sums: dict[str, np.ndarray] = {}
@@ -33,9 +37,8 @@ class BlockSums:
             self._shift = largest
         w = np.exp(log_w - self._shift)
 
-        # Sample i is in block floor(i * blocks / n).
-        first, last = (i * self.blocks // self.n for i in (self._seen, self._seen + len(w) - 1))
-        starts = (-(-np.arange(first, last + 1) * self.n // self.blocks) - self._seen).clip(min=0)
+        first, last = np.searchsorted(self._edges, [self._seen, self._seen + len(w) - 1], "right") - 1
+        starts = (self._edges[first : last + 1] - self._seen).clip(min=0)
         self._seen += len(w)
         self._weight[first : last + 1] += np.add.reduceat(w, starts)
         for name, given in values.items():
@@ -53,6 +56,9 @@ class BlockSums:
     def constant(self) -> frozenset[str]:
         return frozenset(self._sums.keys() - self._varied)
 
+    def effective_blocks(self) -> float:
+        return float(self._weight.sum() ** 2 / np.square(self._weight).sum())
+
     def means(self) -> dict[str, np.ndarray]:
         """For each value, its weighted mean and then the replicas."""
         weight = leave_one_out(self._weight)
@@ -64,9 +70,8 @@ class BlockSums:
 
     def log_mean_weight(self) -> np.ndarray:
         """ln <w>, and then its replicas."""
-        counts = np.diff(-(-np.arange(self.blocks + 1) * self.n // self.blocks))
         with np.errstate(all="ignore"):
-            return self._shift + np.log(leave_one_out(self._weight) / leave_one_out(counts))
+            return self._shift + np.log(leave_one_out(self._weight) / leave_one_out(np.diff(self._edges)))
 
 
 def leave_one_out(block_sums: np.ndarray) -> np.ndarray:

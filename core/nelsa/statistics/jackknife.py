@@ -38,7 +38,7 @@ class Replicas:
     shifts: list[Means] = field(default_factory=list)
     #: Says what the means are, when they are not expectations under the target.
     label: str | None = None
-    #: The rows after the first, as (count, correlated) for each independent set of samples.
+    #: The rows after the first, as (count, serial) for each independent set of samples.
     groups: list[tuple[int, bool]] = field(default_factory=list)
     #: Whether the samples have met the checks of coverage.
     checked: bool = False

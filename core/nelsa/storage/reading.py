@@ -91,6 +91,20 @@ def named(group: Mapping[str, h5py.Dataset], rows: slice = slice(None)) -> Named
     return {name: torch.from_numpy(data[rows]) for name, data in group.items()}
 
 
+def read_groups(samples: h5py.Group) -> np.ndarray:
+    """For each draw, its number of rows and the size of its groups. Rows without a record count as one."""
+    return samples.attrs.get("groups", np.full((1, 2), len(samples["log_q"])))
+
+
+def _group_sizes(draws: np.ndarray, present: list[range]) -> list[int]:
+    """Counting only the rows that are there."""
+    ends = np.cumsum([0, *draws[:, 0]])
+    starts = [end + np.arange(0, n, size) // 1 for end, (n, size) in zip(ends, draws, strict=False)]
+    edges = np.concatenate([*starts, ends[-1:]])
+    sizes = np.diff(sum((edges - rows.start).clip(0, len(rows)) for rows in present)).astype(int)
+    return sizes[sizes > 0].tolist()
+
+
 def _pieces(stretches: list[range], most: int) -> Iterator[slice]:
     for rows in stretches:
         yield from (slice(start, min(start + most, rows.stop)) for start in rows[::most])
@@ -111,7 +125,10 @@ class StoredEnsemble(Ensemble):
                 )
                 raise InputError(f"{path} holds no samples yet. {advice}")
             samples = file["samples"]
-            self.correlated, self.target = bool(samples.attrs["correlated"]), read_target(file, lattice)
+            self.target, correlated = read_target(file, lattice), bool(samples.attrs["correlated"])
+            self.serial = bool(samples.attrs.get("serial", correlated))
+            self.normalised = bool(samples.attrs.get("normalised", not correlated))
+            self.groups = _group_sizes(read_groups(samples), self.rows) if correlated else []
             self.streams = set(samples.attrs["streams"].tolist())
         verify_samples(path, self.target)
 

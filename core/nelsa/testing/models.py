@@ -10,7 +10,8 @@ from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Named, Symmetry, Target
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
-from nelsa.spaces.space import Circle, Discrete, wrap
+from nelsa.spaces.discrete import Discrete
+from nelsa.spaces.manifolds import Manifold
 from nelsa.testing.plain import LARGEST_PULL, PlainEnsemble, plain_draw, require
 
 
@@ -47,7 +48,24 @@ def check_lattice(lattice: Lattice) -> None:
             lambda x: _action(lattice, x), x[:1].double().requires_grad_(), raise_exception=False
         )
         require(agrees, "The action's gradient disagrees with finite differences.")
+        _check_motion(lattice.space, x, rng)
     _check_exact(lattice, rng)
+
+
+def _check_motion(space: Manifold, x: Tensor, rng: torch.Generator) -> None:
+    x = space.canonical(x.double())
+    v = space.tangent(x, torch.randn(x.shape, generator=rng).double())
+    require(torch.allclose(space.tangent(x, v), v), "The space's `tangent` must be a projection.")
+    y, w = space.geodesic(x, v)
+    stays = space.difference(space.canonical(y), y).abs().max() < 1e-6 and torch.allclose(
+        space.tangent(y, w), w
+    )
+    require(stays, "The space's `geodesic` leaves it, or its velocity is no tangent.")
+    returns = space.difference(space.geodesic(y, -w)[0], x).abs().max() < 1e-6
+    require(
+        returns and torch.allclose(w.norm(), v.norm()),
+        "The space's `geodesic` must keep its speed, and be reversible.",
+    )
 
 
 def _check_exact(lattice: Lattice, rng: torch.Generator) -> None:
@@ -93,8 +111,11 @@ def _check_symmetry(lattice: Lattice, symmetry: Symmetry, x: Tensor) -> None:
     if isinstance(space, Discrete):
         distinct = len(image.flatten(1).unique(dim=0)) == len(x.flatten(1).unique(dim=0))
         require(distinct and np.isin(image, space.values).all(), f"The symmetry '{name}' is not one-to-one.")
-        return
-    step = 1e-6 * torch.eye(space.size, dtype=torch.float64).view(-1, *space.shape)
-    moves = symmetry.apply(x[0].double() + step) - symmetry.apply(x[0].double() - step)
-    jacobian = (wrap(moves) if isinstance(space, Circle) else moves).flatten(1) / 2e-6
-    require(abs(jacobian.slogdet()[1]) < 1e-4, f"The symmetry '{name}' does not keep volumes.")
+    if isinstance(space, Manifold):
+        # The tangents of the unit vectors span the space. Its volume is kept if the map's stretches cancel.
+        at = space.canonical(x[:1].double()).expand(space.size, *space.shape)
+        tangents = space.tangent(at, torch.eye(space.size, dtype=torch.float64).view_as(at))
+        ahead, behind = (symmetry.apply(space.geodesic(at, size * tangents)[0]) for size in (1e-6, -1e-6))
+        stretches = torch.linalg.svdvals(space.difference(ahead, behind).flatten(1) / 2e-6)
+        log_det = stretches[: round(float(tangents.square().sum()))].log().sum()
+        require(abs(log_det) < 1e-4, f"The symmetry '{name}' does not keep volumes.")

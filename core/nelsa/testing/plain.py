@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Draw
-from nelsa.spaces.space import Real
-from nelsa.toolkit.flow import Noise
 
 SAMPLES = 30_000
 LARGEST_PULL = 4.8
 BLOCKS = 100
+# Real variables are drawn somewhat wider than the model's, so that their weights have no heavy tail.
+WIDENING = 1.3
 FEWEST_EFFECTIVE_SAMPLES = 300
 
 
@@ -26,19 +26,12 @@ def require(holds: object, message: str) -> None:
 
 
 def plain_log_density(lattice: Lattice, x: Tensor) -> Tensor:
-    if not isinstance(lattice.space, Real):
-        return torch.full((len(x),), -lattice.space.log_volume, dtype=torch.float64)
-    return Noise(lattice.space, _width(lattice)).log_prob(x, Target.of(lattice))
-
-
-def _width(lattice: Lattice) -> float:
-    return 1.3 * getattr(lattice, "spread", 1.0)
+    return lattice.space.log_random(x, WIDENING * lattice.spread)
 
 
 def plain_draw(lattice: Lattice, n: int, rng: torch.Generator) -> Draw:
     """Uniform configurations, or normal ones for real variables."""
-    x = lattice.space.random(n, rng)
-    x = x * _width(lattice) if isinstance(lattice.space, Real) else x
+    x = lattice.space.scaled(lattice.space.random(n, rng), WIDENING * lattice.spread)
     return Draw(x, plain_log_density(lattice, x))
 
 

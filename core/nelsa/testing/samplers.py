@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.chain import MarkovChain, Source
+from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Bijection, Density, Draw
 from nelsa.runtime.streams import generator
-from nelsa.spaces.space import Circle, wrap
+from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.storage.snapshots import through_storage
 from nelsa.testing.plain import (
@@ -111,28 +111,22 @@ def gradient_and_slope(
     return norm, slope
 
 
-def check_chain(chain: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
-    """That `n` samples follow the model, and that a walker goes on from its snapshot as it would have."""
+def check_chain(sampler: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
+    """That `n` samples follow the model, and that a chain goes on from its snapshot as it would have."""
     rng, target = generator(0), Target.of(lattice)
-    plain, source = PlainEnsemble(target, rng), Source(chain)
-    walker = source.walker(target, rng, most=n // 4)
-    x = walker.advance(n, target, rng)
+    plain, chain = PlainEnsemble(target, rng), Chain(sampler).thermalized(target, rng, most=n // 4)
+    x = chain.advance(n, target, rng)
     require(x.shape == (n, *lattice.space.shape), f"The samples have the shape {tuple(x.shape)}.")
     seen, (expected, variance) = features(lattice, x).numpy(), plain.mean(features(lattice, plain.x))
     errors = np.sqrt(2 * integrated_time(seen) * seen.var(0) / n + variance.numpy() + 1e-12)
     pull = (abs(seen.mean(0) - expected.numpy()) / errors).max()
     require(pull < LARGEST_PULL, f"The samples do not follow the model: a mean is {pull:.1f} errors off.")
-    if snapshot := through_storage(source.snapshot()):
-        expected_next = walker.advance(5, target, generator(1))
-        source.restore(snapshot)
-        resumed = source.walker(target, rng).advance(5, target, generator(1))
-        require(
-            torch.equal(resumed, expected_next),
-            "A restored walker takes another path. Add to its `remembered`.",
-        )
+    (resumed := Chain(sampler)).restore(through_storage(chain.snapshot()))
+    same = torch.equal(*(each.advance(5, target, generator(1)) for each in (chain, resumed)))
+    require(same, "A restored chain takes another path. Add to its update's `remembered`.")
 
 
-def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> float:
+def check_bijection(layer: Bijection, lattice: Continuous, spread: float = 0.1) -> float:
     """The inverse, and both log-determinants against autograd, in float64, with weights moved by `spread`.
 
     Returns the size of the log-determinant. Near 0 the comparison shows only that the layer keeps volumes.
@@ -140,9 +134,9 @@ def check_bijection(layer: Bijection, lattice: Lattice, spread: float = 0.1) -> 
     rng = generator(0)
     layer, x = shaken(layer, rng, spread).double(), plain_draw(lattice, 2, rng).x.double()
     y = layer(x)[0].detach()
-    gap = layer.inverse(y)[0] - x
+    gap = lattice.space.difference(layer.inverse(y)[0], x)
     require(
-        (wrap(gap) if isinstance(lattice.space, Circle) else gap).abs().max() < 1e-9,
+        gap.abs().max() < 1e-9,
         "`inverse` does not undo `forward`.",
     )
     for name, direction, start in (("forward", layer.forward, x), ("inverse", layer.inverse, y)):

@@ -2,13 +2,15 @@
 
 import math
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from nelsa.interfaces.continuous import ScalarField
 from nelsa.interfaces.lattice import Couplings, Symmetry, shifts
-from nelsa.spaces.space import wrap
+from nelsa.spaces.geometry import Geometry
+from nelsa.spaces.manifolds import wrap
 
 
 class FieldAction(NamedTuple):
@@ -17,6 +19,21 @@ class FieldAction(NamedTuple):
     hopping: float
     quadratic: float = 0.0
     quartic: float = 0.0
+
+    def potential(self, square: Any, fourth_power: Any) -> Any:
+        """The potential, given v^2 and v^4 as numbers, arrays or tensors.
+
+        It is linear in both, so their sums, changes or derivatives give those of the potential.
+        """
+        return self.quadratic * square + self.quartic * fourth_power
+
+    def total(self, bond_sum: Tensor, square_sum: Tensor, quartic_sum: Tensor) -> Tensor:
+        return self.potential(square_sum, quartic_sum) - self.hopping * bond_sum
+
+    def on_sites(self, geometry: Geometry, scale: float = 1.0) -> FieldAction:
+        """Times `scale`, with the bonds from a site to itself, as at an extent of 1, in the potential."""
+        hopping, quadratic, quartic = (float(scale * each) for each in self)
+        return FieldAction(hopping, quadratic - hopping * float(geometry.adjacency()[1].mean()), quartic)
 
 
 class LocalField(ScalarField):
@@ -35,10 +52,8 @@ class LocalField(ScalarField):
         return found + shifts(self.geometry) + super().symmetries()
 
     def check_local_action(self) -> None:
-        x = self.trial_states(self.spread)
-        hopping, quadratic, quartic = self.local_action(self.couplings)
+        x, (first, second) = self.trial_states(), self.geometry.bonds.T
         v = self.vectors(x)
-        first, second = self.geometry.bonds.T
         squares = v.square().sum(1)
-        summed = (squares * (quadratic + quartic * squares)).sum(0)
-        self.require_action(x, summed - hopping * (v[first] * v[second]).sum((0, 1)))
+        sums = (v[first] * v[second]).sum((0, 1)), squares.sum(0), squares.square().sum(0)
+        self.require_action(x, self.local_action(self.couplings).total(*sums))

@@ -1,6 +1,5 @@
 """Normalizing flows."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,34 +8,29 @@ from torch import Tensor, nn
 
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Bijection, Density, Draw
-from nelsa.spaces.space import Circle, Real
+from nelsa.spaces.space import Space
 
 
 class Noise(Density):
-    """Independent variables: normal ones of width `spread`, or uniform angles."""
+    """Independent variables: uniform ones on a compact space, or normal ones of width `spread`."""
 
     concurrent = reparameterizable = True
     spread: Tensor
 
-    def __init__(self, space: Real | Circle, spread: float = 1.0) -> None:
+    def __init__(self, space: Space, spread: float = 1.0) -> None:
         super().__init__()
         self.space = space
         self.register_buffer("spread", torch.tensor(spread))
 
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
-        x = self.space.random(n, rng).to(self.spread.dtype)
-        x = x * self.spread if isinstance(self.space, Real) else x
+        x = self.space.scaled(self.space.random(n, rng).to(self.spread.dtype), self.spread)
         return Draw(x, self.log_prob(x, target))
 
     def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         return self.sample(n, target, rng)
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        if isinstance(self.space, Circle):
-            return x.new_full((len(x),), -self.space.log_volume, dtype=torch.float64)
-        spread = self.spread.double()
-        squares = (x.double() / spread).square().flatten(1).sum(1)
-        return -squares / 2 - self.space.size * (spread.log() + math.log(math.tau) / 2)
+        return self.space.log_random(x, self.spread.double())
 
 
 class Flow(Density):

@@ -12,7 +12,8 @@ from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Couplings, Symmetry, shifts
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
-from nelsa.spaces.space import Circle, wrap
+from nelsa.spaces.manifolds import Circle, wrap
+from nelsa.spaces.space import Picture
 
 
 class GaugeField(Continuous):
@@ -59,6 +60,10 @@ class GaugeField(Continuous):
         """The angles P, not wrapped, as (site, sample)."""
         sides = x.flatten(1).T.contiguous().index_select(0, torch.from_numpy(self.sides).to(x.device).ravel())
         return (x.new_tensor(self.SIGNS) @ sides.view(4, -1)).view(-1, len(x))
+
+    def picture(self, x: Tensor) -> Picture:
+        angles = wrap(self.plaquettes(x)).T.reshape(len(x), *self.extents)
+        return self.space.picture(angles)._replace(label="plaquette angle")
 
     def symmetries(self) -> list[Symmetry]:
         time, space = self.extents

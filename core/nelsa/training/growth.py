@@ -1,6 +1,6 @@
 """Trains on smaller lattices first.
 
-Fine levels of a network need as many samples on any lattice, and a small lattice's cost less.
+Weights that model short distances need as many samples on any lattice, and a small one's cost less.
 """
 
 import math
@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
+from nelsa.interfaces.abilities import Growing, parts_with
+from nelsa.interfaces.sampler import Sampler
 from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.runtime.errors import InputError
 
@@ -28,7 +30,7 @@ def holding(weights: Sequence[Tensor]) -> Iterator[None]:
             weight.requires_grad_()
 
 
-def stages(recipe: Recipe) -> list[Recipe]:
+def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
     """One for each lattice, from the smallest to the recipe's own.
 
     Each takes all of `steps`, or its share of `seconds`. Smaller lattices get larger batches.
@@ -40,6 +42,7 @@ def stages(recipe: Recipe) -> list[Recipe]:
         raise InputError(
             "train.grow needs a lattice with a `shape`, and a new network to train. Omit it, or train.start."
         )
+    grown_cost = max((getattr(part, "grown_cost", 1) for part in parts_with(Growing, sampler)), default=1)
     found, costs, batch = [], [], train.batch or 0
     for grown in range(train.grow + 1):
         extents = [math.ceil(extent / 2 ** (train.grow - grown)) for extent in shape]
@@ -49,8 +52,7 @@ def stages(recipe: Recipe) -> list[Recipe]:
         stage.train.batch = max(batch, min(raised, LARGEST_RAISED_BATCH))
         stage.train.learning_rate = (train.learning_rate or 0) / SLOWING**grown
         found.append(stage)
-        # Later stages need no gradient of the fine levels, which is half of the work, and half the steps.
-        costs.append(stage.train.batch * math.prod(extents) / (4 if grown else 1))
+        costs.append(stage.train.batch * math.prod(extents) * (grown_cost if grown else 1))
     for stage, cost in zip(found, costs, strict=True):
         stage.train.seconds = train.seconds and train.seconds * cost / sum(costs)
     return found

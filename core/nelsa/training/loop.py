@@ -3,18 +3,19 @@
 import math
 import time
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.chain import MarkovChain, Source
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Sampler
-from nelsa.interfaces.training import Batch, Context, GradientEstimator, Strategy
+from nelsa.interfaces.training import Batch, Context, GradientEstimator, Optimizer, Strategy
+from nelsa.recipes.recipe import DEFAULT_OPTIMIZER, Choice
+from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError, RunError
 from nelsa.runtime.memory import reporting_exhaustion
@@ -22,8 +23,8 @@ from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress, silent
 from nelsa.runtime.streams import draw_seed, generator, stream_seed
 from nelsa.runtime.threads import Threads
+from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.training.shared_step import SharedStep
-from nelsa.training.soap import Soap
 
 WARM_UP_STEPS = 10
 MAX_FAILED_STEPS = 20
@@ -50,6 +51,7 @@ def fit(
     seconds: float | None = None,
     batch: int = 256,
     learning_rate: float = 0.01,
+    optimizer: str | Mapping[str, Any] = DEFAULT_OPTIMIZER,
     observer: Observer = silent,
 ) -> History:
     """Train for `steps` or for `seconds`, with the rate decaying to zero. Returns the history.
@@ -58,7 +60,10 @@ def fit(
     """
     if (steps is None) == (seconds is None):
         raise InputError("Give exactly one of steps and seconds.")
-    training = Training(sampler, base, gradient, strategies, draw_seed(rng), rng.device, ProcessGroup())
+    choice = Choice.read(optimizer, "the optimizer")
+    training = Training(
+        sampler, base, gradient, choice, strategies, draw_seed(rng), rng.device, ProcessGroup()
+    )
     training.run(steps, seconds, batch, learning_rate, observer)
     return training.history()
 
@@ -73,6 +78,7 @@ class Training(Resumable):
         sampler: Sampler,
         base: Target,
         gradient: GradientEstimator | None,
+        optimizer: Choice | None,
         strategies: Sequence[Strategy],
         seed: int,
         device: torch.device,
@@ -82,9 +88,13 @@ class Training(Resumable):
         self.seed, self.device, self.processes = seed, device, processes
         self.gradient = gradient or _DrawOnly(sampler)
         self.parameters = [parameter for parameter in sampler.parameters() if parameter.requires_grad]
-        self.optimizer, self._rows = Soap(self.parameters), array("d")
+        self._choice = optimizer or Choice(name=DEFAULT_OPTIMIZER)
+        self.optimizer, self._rows = self._new_optimizer(), array("d")
         self.done, self.elapsed, self.failures, self.recent_ess = 0, 0.0, 0, 0.0
         self.proven = [parameter.detach().clone() for parameter in self.parameters]
+
+    def _new_optimizer(self) -> Optimizer:
+        return build("optimizer", self._choice, parameters=self.parameters)[0]
 
     def history(self) -> History:
         return dict(zip(HISTORY, np.array(self._rows).reshape(-1, len(HISTORY)).T, strict=True))
@@ -183,7 +193,7 @@ class Training(Resumable):
     def _step_back(self, fault: str) -> None:
         self.failures += 1
         if not all(parameter.isfinite().all() for parameter in self.parameters):
-            self.optimizer = Soap(self.parameters)
+            self.optimizer = self._new_optimizer()
         _copy(self.proven, self.parameters)
         if self.failures >= MAX_FAILED_STEPS:
             raise Diverged(
@@ -193,21 +203,23 @@ class Training(Resumable):
 
 
 class _DrawOnly(GradientEstimator):
+    """For a Markov chain, whose strategies alone learn."""
+
     def __init__(self, sampler: Sampler) -> None:
-        self.source = Source(sampler) if isinstance(sampler, MarkovChain) else None
+        self.chain = Chain(sampler) if isinstance(sampler, MarkovChain) else None
 
     def backward(self, target: Target, n: int, context: Context) -> Batch:
-        if self.source is None:
+        if self.chain is None:
             raise InputError("Only a Markov chain can be trained without a gradient. Name one.")
-        x = self.source.walker(target, context.rng, most=n).advance(n, target, context.rng)
+        x = self.chain.thermalized(target, context.rng, most=n).advance(n, target, context.rng)
         return Batch(target.lattice.terms(x), x.new_zeros(n, dtype=torch.float64))
 
     def snapshot(self) -> Snapshot:
-        return self.source.snapshot() if self.source else {}
+        return self.chain.snapshot() if self.chain else {}
 
     def restore(self, snapshot: Snapshot) -> None:
-        if self.source:
-            self.source.restore(snapshot)
+        if self.chain:
+            self.chain.restore(snapshot)
 
 
 @torch.no_grad()

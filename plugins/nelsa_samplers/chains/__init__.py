@@ -1,1 +1,1 @@
-"""Markov chains for discrete local models, compiled with numba."""
+"""Markov chains: updates of spins, fields and links, compiled with numba, and general ones in torch."""

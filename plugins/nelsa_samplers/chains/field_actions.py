@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nelsa import GaugeField, LocalField, Target
-from nelsa.toolkit import inlined
+from nelsa import Couplings, FieldAction, GaugeField, LocalField
+from nelsa.toolkit import inlined, kernel_method
 
 
 class Rows(NamedTuple):
@@ -24,13 +24,45 @@ class Rows(NamedTuple):
         return cls(rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data.astype(float))
 
 
-class Quartic(NamedTuple):
-    """S = sum_i (quadratic v_i^2 + quartic v_i^4) - sum_ij links_ij v_i . v_j / 2; v is (component, site)."""
+@inlined
+def row_times(rows: Rows, row: int, vector: np.ndarray, offset: int) -> float:
+    total, shift = 0.0, np.uint64(offset)
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        total += rows.values[entry] * vector[rows.columns[entry] + shift]
+    return total
+
+
+potential = inlined(FieldAction.potential)
+
+
+class Vectors(NamedTuple):
+    """S = sum_i potential(v_i) - sum_ij links_ij v_i . v_j / 2, where v is (component, site)."""
 
     links: Rows
-    quadratic: float
-    quartic: float
+    local: FieldAction
     components: int
+
+    @classmethod
+    def of(cls, lattice: LocalField, at: Couplings) -> Vectors:
+        """An angle counts as a vector of two components."""
+        local = lattice.local_action(at).on_sites(lattice.geometry)
+        links = Rows.of(local.hopping * lattice.geometry.adjacency()[0])
+        return cls(links, local, 2 if lattice.angular else lattice.components)
+
+    @kernel_method
+    def value_and_gradient(self, state: np.ndarray, gradient: np.ndarray) -> float:
+        volume, value = len(gradient) // self.components, 0.0
+        for i in range(volume):
+            square = 0.0
+            for c in range(self.components):
+                square += state[c * volume + i] ** 2
+            value += potential(self.local, square, square * square)
+            slope = potential(self.local, 2.0, 4 * square)
+            for c in range(self.components):
+                own, pull = state[c * volume + i], row_times(self.links, i, state, c * volume)
+                gradient[c * volume + i] = own * slope - pull
+                value -= own * pull / 2
+        return value
 
 
 class Cosines(NamedTuple):
@@ -40,40 +72,25 @@ class Cosines(NamedTuple):
     members: Rows
     strength: float
 
+    @classmethod
+    def of(cls, lattice: LocalField | GaugeField, at: Couplings) -> Cosines:
+        """For a gauge field with matter, this is the plaquettes' part alone."""
+        signs: tuple[float, ...]
+        if isinstance(lattice, GaugeField):
+            sides, signs, strength = lattice.sides, lattice.SIGNS, lattice.plaquette_coupling(at)
+        else:
+            sides, signs, strength = lattice.geometry.bonds.T, (1.0, -1.0), lattice.local_action(at).hopping
+        count = sides.shape[1]
+        places = np.tile(np.arange(count), len(sides)), sides.ravel()
+        loops = sparse.csr_array((np.repeat(signs, count), places), (count, lattice.space.size))
+        return cls(Rows.of(loops), Rows.of(loops.T), float(strength))
 
-def vector_action(target: Target) -> Quartic:
-    """An angle counts as a vector of two components."""
-    lattice = target.lattice
-    assert isinstance(lattice, LocalField)
-    hopping, quadratic, quartic = (target.scale * each for each in lattice.local_action(target.at))
-    links, looped = lattice.geometry.adjacency()
-    components = 2 if lattice.angular else lattice.components
-    return Quartic(
-        Rows.of(hopping * links), quadratic - hopping * float(looped.mean()), float(quartic), components
-    )
-
-
-def local_action(target: Target) -> Quartic | Cosines:
-    """For a gauge field with matter, this is the plaquettes' part alone."""
-    lattice = target.lattice
-    signs: tuple[float, ...]
-    if isinstance(lattice, GaugeField):
-        sides, signs, strength = lattice.sides, lattice.SIGNS, lattice.plaquette_coupling(target.at)
-    elif isinstance(lattice, LocalField) and lattice.angular:
-        sides = lattice.geometry.bonds.T
-        signs = (1.0, -1.0)
-        strength = lattice.local_action(target.at).hopping
-    else:
-        return vector_action(target)
-    count = sides.shape[1]
-    places = np.tile(np.arange(count), len(sides)), sides.ravel()
-    loops = sparse.csr_array((np.repeat(signs, count), places), (count, lattice.space.size))
-    return Cosines(Rows.of(loops), Rows.of(loops.T), float(target.scale * strength))
-
-
-@inlined
-def row_times(rows: Rows, row: int, vector: np.ndarray, offset: int) -> float:
-    total, shift = 0.0, np.uint64(offset)
-    for entry in range(rows.starts[row], rows.starts[row + 1]):
-        total += rows.values[entry] * vector[rows.columns[entry] + shift]
-    return total
+    @kernel_method
+    def value_and_gradient(self, state: np.ndarray, gradient: np.ndarray) -> float:
+        slopes, value = np.empty(len(self.loops.starts) - 1), 0.0
+        for loop in range(len(slopes)):
+            angle = row_times(self.loops, loop, state, 0)
+            slopes[loop], value = self.strength * np.sin(angle), value - self.strength * np.cos(angle)
+        for i in range(len(gradient)):
+            gradient[i] = row_times(self.members, i, slopes, 0)
+        return value

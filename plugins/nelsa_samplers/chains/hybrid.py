@@ -1,122 +1,179 @@
-"""Hybrid Monte Carlo. One integrator runs compiled for local actions, and on autograd for any other."""
+"""Hybrid Monte Carlo. One integrator runs compiled for local actions, and on autograd for any other.
+
+A replica's state is its configuration, then the gradient of S, and then S.
+"""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba.extending import overload
 from torch import Tensor
 
-from nelsa import Continuous, GaugeField, InputError, LocalField, Target
-from nelsa.toolkit import compiled
-from nelsa_samplers.chains.field_actions import Cosines, Quartic, local_action, row_times
-from nelsa_samplers.chains.field_walkers import FieldWalker
+from nelsa import Continuous, GaugeField, InputError, Lattice, LocalField, Target
+from nelsa.toolkit import compiled, draw_seed, kernel_method
+from nelsa_samplers.chains.field_actions import Cosines, Vectors
+from nelsa_samplers.chains.field_updates import FieldUpdate
+from nelsa_samplers.chains.tuning import Steps, observe
 
 MOST_STEPS = 1000
 
 
-def value_and_gradient(action: Any, state: np.ndarray, gradient: np.ndarray) -> float:
-    """Returns S, and writes its gradient. In Python, `action` is a function that does so."""
-    return action(state, gradient)
-
-
-@overload(value_and_gradient, jit_options={"error_model": "numpy"})
-def _compiled_form(action: Any, state: np.ndarray, gradient: np.ndarray) -> Callable[..., float]:
-    return _of_vectors if action.instance_class is Quartic else _of_angles
-
-
-def _of_vectors(action: Any, state: np.ndarray, gradient: np.ndarray) -> float:
-    volume, value = len(state) // action.components, 0.0
-    for i in range(volume):
-        square = 0.0
-        for c in range(action.components):
-            square += state[c * volume + i] ** 2
-        value += square * (action.quadratic + action.quartic * square)
-        for c in range(action.components):
-            own, pull = state[c * volume + i], row_times(action.links, i, state, c * volume)
-            gradient[c * volume + i] = own * (2 * action.quadratic + 4 * action.quartic * square) - pull
-            value -= own * pull / 2
-    return value
-
-
-def _of_angles(action: Any, state: np.ndarray, gradient: np.ndarray) -> float:
-    slopes, value = np.empty(len(action.loops.starts) - 1), 0.0
-    for loop in range(len(slopes)):
-        angle = row_times(action.loops, loop, state, 0)
-        slopes[loop], value = action.strength * np.sin(angle), value - action.strength * np.cos(angle)
-    for i in range(len(state)):
-        gradient[i] = row_times(action.members, i, slopes, 0)
-    return value
+@compiled
+def _add(sums: np.ndarray, factors: np.ndarray, values: np.ndarray, offset: int) -> None:
+    """Adds a multiple of each row of `values`, from the column `offset` on, to that of `sums`."""
+    for r in range(len(sums)):
+        row, added, factor = sums[r], values[r][offset:], factors[r]
+        for i in range(min(len(row), len(added))):
+            row[i] += factor * added[i]
 
 
 @compiled
-def _trajectories(
-    action: Quartic | Cosines | Callable[..., float],
-    state: np.ndarray,
-    sweeps: int,
-    step: float,
-    steps: int,
-    record: np.ndarray,
-    rng: np.random.Generator,
-) -> float:
-    """Fills `record`, and returns the mean chance of acceptance."""
-    gradient, chances = np.empty_like(state), 0.0
-    value = value_and_gradient(action, state, gradient)
-    for done in range(sweeps * len(record)):
-        # Trajectories of one length would bring some modes back to where they began.
-        size, count = step * (0.8 + 0.4 * rng.random()), 1 + int((0.5 + rng.random()) * (steps - 0.5))
-        momenta, x, slope = rng.standard_normal(len(state)), state.copy(), gradient.copy()
-        before, reached = value + (momenta**2).sum() / 2, value
-        for kick in range(count):
-            momenta -= (size if kick else size / 2) * slope
-            x += size * momenta
-            reached = value_and_gradient(action, x, slope)
-        excess = reached + ((momenta - size / 2 * slope) ** 2).sum() / 2 - before
+def _energies(states: np.ndarray, momenta: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    energies = np.empty(len(states))
+    for r in range(len(states)):
+        squares = 0.0
+        for momentum in momenta[r]:
+            squares += momentum * momentum
+        energies[r] = scales[r] * states[r, -1] + squares / 2
+    return energies
+
+
+@compiled
+def _accept(
+    states: np.ndarray, reached: np.ndarray, excess: np.ndarray, luck: np.ndarray, seen: np.ndarray
+) -> None:
+    for r in range(len(states)):
         # A trajectory that blew up gives NaN, and is refused.
-        chance = np.exp(-max(excess, 0.0)) if abs(excess) < np.inf else 0.0
-        if rng.random() < chance:
-            state[:], gradient, value = x, slope, reached
-        record[done // sweeps], chances = state, chances + chance
-    return chances / (sweeps * len(record))
+        chance = np.exp(-max(excess[r], 0.0)) if abs(excess[r]) < np.inf else 0.0
+        observe(seen, r, chance)
+        for i in range(states.shape[1] if luck[r] < chance else 0):
+            states[r, i] = reached[r, i]
 
 
-class HybridWalker(FieldWalker):
-    aim = 0.75
+class Flat(NamedTuple):
+    """The motion of real numbers or angles under a compiled action."""
 
-    def __init__(
-        self, lattice: Continuous, start: Tensor, sweeps: int, length: float, step_size: float | None
-    ) -> None:
-        super().__init__(lattice, start)
-        self.sweeps, self.length, self.fixed = sweeps, length, step_size is not None
-        self.step, self.longest_step = step_size or length / 10, length / 2
-        self.local = isinstance(lattice, LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched)
+    action: Vectors | Cosines
 
-    def fill(self, record: np.ndarray, target: Target, seed: int) -> float:
-        steps = min(MOST_STEPS, math.ceil(self.length / self.step))
-        settings = self.state, self.sweeps, self.step, steps, record, np.random.default_rng(seed)
-        if self.local:
-            return _trajectories(self.prepared(target, local_action), *settings)
-        with np.errstate(all="ignore"):
-            return _trajectories.py_func(partial(self._differentiate, target), *settings)
+    @kernel_method
+    def project(self, states: np.ndarray, momenta: np.ndarray) -> None:
+        """Every direction is a tangent."""
 
-    @torch.enable_grad()
-    def _differentiate(self, target: Target, state: np.ndarray, gradient: np.ndarray) -> float:
-        x = self.configurations(state).requires_grad_()
-        action = target.action(self.lattice.terms(x))
-        if not action.requires_grad:
+    @kernel_method
+    def drift(self, states: np.ndarray, momenta: np.ndarray, times: np.ndarray) -> None:
+        """Free motion, and then S and its gradient where it ends."""
+        _add(states, times, momenta, 0)
+        for r in range(len(states)):
+            states[r, -1] = self.action.value_and_gradient(states[r], states[r][momenta.shape[1] : -1])
+
+
+@compiled
+def _evaluate(motion: Flat, states: np.ndarray) -> None:
+    motion.drift(states, np.zeros((len(states), states.shape[1] // 2)), np.zeros(len(states)))
+
+
+class Curved(NamedTuple):
+    """The same as `Flat`, along the geodesics of any space and with the force from autograd."""
+
+    lattice: Continuous
+    target: Target
+    device: torch.device
+
+    def _tensors(self, *arrays: np.ndarray) -> Iterator[Tensor]:
+        space = self.lattice.space
+        return (
+            torch.from_numpy(each[:, : space.size]).to(self.device).reshape(-1, *space.shape)
+            for each in arrays
+        )
+
+    def project(self, states: np.ndarray, momenta: np.ndarray) -> None:
+        momenta[:] = self.lattice.space.tangent(*self._tensors(states, momenta)).flatten(1).cpu().numpy()
+
+    def drift(self, states: np.ndarray, momenta: np.ndarray, times: np.ndarray) -> None:
+        x, v = self.lattice.space.geodesic(*self._tensors(states, times[:, None] * momenta))
+        states[:], momenta[:] = self.states_at(x), v.flatten(1).cpu().numpy() / times[:, None]
+
+    def states_at(self, x: Tensor) -> np.ndarray:
+        action, gradient = self.lattice.gradient(x := self.lattice.space.canonical(x), self.target)
+        if gradient is None:
             raise InputError(
                 "'hmc' needs an action that torch can differentiate. Write `terms` with torch alone."
             )
-        gradient[:] = torch.autograd.grad(action, x)[0].cpu().numpy().ravel()
-        return action.item()
+        return torch.column_stack([x.flatten(1), gradient.flatten(1), action]).cpu().numpy()
 
-    def tune(self, target: Target, rng: torch.Generator) -> None:
-        if not self.fixed:
-            super().tune(target, rng)
 
-    def adapt(self, gain: float) -> None:
+class Leapfrog(NamedTuple):
+    motion: Flat | Curved
+    scales: np.ndarray
+    trajectories: int
+    mean_count: int
+    steps: np.ndarray
+    acceptance: np.ndarray
+    rng: np.random.Generator
+
+    @kernel_method
+    def move(self, states: np.ndarray, actions: np.ndarray) -> None:
+        motion, scales, trajectories, mean_count, steps, acceptance, rng = self
+        size = states.shape[1] // 2
+        for _ in range(trajectories):
+            # Trajectories of one length would bring some modes back to where they began.
+            times, count = (
+                steps * (0.8 + 0.4 * rng.random()),
+                1 + int((0.5 + rng.random()) * (mean_count - 0.5)),
+            )
+            reached, momenta = states.copy(), rng.standard_normal((len(states), size))
+            motion.project(reached, momenta)
+            before, kick = _energies(reached, momenta, scales), -times * scales
+            half_kick = kick / 2
+            for done in range(count):
+                _add(momenta, kick if done else half_kick, reached, size)
+                motion.drift(reached, momenta, times)
+            _add(momenta, half_kick, reached, size)
+            _accept(
+                states,
+                reached,
+                _energies(reached, momenta, scales) - before,
+                rng.random(len(states)),
+                acceptance,
+            )
+        for r in range(len(actions)):
+            actions[r] = states[r, -1]
+
+
+def has_compiled_force(lattice: Lattice) -> bool:
+    return isinstance(lattice, LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched)
+
+
+class HybridUpdate(FieldUpdate):
+    lattice: Continuous
+
+    def __init__(
+        self, lattice: Continuous, replicas: int, trajectories: int, length: float, step_size: float | None
+    ) -> None:
+        super().__init__(lattice)
+        self.trajectories, self.length, self.compiles = trajectories, length, has_compiled_force(lattice)
+        self.form = Cosines if lattice.space.compact else Vectors
+        limits = (step_size, step_size) if step_size else (0, length / 2)
+        self.steps = Steps(replicas, step_size or length / 10, 0.75, limits)
+
+    def adapt(self, gain: float, copies: int) -> bool:
         # The acceptance falls steeply with the step.
-        super().adapt(gain / 2)
+        return super().adapt(gain / 2, copies)
+
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        if not self.compiles:
+            return Curved(self.lattice, target, x.device).states_at(x)
+        states = np.pad(super().encode(x, target), [(0, 0), (0, self.width + 1)])
+        _evaluate(Flat(self.action(target)), states)
+        return states
+
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Leapfrog:
+        steps = self.steps.values[rows]
+        motion = Flat(self.action(target)) if self.compiles else Curved(self.lattice, target, rng.device)
+        count, source = (
+            min(MOST_STEPS, math.ceil(self.length / steps.min())),
+            np.random.default_rng(draw_seed(rng)),
+        )
+        return Leapfrog(motion, scales, self.trajectories, count, steps, self.steps.seen[rows], source)

@@ -1,15 +1,14 @@
 """Metropolis, Wolff, hybrid Monte Carlo and parallel tempering."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
 
 from nelsa import (
-    Circle,
     Continuous,
     GaugeField,
     InputError,
@@ -18,23 +17,19 @@ from nelsa import (
     LocalField,
     MarkovChain,
     Target,
-    Walker,
+    Update,
 )
 from nelsa.toolkit import Choice, build
-from nelsa_samplers.chains.exchange import ExchangeWalker, compiles
-from nelsa_samplers.chains.field_walkers import AngleWalker, MatterWalker, VectorWalker
-from nelsa_samplers.chains.hybrid import HybridWalker
-from nelsa_samplers.chains.walker import CompiledWalker
+from nelsa_samplers.chains.field_updates import AngleUpdate, MatterUpdate, VectorUpdate
+from nelsa_samplers.chains.general import GeneralMetropolis, depth_for
+from nelsa_samplers.chains.hybrid import HybridUpdate, has_compiled_force
+from nelsa_samplers.chains.spin_updates import SpinUpdate
 
 # The cost of changing one site, at most, in the hottest replica: well into the disordered phase.
 HOTTEST_FLIP_COST = 2.0
 HOTTEST_FIELD = 0.5
-# About a second's work, in sites drawn by a network.
-WORK_AT_ONCE = 2**25
-# Smaller lattices take no less time.
-SMALLEST_SIZE = 64
-# What Python adds to a trajectory by autograd, and to any replica that it steps, in sites drawn.
-AUTOGRAD_OVERHEAD, REPLICA_OVERHEAD = 45_000, 2000
+# What Python adds to a trajectory by autograd, and to one evaluation of the action, in spins drawn.
+AUTOGRAD_OVERHEAD, ACTION_OVERHEAD = 360_000, 25_000
 
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
 Thermalization = Annotated[
@@ -49,7 +44,10 @@ Length = Annotated[
 StepSize = Annotated[
     Span | None, Field(description="By default tuned, so that 3 in 4 trajectories are accepted")
 ]
-Updates = Annotated[Choice, Field(description="The chain that each replica runs: metropolis, wolff or hmc")]
+Updates = Annotated[
+    Choice | None,
+    Field(description="Each replica's chain; metropolis, or hmc for a continuous model with no local action"),
+]
 Hottest = Annotated[
     float | None, Field(gt=0, le=1, description="The hottest replica's beta over the model's")
 ]
@@ -58,43 +56,19 @@ Replicas = Annotated[
 ]
 
 
-def _sweep_cost(lattice: Lattice, kind: type[Walker], compiled: bool, clusters: bool) -> float:
-    """In draws of a network, as measured on lattices of 16 to 1,024 sites."""
-    size = max(SMALLEST_SIZE, lattice.space.size)
-    if isinstance(lattice, Local):
-        bonds_per_site = len(lattice.geometry.bonds) / lattice.space.size
-        return (3 if clusters else 1.5) * max(1, bonds_per_site / 3)
-    if kind is MatterWalker:
-        # Each group of moves evaluates the whole action.
-        return 100 + size / 2
-    if kind is not HybridWalker:
-        return 1.5
-    return 5 if compiled else AUTOGRAD_OVERHEAD / size + (200 if isinstance(lattice, GaugeField) else 10)
+class BundledChain(MarkovChain):
+    """Makes its updates with `make`. `cost` was measured on lattices of 16 to 1,024 sites."""
 
-
-class Chain(MarkovChain):
-    """Makes walkers of one `kind`, with its `settings`."""
-
-    concurrent = True
-
-    def __init__(self, lattice: Lattice, thermalization: int | None, kind: Any, **settings: Any) -> None:
+    def __init__(
+        self, make: Callable[[int], Update], thermalization: int | None, cost: float, overhead: float = 0.0
+    ) -> None:
         super().__init__()
-        # In a tuple, so that the lattice is not saved with the sampler.
-        self._lattice = (lattice,)
-        self.thermalization = thermalization
-        self.kind = kind
-        self.settings = settings | ({"cache": {}} if kind is CompiledWalker else {})
-        self.compiled = isinstance(lattice, Local | LocalField) or getattr(lattice, "quenched", False)
-        sweeps = max(settings.get("sweeps", 1), settings.get("cluster_sweeps", 1))
-        self.cost = sweeps * _sweep_cost(lattice, kind, self.compiled, "cluster_sweeps" in settings)
+        self._make, self.thermalization, self.cost, self.overhead = make, thermalization, cost, overhead
+        # Python's overhead comes with its lock, for which two chains would only wait.
+        self.concurrent = self.compiled = not overhead
 
-    def walker(self, start: Tensor) -> Walker:
-        return self.kind(self._lattice[0], start, **self.settings)
-
-    def batch_limit(self) -> int:
-        lattice = self._lattice[0]
-        sites = max(SMALLEST_SIZE, lattice.space.size) * (1 if isinstance(lattice, Local) else 8)
-        return max(1, int(WORK_AT_ONCE / (self.cost * sites)))
+    def update(self, replicas: int) -> Update:
+        return self._make(replicas)
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | ({} if self.compiled else {"sample": {"n": 20_000}})
@@ -107,33 +81,47 @@ class Chain(MarkovChain):
             )
 
 
-class Metropolis(Chain):
+def _bond_factor(lattice: Local) -> float:
+    return max(1, len(lattice.geometry.bonds) / lattice.space.size / 3)
+
+
+class Metropolis(BundledChain):
     """Metropolis updates of one variable at a time. A continuous one's step is tuned during thermalisation.
 
     After each sample's sweeps, a global change such as the spin flip is proposed too, so that an ordered
     model visits all of its phases. With fermions, groups of moves face a second test, on the determinant.
+    A model with no local action pays its whole action for each move, which suits small lattices only.
     """
 
     def __init__(
-        self,
-        lattice: Local | LocalField | GaugeField,
-        *,
-        sweeps: Sweeps = 1,
-        thermalization: Thermalization = None,
+        self, lattice: Lattice, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
     ) -> None:
-        kind: type[Walker] = CompiledWalker
-        if isinstance(lattice, GaugeField):
-            kind = AngleWalker if lattice.quenched else MatterWalker
-        elif isinstance(lattice, LocalField):
-            kind = AngleWalker if lattice.angular else VectorWalker
-        super().__init__(lattice, thermalization, kind, sweeps=sweeps)
+        make: Any
+        space, cost, calls = lattice.space, 1.5, 0.0
+        match lattice:
+            case Local():
+                make, cost = partial(SpinUpdate, lattice, {}), cost * _bond_factor(lattice)
+            case LocalField(angular=False):
+                make = partial(VectorUpdate, lattice)
+            case LocalField() | GaugeField(quenched=True):
+                make = partial(AngleUpdate, lattice)
+            case GaugeField():
+                # Each group of moves evaluates the whole action.
+                make, cost, calls = partial(MatterUpdate, lattice), space.size / 2, space.work / 250
+            case _:
+                make, cost = partial(GeneralMetropolis, lattice), math.prod(space.sites) / 2
+                calls = 1 + math.prod(space.sites) / depth_for(space.size)
+        overhead = calls * ACTION_OVERHEAD / space.work
+        super().__init__(partial(make, sweeps=sweeps), thermalization, sweeps * cost, sweeps * overhead)
+        # The determinant releases Python's lock.
+        self.concurrent |= isinstance(lattice, GaugeField)
 
     def check(self, target: Target) -> None:
-        if self.kind is not CompiledWalker:
+        if not target.lattice.space.countable:
             super().check(target)
 
 
-class Wolff(Chain):
+class Wolff(BundledChain):
     """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
 
     The number of clusters in a sweep is fixed during thermalisation. With frustrated bonds the updates
@@ -145,9 +133,14 @@ class Wolff(Chain):
         self, lattice: Local | LocalField, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
     ) -> None:
         if isinstance(lattice, LocalField):
-            super().__init__(lattice, thermalization, VectorWalker, sweeps=sweeps, cluster_sweeps=sweeps)
+            super().__init__(
+                partial(VectorUpdate, lattice, sweeps=sweeps, cluster_sweeps=sweeps),
+                thermalization,
+                1.5 * sweeps,
+            )
             return
-        super().__init__(lattice, thermalization, CompiledWalker, cluster_sweeps=sweeps)
+        make = partial(SpinUpdate, lattice, {}, cluster_sweeps=sweeps)
+        super().__init__(make, thermalization, 3 * sweeps * _bond_factor(lattice))
         pair = lattice.interactions(Target.of(lattice)).pair
         if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
             raise InputError(
@@ -156,7 +149,7 @@ class Wolff(Chain):
             )
 
 
-class HybridMonteCarlo(Chain):
+class HybridMonteCarlo(BundledChain):
     """Leapfrog trajectories with a Metropolis test (Duane et al., Phys. Lett. B 195, 216).
 
     Lengths vary by half and steps by a fifth, at random. Fermions enter through their exact determinant.
@@ -171,16 +164,20 @@ class HybridMonteCarlo(Chain):
         trajectories: Trajectories = 1,
         thermalization: Thermalization = None,
     ) -> None:
-        length = length or (1.5 if isinstance(lattice.space, Circle) else 3 * lattice.spread)
-        super().__init__(
-            lattice, thermalization, HybridWalker, sweeps=trajectories, length=length, step_size=step_size
+        self.length = length or (1.5 if lattice.space.compact else 3 * lattice.spread)
+        make = partial(
+            HybridUpdate, lattice, trajectories=trajectories, length=self.length, step_size=step_size
         )
-        self.length = length
-        # Autograd holds Python's lock, for which two chains would only wait.
-        self.concurrent = self.compiled
+        cost, overhead = 5, 0.0
+        if not has_compiled_force(lattice):
+            cost, overhead = (
+                200 if isinstance(lattice, GaugeField) else 10,
+                AUTOGRAD_OVERHEAD / lattice.space.work,
+            )
+        super().__init__(make, thermalization, trajectories * cost, trajectories * overhead)
 
 
-class Tempering(Chain):
+class Tempering(BundledChain):
     """Parallel tempering (Hukushima and Nemoto, cond-mat/9512035), on a geometric ladder of temperatures.
 
     Only the replica at the model's own temperature is recorded.
@@ -188,17 +185,21 @@ class Tempering(Chain):
 
     def __init__(
         self,
-        lattice: Local | Continuous,
+        lattice: Lattice,
         *,
-        updates: Updates = Choice(name="metropolis"),  # noqa: B008
+        updates: Updates = None,
         hottest: Hottest = None,
         replicas: Replicas = None,
         thermalization: Thermalization = None,
     ) -> None:
-        chain, filled = build("sampler", updates, lattice=lattice)
-        if not isinstance(chain, Metropolis | Wolff | HybridMonteCarlo):
+        smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
+        chain, filled = build(
+            "sampler", updates or Choice(name="hmc" if smooth else "metropolis"), lattice=lattice
+        )
+        if not isinstance(chain, MarkovChain) or len(chain.ladder) > 1:
             raise InputError(
-                f"'tempering' cannot run '{filled.name}' in its replicas. Use metropolis, wolff or hmc."
+                f"'tempering' cannot run '{filled.name}' in its replicas. Use a Markov chain of one replica, "
+                "such as metropolis, wolff or hmc."
             )
         if isinstance(lattice, Local):
             cost = lattice.interactions(Target.of(lattice)).flip_cost
@@ -206,17 +207,6 @@ class Tempering(Chain):
         hottest = hottest or HOTTEST_FIELD
         # Neighbours overlap when ln(beta) differs by about 1 / sqrt(V C), with the specific heat C near 1/2.
         replicas = replicas or min(1024, 2 + int(-math.log(hottest) * math.sqrt(lattice.space.size / 2)))
-        super().__init__(lattice, thermalization, chain.kind, **chain.settings)
+        super().__init__(chain.update, thermalization, chain.cost, chain.overhead)
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
-        self.ladder = np.geomspace(1, hottest, replicas)
-        self.compiled = isinstance(lattice, Local) or compiles(chain.kind, isinstance(lattice.space, Circle))
-        overhead = 0 if self.compiled else REPLICA_OVERHEAD / max(SMALLEST_SIZE, lattice.space.size)
-        self.concurrent, self.cost = self.compiled, replicas * (chain.cost + overhead)
-
-    def walker(self, start: Tensor) -> Walker:
-        make = partial(self.kind, self._lattice[0], start, **self.settings)
-        return (
-            make(ladder=self.ladder)
-            if self.kind is CompiledWalker
-            else ExchangeWalker([make() for _ in self.ladder], self.ladder)
-        )
+        self.ladder, self.concurrent = np.geomspace(1, hottest, replicas).tolist(), chain.concurrent

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 
 from nelsa import Bijection, Continuous, Density, Flow, GaugeField, InputError, Noise, ScalarField
-from nelsa.toolkit import Choice, build, require_memory
+from nelsa.toolkit import Choice, build, require_memory, training_bytes
 from nelsa_samplers.flows.conditioner import Network
 from nelsa_samplers.flows.coupling import Coupling
 from nelsa_samplers.flows.fourier import FourierScaling
@@ -66,7 +66,7 @@ class LatticeFlow(Flow):
 
     def training_bytes(self, batch: int) -> int:
         # The path gradient holds both directions.
-        return 8 * max(batch, LANES) * self.floats + self.prior.training_bytes(batch)
+        return 8 * max(batch, LANES) * self.floats + training_bytes(self.prior, batch)
 
 
 def _network(

@@ -119,13 +119,10 @@ class QuarticBath(HeatBath):
     def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
         lattice, unit = target.lattice, self.family.unit
         assert isinstance(lattice, LocalField)
-        hopping, quadratic, quartic = (target.scale * unit**2 * k for k in lattice.local_action(target.at))
-        # An extent of 1 bonds each site to itself.
-        quadratic -= hopping * lattice.geometry.adjacency()[1].mean()
+        local = lattice.local_action(target.at).on_sites(lattice.geometry, target.scale * unit**2)
+        local, hopping = local._replace(quartic=local.quartic * unit**2), local.hopping
         strongest = PULL_MARGIN * (8 + abs(hopping) * self.neighbours.shape[1] * lattice.components**0.5)
-        site = QuarticSite(
-            quadratic, quartic * unit**2, lattice.components, strongest, self.neighbours.device
-        )
+        site = QuarticSite(local, lattice.components, strongest, self.neighbours.device)
         return hopping * self.links.data, site
 
     def settle(

@@ -8,7 +8,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import expit, ive, logsumexp, roots_legendre, xlogy
 from torch import Tensor
 
-from nelsa import InputError
+from nelsa import FieldAction, InputError
 from nelsa.toolkit import draw_seed
 from nelsa_samplers.multiscale import unimodal
 
@@ -24,10 +24,8 @@ NODES, WEIGHTS = roots_legendre(64)
 class QuarticSite:
     """Tables over ln(1 + |pull|), for pulls up to `strongest`. Beyond that, results are NaN."""
 
-    def __init__(
-        self, quadratic: float, quartic: float, components: int, strongest: float, device: torch.device
-    ) -> None:
-        self.quadratic, self.quartic, self.components = quadratic, quartic, components
+    def __init__(self, action: FieldAction, components: int, strongest: float, device: torch.device) -> None:
+        self.action, self.components = action, components
         # The spline's error grows as pull * spacing^4. This keeps it below 1e-5 at typical pulls.
         self.knots = int(np.clip(3 * math.log1p(strongest) * strongest**0.25, FEWEST_KNOTS, MOST_KNOTS))
         self.spacing = math.log1p(strongest) / self.knots
@@ -50,7 +48,7 @@ class QuarticSite:
         low, high = np.full_like(pulls, 1e-12), np.full_like(pulls, 1e12)
         for _ in range(40):
             c = np.sqrt(low * high)
-            tangent = self.quadratic + 2 * self.quartic * ((pulls / (2 * c)) ** 2 + self.components / (2 * c))
+            tangent = self.action.potential(1, 2 * ((pulls / (2 * c)) ** 2 + self.components / (2 * c)))
             low, high = np.where(tangent > c, (c, high), (low, c))
         return c
 
@@ -71,7 +69,7 @@ class QuarticSite:
         """
 
         def log_density(r: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            exponent = r * (pulls[rows] - r * (self.quadratic + self.quartic * r * r))
+            exponent = r * pulls[rows] - self.action.potential(r * r, np.square(r * r))
             return exponent + xlogy(self.components - 1, r) + self._log_sphere(pulls[rows] * r)
 
         c = self._envelope(pulls)
@@ -99,19 +97,20 @@ class QuarticSite:
         for coefficient in lower:
             cubic = coefficient.addcmul_(cubic, rest)
         squares = v.square().sum(1)
-        potential = squares.mul(self.quartic).add_(self.quadratic).mul_(squares).add_(cubic.view_as(squares))
-        return pull.mul_(v).sum((0, 1)) - potential.sum(0)
+        potential = self.action.potential(squares.sum(0), squares.square_().sum(0))
+        return pull.mul_(v).sum((0, 1)) - potential - cubic.view_as(squares).sum(0)
 
     def draw(self, pull: Tensor, rng: torch.Generator) -> Tensor:
         """By rejection from the Gaussian envelope, which is quick unless the potential is a deep well."""
         c = self._stiffness.index_select(0, self._place(pull)[0])
         pulls = pull.transpose(0, 1).flatten(1)
         means, widths = pulls / (2 * c), (2 * c).rsqrt_()
-        touching = (c - self.quadratic) / (2 * self.quartic) if self.quartic else c
+        _, quadratic, quartic = self.action
+        touching = (c - quadratic) / (2 * quartic) if quartic else c
         drawn, pending = means, None
         for _ in range(MOST_OFFERS):
             v = torch.randn(means.shape, generator=rng, device=rng.device).mul_(widths).add_(means)
-            chance = v.square().sum(0).sub_(touching).square_().mul_(-self.quartic).exp_()
+            chance = v.square().sum(0).sub_(touching).square_().mul_(-quartic).exp_()
             refused = (chance < torch.rand(chance.shape, generator=rng, device=rng.device)).nonzero()[:, 0]
             if pending is None:
                 drawn, pending = v, refused

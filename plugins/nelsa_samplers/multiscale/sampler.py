@@ -43,6 +43,8 @@ class Multiscale(Autoregressive):
 
     # Its operations are large enough for torch's own threads, which need no turns at Python's lock.
     smallest_shared_batch = 8192
+    # Once grown, it needs no gradient of the fine levels, which is half of the work, and half the steps.
+    grown_cost = 1 / 4
     site_rows: Tensor
     row_sites: Tensor
 

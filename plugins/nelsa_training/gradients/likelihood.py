@@ -16,15 +16,14 @@ from nelsa import (
     Lattice,
     MarkovChain,
     Target,
-    toolkit,
 )
-from nelsa.toolkit import Choice, InputPath, Resumable, Snapshot, Source
+from nelsa.toolkit import Chain, Choice, InputPath, Resumable, Snapshot, build
 
 MOST_STORED_SITES = 2**30
 MOST_STORED_SAMPLES = 2**22
 SAMPLES_TO_SETTLE = 64
 
-Chain = Annotated[Choice | None, Field(description="A Markov chain to learn from; by default the model's")]
+Teacher = Annotated[Choice | None, Field(description="A Markov chain to learn from; by default the model's")]
 StoredRun = Annotated[InputPath | None, Field(description="A run file to learn from, in place of a chain")]
 
 
@@ -37,7 +36,7 @@ class Likelihood(GradientEstimator):
     supervised = True
 
     def __init__(
-        self, lattice: Lattice, sampler: Density, *, chain: Chain = None, run: StoredRun = None
+        self, lattice: Lattice, sampler: Density, *, chain: Teacher = None, run: StoredRun = None
     ) -> None:
         self.sampler = sampler
         self.source: _FromChain | _FromRun
@@ -45,7 +44,7 @@ class Likelihood(GradientEstimator):
             chain = chain or Choice.read(
                 lattice.defaults().get("chain", "metropolis"), "the lattice's defaults"
             )
-            built, self.chain = toolkit.build("sampler", chain, lattice=lattice)
+            built, self.chain = build("sampler", chain, lattice=lattice)
             if not isinstance(built, MarkovChain):
                 raise InputError(f"'{chain.name}' is no Markov chain. To learn from a network, name its run.")
             self.source = _FromChain(built)
@@ -70,24 +69,24 @@ class Likelihood(GradientEstimator):
 
 
 class _FromChain(Resumable):
-    def __init__(self, chain: MarkovChain) -> None:
-        self.source = Source(chain)
+    def __init__(self, sampler: MarkovChain) -> None:
+        self.chain = Chain(sampler)
         self.aim: list | None = None
 
     def draw(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        walker, aim = self.source.walker(target, rng), [dict(target.at), target.scale]
+        chain, aim = self.chain.thermalized(target, rng), [dict(target.at), target.scale]
         if self.aim not in (None, aim):
-            walker.advance(SAMPLES_TO_SETTLE, target, rng)
-            walker.tune(target, rng)
+            chain.advance(SAMPLES_TO_SETTLE, target, rng)
+            chain.tune(target, rng)
         self.aim = aim
-        return walker.advance(n, target, rng)
+        return chain.advance(n, target, rng)
 
     def snapshot(self) -> Snapshot:
-        return {"aim": self.aim, "walker": self.source.snapshot()}
+        return self.chain.snapshot() | {"aim": self.aim}
 
     def restore(self, snapshot: Snapshot) -> None:
         self.aim = snapshot["aim"]
-        self.source.restore(snapshot["walker"])
+        self.chain.restore(snapshot)
 
 
 class _FromRun(Resumable):

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Batch, Context, Density, Discrete, Lattice, Local, Strategy, Target
+from nelsa import Batch, Context, Density, Lattice, Local, Strategy, Target
 
 # In terms of the largest cost of changing one site: 3.5 at the square lattice's critical point, 2.7 at
 # the cubic one's.
@@ -48,8 +48,7 @@ class Anneal(Strategy):
         return replace(base, scale=base.scale * factor)
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
-        can_freeze = isinstance(target.lattice.space, Discrete)
-        if can_freeze and target.scale < 1 and context.step % FROZEN_CHECK_EVERY == 1:
+        if target.lattice.space.countable and target.scale < 1 and context.step % FROZEN_CHECK_EVERY == 1:
             self.coldest.fill_(_freezing_factor(target, context))
 
     def final_target(self, base: Target) -> Target:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from nelsa import Batch, Context, Continuous, Density, InputError, Lattice, Sampler, Strategy, Target
+from nelsa import Batch, Context, Density, InputError, Lattice, Sampler, Strategy, Target
 from nelsa.toolkit import spelling, suggest
 from nelsa_training.strategies.interpolated import Curriculum, Interpolated
 
@@ -36,7 +36,7 @@ class Range(Strategy):
             raise InputError(f"The range of {name} must rise, but it is [{self.low}, {self.high}].")
         for end in (self.low, self.high):
             lattice.check(lattice.couplings | {self.coupling: end})
-        if self.coupling not in lattice.reweightable and isinstance(lattice, Continuous):
+        if self.coupling not in lattice.reweightable and not lattice.space.countable:
             raise InputError(
                 f"This lattice cannot vary '{self.coupling}' within a run. Make a run at each value."
             )

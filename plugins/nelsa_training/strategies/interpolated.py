@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from nelsa import Batch, Context, Density, Draw, InputError, Target
+from nelsa.toolkit import settled
 from nelsa_training.strategies.wrapper import Wrapper
 
 # Higher polynomials get smaller factors, so that they learn more slowly.
@@ -82,7 +83,7 @@ class Interpolated(Wrapper):
 
     def settled(self) -> list[nn.Parameter]:
         (plain,) = self._plain
-        held = set(plain.settled())
+        held = set(settled(plain))
         return [self._coefficients(name) for name, weight in plain.named_parameters() if weight in held]
 
     @torch.no_grad()

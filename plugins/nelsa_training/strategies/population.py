@@ -8,9 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from nelsa import Batch, Context, Density, Draw, InputError, Sampler, Strategy, Target
-from nelsa.toolkit import Soap, draw_seed, seeded_initialisation
+from nelsa.toolkit import draw_seed, seeded_initialisation
 from nelsa_training.gradients.pathwise import through_samples
 from nelsa_training.gradients.reinforce import Reinforce
+from nelsa_training.optimizers.soap import Soap
 from nelsa_training.strategies.mixture import Mixture
 
 SELECTION_ENDS_AT = 0.5
@@ -148,7 +149,7 @@ def _neglected_states(mixture: Members, target: Target, context: Context) -> Ten
 
 def _bring_up(member: Density, lesson: Tensor | None, target: Target, context: Context) -> None:
     """Trains a new member alone, on `lesson` or on its own draws; the run's rate has decayed too far."""
-    optimizer, alone = Soap(member.parameters()), Reinforce(member, explore=0)
+    optimizer, alone = Soap(list(member.parameters())), Reinforce(member, explore=0)
     for step in range(YOUTH_STEPS):
         member.zero_grad()
         if lesson is None:

@@ -53,6 +53,8 @@ class Symmetrize(Strategy):
     breaks will do too.
     """
 
+    restores_symmetry = True
+
     def __init__(self, lattice: Lattice, sampler: Density, *, symmetry: Name = "flip") -> None:
         super().__init__()
         known = {each.name: each for each in lattice.symmetries()}

@@ -2,8 +2,6 @@
 
 from typing import Any, Self
 
-from torch import nn
-
 from nelsa import Density
 
 
@@ -14,23 +12,13 @@ class Wrapper(Density):
         super().__init__()
         self.concurrent, self.smallest_shared_batch = like.concurrent, like.smallest_shared_batch
         self.reparameterizable = like.reparameterizable
-        self._defaults, self._training_bytes = like.defaults(), like.training_bytes
-        self._batch_limit = like.batch_limit()
+        self._defaults = like.defaults()
 
     def defaults(self) -> dict[str, Any]:
         return self._defaults
 
-    def training_bytes(self, batch: int) -> int:
-        return self._training_bytes(batch)
-
-    def batch_limit(self) -> int | None:
-        return self._batch_limit
-
     def networks(self) -> list[Density]:
         return [child for child in self.children() if isinstance(child, Density)]
-
-    def settled(self) -> list[nn.Parameter]:
-        return [weight for network in self.networks() for weight in network.settled()]
 
     def inherit(self, other: Self) -> None:
         for ours, theirs in zip(self.networks(), other.networks(), strict=False):

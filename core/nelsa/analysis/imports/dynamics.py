@@ -5,6 +5,7 @@ identities for discrete variables, and the Schwinger-Dyson equations for continu
 function of the features, L f = f_k drift_k + f_kl diffusion_kl / 2 holds exactly in both cases.
 """
 
+import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,12 +15,12 @@ import torch
 from torch import Tensor
 
 from nelsa.analysis.imports.moves import SiteMoves, differences
-from nelsa.interfaces.continuous import Continuous, ScalarField
+from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.local import Local
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
-from nelsa.spaces.space import Discrete
+from nelsa.spaces.discrete import Discrete
 
 # Of the finite differences that give Laplacians, in units of the lattice's `spread`.
 STEP = 3e-3
@@ -139,9 +140,9 @@ class Langevin(Dynamics):
         super().__init__(target)
         # A Laplacian is the mean second difference along vectors of random signs. Flipping the signs on
         # every other site, and on every other component, cancels the noise from neighbouring variables.
-        shape, dimensions = self.lattice.space.shape, len(self.lattice.extents)
-        places = np.indices(shape)
-        parities = [places[-dimensions:].sum(0)] + [places[0]] * (len(shape) > dimensions)
+        space, places = self.lattice.space, np.indices(self.lattice.space.shape)
+        shape, grid = space.shape, range(len(space.sites) - len(self.lattice.extents), len(space.sites))
+        parities = [places[grid].sum(0), *np.delete(places, grid, 0)[:1]]
         self._patterns = [torch.ones(shape, dtype=torch.float64)]
         for parity in parities:
             self._patterns += [each * torch.from_numpy(1 - 2 * (parity % 2)) for each in self._patterns]
@@ -151,18 +152,21 @@ class Langevin(Dynamics):
         lattice, terms = self.lattice, self.lattice.terms(x)
         action = lattice.action(terms, self.at)
         found = [action, *(lattice.action(terms, each) - action for each in self.shifted)]
-        if isinstance(lattice, ScalarField) and lattice.geometry.volume > 1:
-            squared = lattice.vectors(x).sum(0).square().sum(0)
-            found += [squared, (squared + lattice.geometry.volume * lattice.spread**2).sqrt()]
+        if (total := lattice.total_vector(x)) is not None:
+            squared = total.square().sum(0)
+            found += [squared, (squared + math.prod(lattice.extents) * lattice.spread**2).sqrt()]
         return found if at == self.at else [*found, lattice.action(terms, at)]
 
     def motion(self, x: Tensor, at: Couplings) -> Motion:
+        space = self.lattice.space
         with torch.enable_grad():
-            x = x.double().clone().requires_grad_()
+            x = space.canonical(x.double()).clone().requires_grad_()
             features = self._features(x, at)
             slopes = torch.stack(
                 [
-                    torch.autograd.grad(each.sum(), x, retain_graph=True)[0].flatten(1)
+                    space.tangent(
+                        x.detach(), torch.autograd.grad(each.sum(), x, retain_graph=True)[0]
+                    ).flatten(1)
                     if each.requires_grad
                     else torch.zeros_like(x).flatten(1)
                     for each in features
@@ -176,9 +180,9 @@ class Langevin(Dynamics):
         steps = size * (2 * torch.randint(2, x.shape, generator=self.rng).double() - 1)
         laplacian = torch.zeros_like(values)
         for pattern in self._patterns:
-            step = steps * pattern
+            step = space.tangent(x, steps * pattern)
             linear = values + torch.einsum("nkv,nv->kn", slopes, step.flatten(1))
-            laplacian += torch.stack(self._features(x + step, self.at)) - linear
+            laplacian += torch.stack(self._features(space.geodesic(x, step)[0], self.at)) - linear
         laplacian *= 2 / (size**2 * len(self._patterns))
         return Motion(
             values,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.local import Local
-from nelsa.spaces.space import Discrete
+from nelsa.spaces.discrete import Discrete
 
 # A model that is not `Local` pays a whole action for each move, so it gets this many at a time.
 MOST_GENERAL_MOVES = 128

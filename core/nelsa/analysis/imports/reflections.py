@@ -16,7 +16,7 @@ from torch import Tensor
 from nelsa.analysis.imports.samples import Samples, error_of_mean, in_batches, spread_out
 from nelsa.interfaces.lattice import Named, Symmetry, Target
 from nelsa.runtime.streams import generator
-from nelsa.spaces.space import Circle
+from nelsa.spaces.manifolds import Circle
 from nelsa.statistics.notation import with_error
 
 LARGEST_GAP_IN_ERRORS = 5

@@ -18,7 +18,7 @@ from nelsa.analysis.imports.moves import SiteMoves
 from nelsa.analysis.imports.samples import NUMBERS_PER_READ, Samples, in_batches, spread_out
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.runtime.streams import generator
-from nelsa.spaces.space import Discrete
+from nelsa.spaces.discrete import Discrete
 
 MOST_PROBES, FEWEST_PROBES, MOST_NEIGHBOURS = 2048, 128, 32
 LARGEST_EXCESS_IN_ERRORS = 5.5

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
-from nelsa.spaces.space import Discrete
+from nelsa.spaces.discrete import Discrete
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.storage.reading import StoredEnsemble

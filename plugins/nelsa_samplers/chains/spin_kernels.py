@@ -1,20 +1,20 @@
-"""The compiled updates."""
+"""Compiled Metropolis and cluster updates of discrete variables."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nelsa.toolkit import compiled, inlined
+from nelsa.toolkit import bias_at, compiled, inlined, kernel_method
 from nelsa_samplers.chains.random import accepts, below
+from nelsa_samplers.chains.tuning import LARGEST_EXCESS, observe
 
 LN_2 = np.log(2)
 NO_CHANGE = 1e-12
-# In one phase, clusters cover this many times the sites that they were tuned to less than once in 1e12.
-LARGEST_EXCESS = 16
+_bias_at = inlined(bias_at)
 
 
 class Action(NamedTuple):
-    """S as `toolkit.Interactions` states it, with the links in CSR form, and the target's bias."""
+    """S as `Interactions` states it, with the links in CSR form, and the target's bias."""
 
     site: np.ndarray
     pair: np.ndarray
@@ -41,12 +41,8 @@ def total(action: Action, states: np.ndarray) -> float:
 
 
 @inlined
-def _bias(table: np.ndarray, low: float, step: float, value: float) -> float:
-    if not len(table):
-        return 0.0
-    place = min(max((value - low) / step, 0.0), len(table) - 1.0)
-    knot = min(int(place), len(table) - 2)
-    return table[knot] + (place - knot) * (table[knot + 1] - table[knot])
+def _bias_change(value: float, change: float, low: float, step: float, table: np.ndarray) -> float:
+    return _bias_at(value + change, low, step, table) - _bias_at(value, low, step, table)
 
 
 @inlined
@@ -71,7 +67,7 @@ def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: n
             change += strengths[link] * (pair[new, other] - pair[old, other])
         cost = scale * change
         if len(table):
-            cost += _bias(table, low, step, value + change) - _bias(table, low, step, value)
+            cost += _bias_change(value, change, low, step, table)
         # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
         accepted = accepts(LN_2 if abs(cost) < NO_CHANGE else cost, rng)
         states[i] = old + accepted * (np.int64(new) - old)
@@ -86,7 +82,7 @@ def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng:
     order, change = relabellings[below(len(relabellings), rng)], 0.0
     for i in range(len(states)):
         change += site[i, order[states[i]]] - site[i, states[i]]
-    cost = scale * change + _bias(table, low, step, value + change) - _bias(table, low, step, value)
+    cost = scale * change + (_bias_change(value, change, low, step, table) if len(table) else 0.0)
     if not accepts(cost, rng):
         return value
     for i in range(len(states)):
@@ -139,47 +135,33 @@ def flip_clusters(
     return grown, count
 
 
-@compiled
-def exchange(
-    replicas: np.ndarray, values: np.ndarray, scales: np.ndarray, first: int, rng: np.ndarray
-) -> None:
-    """Offers every other pair of neighbours, from `first`, to swap their states and their actions."""
-    for r in range(first, len(scales) - 1, 2):
-        if accepts((scales[r] - scales[r + 1]) * (values[r + 1] - values[r]), rng):
-            values[r], values[r + 1] = values[r + 1], values[r]
-            for i in range(replicas.shape[1]):
-                replicas[r, i], replicas[r + 1, i] = replicas[r + 1, i], replicas[r, i]
+class SpinKernel(NamedTuple):
+    """Each move takes `sweeps` Metropolis sweeps, or flips `clusters[replica]` clusters."""
 
+    action: Action
+    scales: np.ndarray
+    sweeps: int
+    clusters: np.ndarray
+    cluster_sizes: np.ndarray
+    covering: float
+    rng: np.ndarray
 
-@compiled
-def advance(
-    action: Action,
-    replicas: np.ndarray,
-    values: np.ndarray,
-    scales: np.ndarray,
-    sweeps: int,
-    clusters: np.ndarray,
-    covering: float,
-    record: np.ndarray,
-    rng: np.ndarray,
-) -> np.ndarray:
-    """Fill `record` with the states of replica 0, exchanging replicas between neighbouring `scales`.
-
-    `values` holds each replica's action. Each sample takes `sweeps` sweeps, or `clusters[replica]`
-    cluster flips. Returns the total size of each replica's clusters.
-    """
-    grown = np.zeros(len(scales))
-    for sample in range(len(record)):
-        for r in range(len(scales)):
+    @kernel_method
+    def move(self, states: np.ndarray, actions: np.ndarray) -> None:
+        action, scales, sweeps, clusters, cluster_sizes, covering, rng = self
+        for r in range(len(states)):
+            state, value = states[r], 0.0
+            if len(actions):
+                value = actions[r]
             for _ in range(sweeps):
-                values[r] = sweep(action, replicas[r], scales[r], values[r], rng)
-            if clusters[r]:
-                size, clusters[r] = flip_clusters(action, replicas[r], scales[r], clusters[r], covering, rng)
-                grown[r] += size
-                values[r] = total(action, replicas[r]) if len(scales) > 1 else 0.0
-            if r == 0:
-                values[r] = relabel(action, replicas[r], scales[r], values[r], rng)
-        exchange(replicas, values, scales, sample % 2, rng)
-        for i in range(replicas.shape[1]):
-            record[sample, i] = replicas[0, i]
-    return grown
+                value = sweep(action, state, scales[r], value, rng)
+            count = clusters[r]
+            if count:
+                size, clusters[r] = flip_clusters(action, state, scales[r], count, covering, rng)
+                observe(cluster_sizes, r, size / (count + 0.5))
+                value = total(action, state) if len(actions) else 0.0
+            # The hotter replicas of a ladder cross between phases by themselves.
+            if scales[r] == scales[0]:
+                value = relabel(action, state, scales[r], value, rng)
+            if len(actions):
+                actions[r] = value

@@ -1,12 +1,12 @@
-"""The optimiser."""
+"""The default optimiser."""
 
 import math
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.resumable import Resumable, Snapshot
+from nelsa import Optimizer
+from nelsa.toolkit import Resumable, Snapshot
 
 MEAN_DECAY = 0.9
 POWER_DECAY = 0.97
@@ -14,14 +14,14 @@ REFRESH_EVERY = 10
 WIDEST_ROTATED_AXIS = 512
 
 
-class Soap(Resumable):
+class Soap(Optimizer):
     """Adam in the eigenbases of G G^T and G^T G (Vyas et al., arXiv:2409.11321).
 
     A parameter is a stack of independent matrices over its last two axes; a vector is one column.
     This is no `torch.optim.Optimizer`, because making one imports the compiler, which takes seconds.
     """
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
+    def __init__(self, parameters: list[Tensor]) -> None:
         self.stacks: list[_Stack] = []
         self._weights = [parameter for parameter in parameters if parameter.numel()]
         self._unseen = list(self._weights)

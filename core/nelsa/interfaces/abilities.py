@@ -1,0 +1,46 @@
+"""Methods that a sampler may add. They are found inside wrappers too, which need not forward them."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol, runtime_checkable
+
+from torch import nn
+
+
+@runtime_checkable
+class Slow(Protocol):
+    def batch_limit(self) -> int | None:
+        """The most samples that should be asked for at once, since runs stop only between batches."""
+
+
+@runtime_checkable
+class MemoryHungry(Protocol):
+    def training_bytes(self, batch: int) -> int:
+        """Roughly the memory that a training step needs, beyond the configurations and the optimiser."""
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """An attribute `grown_cost` may give the share of its usual training that a grown network needs."""
+
+    def settled(self) -> list[nn.Parameter]:
+        """The weights that a smaller lattice teaches as well as this one would. Growth freezes them."""
+
+
+def parts_with(ability: type, module: nn.Module) -> Iterator[Any]:
+    """The outermost modules that have this ability."""
+    if isinstance(module, ability):
+        yield module
+    else:
+        yield from (part for child in module.children() for part in parts_with(ability, child))
+
+
+def batch_limit(sampler: nn.Module) -> int | None:
+    return min(filter(None, (part.batch_limit() for part in parts_with(Slow, sampler))), default=None)
+
+
+def training_bytes(sampler: nn.Module, batch: int) -> int:
+    return max((part.training_bytes(batch) for part in parts_with(MemoryHungry, sampler)), default=0)
+
+
+def settled(sampler: nn.Module) -> list[nn.Parameter]:
+    return [weight for part in parts_with(Growing, sampler) for weight in part.settled()]

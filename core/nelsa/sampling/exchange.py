@@ -1,0 +1,71 @@
+"""The loop of every Markov chain: move the replicas, exchange neighbours, and record the first.
+
+It is compiled together with a compiled kernel, and runs as plain Python around any other.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic, overload
+
+from nelsa.runtime.jit import compiled
+
+
+def _borrowed(value: Any) -> Any:
+    """In compiled code, the same arrays without their reference counts, which Python keeps alive anyway.
+
+    Counting references to a kernel's arrays would add a fifth to each sweep of a small lattice.
+    """
+    return value
+
+
+@intrinsic
+def _uncounted(_: Any, value: Any) -> Any:
+    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            parts = [strip(context, builder, k, builder.extract_value(item, i)) for i, k in enumerate(kind)]
+            return context.make_tuple(builder, kind, parts)
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, item)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        context.nrt.incref(builder, kind, item)
+        return item
+
+    return value(value), lambda context, builder, _, items: strip(context, builder, value, items[0])
+
+
+overload(_borrowed, strict=False)(lambda value: lambda value: _uncounted(value))
+
+
+@compiled
+def _swap(one: np.ndarray, other: np.ndarray) -> None:
+    for i in range(len(one)):
+        one[i], other[i] = other[i], one[i]
+
+
+@compiled
+def _fill(row: np.ndarray, state: np.ndarray) -> None:
+    for i in range(len(row)):
+        row[i] = state[i]
+
+
+def walk(
+    kernel: Any,
+    states: np.ndarray,
+    actions: np.ndarray,
+    gaps: np.ndarray,
+    slack: np.ndarray,
+    record: np.ndarray,
+) -> None:
+    """`gaps[r]` is replica r's scale less that of the next, and `slack` has exponential random numbers."""
+    kernel, states, actions, record = _borrowed((kernel, states, actions, record))
+    for sample in range(len(record)):
+        kernel.move(states, actions)
+        # Even and odd pairs take turns, which carries a state along the ladder faster than random ones do.
+        for r in range(sample % 2, len(gaps), 2):
+            if gaps[r] * (actions[r + 1] - actions[r]) < slack[sample, r // 2]:
+                actions[r], actions[r + 1] = actions[r + 1], actions[r]
+                _swap(states[r], states[r + 1])
+        _fill(record[sample], states[0])

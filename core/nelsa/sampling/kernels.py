@@ -1,0 +1,107 @@
+"""Updates that work on NumPy arrays, so that a whole chain can run in compiled code."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.update import Targets, Update
+from nelsa.runtime.jit import compiled_for
+from nelsa.runtime.streams import draw_seed
+
+
+class KernelUpdate(Update):
+    """An update whose moves are made by a *kernel*: an object with the method `move(states, actions)`.
+
+    That changes each replica's row of `states` in place. Unless `actions` is empty, it holds each replica's
+    unscaled S, and must be kept so, up to a constant.
+    """
+
+    #: Whether numba compiles the kernel. It is then a named tuple of arrays and numbers, whose methods have
+    #: the decorator `kernel_method`.
+    compiles = True
+
+    def __init__(self, lattice: Lattice) -> None:
+        self.lattice = lattice
+        #: The leading columns of a state that `decode` needs. The rest may cache what follows from them.
+        self.width = lattice.space.size
+
+    @abstractmethod
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
+        """For the replicas `rows`, whose actions are that of `target` times `scales`."""
+
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        """A new array with one row for each configuration."""
+        return x.flatten(1).cpu().numpy().copy()
+
+    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
+        return torch.from_numpy(states).to(rng.device).reshape(len(states), *self.lattice.space.shape)
+
+    def move(self, x: Tensor, targets: Targets, rng: torch.Generator) -> Tensor:
+        return torch.cat(
+            [
+                self.run(x[rows], target, targets.scales[rows], rows, rng)[0]
+                for rows, target in targets.families
+            ]
+        )
+
+    def run(
+        self,
+        x: Tensor,
+        target: Target,
+        scales: np.ndarray,
+        rows: slice,
+        rng: torch.Generator,
+        n: int = 1,
+        exchanging: bool = False,
+    ) -> tuple[Tensor, np.ndarray]:
+        """Moves the replicas `n` times. Returns them, and the first one's state after each move."""
+        # That module compiles kernels, and so imports numba.
+        from nelsa.sampling.exchange import walk
+
+        states, actions = self.encode(x, target), np.empty(0)
+        if exchanging or target.bias is not None:
+            actions = _actions(x, target)
+        record, gaps = (
+            np.empty((n, self.width), states.dtype),
+            -np.diff(scales) if exchanging else np.empty(0),
+        )
+        slack = np.random.default_rng(draw_seed(rng)).standard_exponential((n, (len(gaps) + 1) // 2))
+        kernel = self.kernel(target, scales, rows, rng)
+        loop = compiled_for(walk, type(kernel)) if self.compiles else walk  # type: ignore[arg-type]
+        loop(kernel, states, actions, gaps, slack, record)
+        return self.decode(states[:, : self.width], rng), record
+
+
+def _actions(x: Tensor, target: Target) -> np.ndarray:
+    return target.lattice.action(target.lattice.terms(x), target.at).cpu().numpy().copy()
+
+
+class TorchAsKernel(KernelUpdate):
+    """Lets the chains' loop drive an update that is written in torch."""
+
+    compiles = False
+
+    def __init__(self, lattice: Lattice, update: Update) -> None:
+        super().__init__(lattice)
+        self.update = update
+
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
+        return _TorchKernel(self, Targets([replace(target, scale=scale) for scale in scales]), target, rng)
+
+
+class _TorchKernel(NamedTuple):
+    owner: TorchAsKernel
+    targets: Targets
+    target: Target
+    rng: torch.Generator
+
+    def move(self, states: np.ndarray, actions: np.ndarray) -> None:
+        x = self.owner.update.move(self.owner.decode(states, self.rng), self.targets, self.rng)
+        states[:] = self.owner.encode(x.detach(), self.target)
+        if len(actions):
+            actions[:] = _actions(x.detach(), self.target)

@@ -1,0 +1,140 @@
+"""Metropolis and cluster updates of scalar and gauge fields with a local action."""
+
+import math
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa import GaugeField, LocalField, Target
+from nelsa.toolkit import KernelUpdate, compiled, draw_seed
+from nelsa_samplers.chains.field_actions import Cosines, Vectors
+from nelsa_samplers.chains.field_kernels import AngleKernel, VectorKernel, append_loops
+from nelsa_samplers.chains.random import new_stream
+from nelsa_samplers.chains.tuning import ClusterCounts, Steps, TunedUpdate
+
+
+class FieldUpdate(TunedUpdate, KernelUpdate):
+    """Its action is `form.of(lattice, couplings)`, which is prepared once for each set of couplings."""
+
+    form: Any
+    _cached: tuple[object, Any] = (None, None)
+
+    def action(self, target: Target) -> Any:
+        if dict(target.at) != self._cached[0]:
+            self._cached = dict(target.at), self.form.of(self.lattice, target.at)
+        return self._cached[1]
+
+    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
+        x = super().decode(states, rng)
+        return _turned(x, self.lattice, rng) if isinstance(self.lattice, LocalField) else x
+
+
+def _turned(x: Tensor, lattice: LocalField, rng: torch.Generator) -> Tensor:
+    """A random symmetry of each sample, so that an ordered field visits all of its phases."""
+    shape, device = (len(x), lattice.components, 1), rng.device
+    signs = 2 * torch.randint(2, (len(x), 1, 1), generator=rng, device=device) - 1
+    v = x.reshape(*shape[:2], lattice.geometry.volume) * signs
+    if lattice.angular:
+        v += math.tau * torch.rand(shape, generator=rng, device=device)
+    elif lattice.components > 1:
+        axis = torch.nn.functional.normalize(torch.randn(shape, generator=rng, device=device).double(), dim=1)
+        v -= 2 * axis * (axis.mT @ v)
+    return v.view_as(x)
+
+
+class VectorUpdate(FieldUpdate):
+    """Metropolis sweeps of a real field, and reflections that cover about `cluster_sweeps` lattices."""
+
+    lattice: LocalField
+    form = Vectors
+
+    def __init__(self, lattice: LocalField, replicas: int, sweeps: int, cluster_sweeps: int = 0) -> None:
+        super().__init__(lattice)
+        # Reflections alone reach every field of angles, but cannot change a vector's length.
+        self.sweeps, self.width = (0, 2 * self.width) if lattice.angular else (sweeps, self.width)
+        self.steps = Steps(replicas, lattice.spread)
+        self.clusters = ClusterCounts(replicas, cluster_sweeps * lattice.geometry.volume)
+
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        return super().encode(torch.cat([x.cos(), x.sin()], 1) if self.lattice.angular else x, target)
+
+    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
+        return super().decode(
+            np.arctan2(*np.split(states, 2, 1)[::-1]) if self.lattice.angular else states, rng
+        )
+
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> VectorKernel:
+        steps, clusters, stream = self.steps, self.clusters, new_stream(draw_seed(rng))
+        tuned = steps.values[rows], steps.seen[rows], clusters.values[rows], clusters.seen[rows]
+        return VectorKernel(self.action(target), scales, self.sweeps, *tuned, clusters.covering, stream)
+
+
+class AngleUpdate(FieldUpdate):
+    """Metropolis moves of single angles."""
+
+    form = Cosines
+
+    def __init__(self, lattice: LocalField | GaugeField, replicas: int, sweeps: int) -> None:
+        super().__init__(lattice)
+        self.offers, self.steps = sweeps * self.width, Steps(replicas, 1, limits=(0, math.pi))
+
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        return append_loops(self.action(target), super().encode(x, target))
+
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
+        tuned = self.steps.values[rows], self.steps.seen[rows]
+        return AngleKernel(self.action(target), scales, self.offers, *tuned, new_stream(draw_seed(rng)))
+
+
+class MatterUpdate(AngleUpdate):
+    """Moves of links under the plaquettes' action, tested in groups against the whole action.
+
+    That action is the last entry of a state.
+    """
+
+    compiles = False
+
+    def __init__(self, lattice: GaugeField, replicas: int, sweeps: int) -> None:
+        super().__init__(lattice, replicas, sweeps)
+        self.group = Steps(replicas, min(8, self.offers), limits=(1, self.offers))
+
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        return np.column_stack(
+            [super().encode(x, target), target.action(self.lattice.terms(x)).cpu().numpy()]
+        )
+
+    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
+        links, source = super().kernel(target, scales, rows, rng), np.random.default_rng(draw_seed(rng))
+        return SimpleNamespace(move=partial(self._move, links, target, rows, source, rng))
+
+    def _move(
+        self,
+        links: AngleKernel,
+        target: Target,
+        rows: slice,
+        source: np.random.Generator,
+        rng: torch.Generator,
+        states: np.ndarray,
+        actions: np.ndarray,
+    ) -> None:
+        groups = round(self.offers / self.group.values[rows].min())
+        kernel, passed = links._replace(offers=math.ceil(self.offers / groups)), self.group.seen[rows]
+        for slack in source.standard_exponential((groups, len(states))):
+            offered, local = states.copy(), np.zeros(len(states))
+            _move_links(kernel, offered, local)
+            x = self.decode(offered[:, : self.width], rng)
+            offered[:, -1] = target.action(self.lattice.terms(x)).cpu().numpy()
+            accepted = kernel.scales * (offered[:, -1] - states[:, -1] - local) < slack
+            states[accepted] = offered[accepted]
+            passed[:, 0] += accepted
+        passed[:, 1] += groups
+        actions[:] = states[: len(actions), -1]
+
+
+@compiled
+def _move_links(kernel: AngleKernel, states: np.ndarray, changes: np.ndarray) -> None:
+    kernel.move(states, changes)

@@ -1,0 +1,1 @@
+"""Optimisers: the default, and those of torch."""
