@@ -11,7 +11,6 @@ from torch import Tensor
 
 from nelsa import Chunk, Ensemble, Estimator, InputError, Replicas, Tally, Target
 from nelsa.toolkit import (
-    BlockSums,
     Visited,
     WeightSummary,
     add_log_z,
@@ -141,7 +140,7 @@ class _Joined:
         """(replica, k, j): the part of target j's normalised weight that run k accounts for."""
         by_run = []
         for run, ensemble in enumerate(self.ensembles):
-            sums = BlockSums(ensemble.n)
+            sums = Tally.of([ensemble], ensemble.target).sums
             for chunk in ensemble.chunks():
                 log_share, log_p = self.log_shares(chunk, run)
                 sums.add(np.zeros(len(log_share)), {"part": (log_p + log_share - chunk.log_density).exp().T})

@@ -14,7 +14,8 @@ FILES = {
         "@compiled\ndef kernel(x):\n    return helpers.helper(x)\n"
     ),
     "scratch/helpers.py": (
-        "from nelsa.toolkit import inlined\nfrom scratch.constants import FACTOR\nfrom elsewhere import shifted\n"
+        "from nelsa.toolkit import inlined\nfrom scratch.constants import FACTOR\n"
+        "from elsewhere import shifted\n"
         "@inlined\ndef helper(x):\n    return FACTOR * shifted(x) + 1\n"
     ),
     "scratch/constants.py": "FACTOR = 1\n",

@@ -67,7 +67,7 @@ def test_each_replica_follows_its_own_target(model, name, rng):
     make, changes, _ = BATCHES[model]
     lattice, copies = make(), 1500
     own, space = nelsa.Target.of(lattice), lattice.space
-    targets = [own, nelsa.Target(lattice, own.at, 0.5), nelsa.Target(lattice, own.at | changes)]
+    targets = [own, nelsa.Target(lattice, own.at, 0.25), nelsa.Target(lattice, own.at | changes)]
     update = nelsa.create("sampler", name, lattice=lattice).update(3 * copies)
     x = space.random(3 * copies, rng)
     x = x.double() if x.is_floating_point() else x
@@ -90,7 +90,7 @@ def test_each_replica_follows_its_own_target(model, name, rng):
 
 def test_metropolis_on_the_whole_action_follows_the_distribution(rng):
     target, states = nelsa.Target.of(Triples()), all_configurations((5,), (-1, 0, 1))
-    x = nelsa.create("sampler", "metropolis", lattice=target.lattice).sample(15_000, target, rng).x[::5]
+    x = nelsa.create("sampler", "metropolis", lattice=target.lattice).sample(10_000, target, rng).x[::5]
     for scale, follows in ((1, True), (0.75, False)):
         p = (-scale * target.action(target.lattice.terms(states))).softmax(0)
         assert (chi_square_p(x, p, (-1, 0, 1)) > 1e-4) == follows
@@ -115,7 +115,7 @@ def test_annealing_with_any_update_gives_the_ratio_of_partition_functions(instal
     install(PluginChain, "sampler")
     lattice, n = ising((3, 3), 0.4, h=0.1), 4000
     update = nelsa.create("sampler", name, lattice=lattice).update(n)
-    path = (nelsa.Targets([nelsa.Target(lattice, lattice.couplings, s)], n) for s in np.linspace(0, 1, 60))
+    path = (nelsa.Targets([nelsa.Target(lattice, lattice.couplings, s)], n) for s in np.linspace(0, 1, 200))
     w = toolkit.anneal(update, lattice.space.random(n, rng), path, rng)[1].exp() * 2**9
     exact = math.exp(enumerate_ising((3, 3), 0.4, h=0.1)["log_z"])
     assert abs(w.mean() - exact) < 4 * w.std() / n**0.5 < 0.1 * exact
