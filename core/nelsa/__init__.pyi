@@ -1,68 +1,48 @@
-from . import figures as figures
-from . import testing as testing
-from . import toolkit as toolkit
+from . import figures as figures, testing as testing, toolkit as toolkit
 from .analysis.histograms import Histogram as Histogram
-from .analysis.results import Observable as Observable
-from .analysis.results import Result as Result
-from .analysis.results import to_frame as to_frame
-from .analysis.reweighting import Tally as Tally
-from .analysis.reweighting import reweight as reweight
-from .interfaces.continuous import Continuous as Continuous
-from .interfaces.continuous import ScalarField as ScalarField
-from .interfaces.estimator import Chunk as Chunk
-from .interfaces.estimator import Ensemble as Ensemble
-from .interfaces.estimator import Estimator as Estimator
-from .interfaces.lattice import Couplings as Couplings
-from .interfaces.lattice import Lattice as Lattice
-from .interfaces.lattice import Named as Named
-from .interfaces.lattice import Symmetry as Symmetry
-from .interfaces.lattice import Target as Target
-from .interfaces.local import Local as Local
-from .interfaces.local import LocalAction as LocalAction
-from .interfaces.sampler import Bijection as Bijection
-from .interfaces.sampler import Density as Density
-from .interfaces.sampler import Draw as Draw
-from .interfaces.sampler import Sampler as Sampler
-from .interfaces.training import Batch as Batch
-from .interfaces.training import Context as Context
-from .interfaces.training import GradientEstimator as GradientEstimator
-from .interfaces.training import Optimizer as Optimizer
-from .interfaces.training import Strategy as Strategy
-from .interfaces.update import Targets as Targets
-from .interfaces.update import Update as Update
+from .analysis.results import Observable as Observable, Result as Result, to_frame as to_frame
+from .analysis.reweighting import Tally as Tally, reweight as reweight
+from .interfaces.continuous import Continuous as Continuous, ScalarField as ScalarField
+from .interfaces.estimator import Chunk as Chunk, Ensemble as Ensemble, Estimator as Estimator
+from .interfaces.lattice import (
+    Couplings as Couplings,
+    Lattice as Lattice,
+    Named as Named,
+    Symmetry as Symmetry,
+    Target as Target,
+)
+from .interfaces.local import Local as Local, LocalAction as LocalAction
+from .interfaces.sampler import Bijection as Bijection, Density as Density, Draw as Draw, Sampler as Sampler
+from .interfaces.training import (
+    Batch as Batch,
+    Context as Context,
+    GradientEstimator as GradientEstimator,
+    Optimizer as Optimizer,
+    Strategy as Strategy,
+)
+from .interfaces.update import Targets as Targets, Update as Update
 from .recipes.inputs import TextFile as TextFile
-from .recipes.registry import Component as Component
-from .recipes.registry import hookimpl as hookimpl
+from .recipes.registry import Component as Component, hookimpl as hookimpl
 from .recipes.settings import create as create
 from .reports.page import report as report
-from .runs.api import open as open
-from .runs.api import run as run
-from .runs.api import train as train
-from .runs.diagnosis import Diagnosis as Diagnosis
-from .runs.diagnosis import diagnose as diagnose
+from .runs.api import open as open, run as run, train as train
+from .runs.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
 from .runs.exporting import export as export
 from .runs.importing import import_ensemble as import_ensemble
-from .runs.run import Run as Run
-from .runs.run import estimate as estimate
-from .runtime.errors import InputError as InputError
-from .runtime.errors import RunError as RunError
+from .runs.run import Run as Run, estimate as estimate
+from .runtime.errors import InputError as InputError, RunError as RunError
 from .runtime.interrupts import Interrupted as Interrupted
 from .runtime.memory import keep_freed_memory as keep_freed_memory
 from .runtime.progress import Progress as Progress
 from .sampling.chains import MarkovChain as MarkovChain
 from .spaces.discrete import Discrete as Discrete
 from .spaces.geometry import Geometry as Geometry
-from .spaces.manifolds import Circle as Circle
-from .spaces.manifolds import Manifold as Manifold
-from .spaces.manifolds import Real as Real
+from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Real
 from .spaces.space import Space as Space
-from .statistics.jackknife import Means as Means
-from .statistics.jackknife import Replicas as Replicas
+from .statistics.jackknife import Means as Means, Replicas as Replicas
 from .studies.outcome import Scan as Scan
 from .studies.scan import scan as scan
-from .toolkit.fields import FieldAction as FieldAction
-from .toolkit.fields import LocalField as LocalField
-from .toolkit.flow import Flow as Flow
-from .toolkit.flow import Noise as Noise
+from .toolkit.fields import FieldAction as FieldAction, LocalField as LocalField
+from .toolkit.flow import Flow as Flow, Noise as Noise
 from .toolkit.gauge import GaugeField as GaugeField
 from .training.loop import fit as fit

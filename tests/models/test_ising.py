@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import nelsa
 from oracles import enumerate_ising, grid_bonds, ising_hamiltonian, transfer_log_z

@@ -3,8 +3,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from nelsa_samplers.flows.stencils import kernels, layer, threads
 from nelsa_samplers.flows.stencils.layer import Stencil, in_blocks

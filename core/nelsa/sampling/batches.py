@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -57,37 +58,34 @@ def chain_count(chain: MarkovChain, n: int) -> int:
     return min(PARTS, 2 ** max(1, affordable.bit_length() - 1))
 
 
+@dataclass
 class Sampling:
-    """Each batch has its own random stream, so the samples depend on no count of threads or processes.
+    """One draw of `n` samples. Each batch has its own random stream, however many threads or processes draw.
 
     A Markov chain's samples come from several chains with different starts, one after the other in the file.
     """
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        target: Target,
-        n: int,
-        batch: int,
-        seed: int,
-        device: torch.device,
-        configurations: bool,
-        processes: ProcessGroup,
-    ) -> None:
-        self.sampler, self.target, self.n, self.batch, self.seed = sampler, target, n, batch, seed
-        self.device, self.configurations, self.processes = device, configurations, processes
+    sampler: Sampler
+    target: Target
+    n: int
+    batch: int
+    seed: int
+    device: torch.device
+    configurations: bool
+    processes: ProcessGroup
+
+    def __post_init__(self) -> None:
         self._chains: dict[int, Chain] = {}
         #: The rows of each Markov chain, and how many of them each has filled.
         self._rows: list[range] = []
         self.walked = 0
-        if isinstance(sampler, MarkovChain):
-            self._share_out(sampler, chain_count(sampler, n))
+        if isinstance(self.sampler, MarkovChain):
+            self._share_out(self.sampler, chain_count(self.sampler, self.n))
 
     def _share_out(self, chain: MarkovChain, count: int) -> None:
         self._rows = [range(k * self.n // count, (k + 1) * self.n // count) for k in range(count)]
-        self._chains = {
-            which: Chain(chain) for which in range(self.processes.rank, count, self.processes.size)
-        }
+        own = range(self.processes.rank, count, self.processes.size)
+        self._chains = {which: Chain(chain) for which in own}
         # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
         self._stride = max(1, min(self.batch, 2 * chain.samples_at_once(self.target.lattice.space) // count))
 
@@ -99,15 +97,10 @@ class Sampling:
         return self.n - sum(map(len, self.unwalked()))
 
     def snapshot(self) -> Snapshot:
-        """Of the chains, between two rounds. Every process of the group must call this."""
-        shares = self.processes.gather(
-            {str(which): chain.snapshot() for which, chain in self._chains.items()}
-        )
-        return {
-            "seed": self.seed,
-            "walked": self.walked,
-            "chains": {k: v for each in shares for k, v in each.items()},
-        }
+        """The chains' state, between two rounds. Every process of the group must call this."""
+        own = {str(which): chain.snapshot() for which, chain in self._chains.items()}
+        chains = {which: each for share in self.processes.gather(own) for which, each in share.items()}
+        return {"seed": self.seed, "walked": self.walked, "chains": chains}
 
     def restore(self, snapshot: Snapshot) -> None:
         assert isinstance(self.sampler, MarkovChain)
@@ -117,10 +110,7 @@ class Sampling:
             chain.restore(snapshot["chains"][str(which)])
 
     def rounds(self, missing: Sequence[int]) -> Generator[list[Measured]]:
-        """Batches from the whole group, which only its leader gets.
-
-        Independent ones begin at the rows `missing`.
-        """
+        """The batches of all processes, for the leader. Independent ones begin at the rows `missing`."""
         with Threads(self.device, MOST_THREADS if self.sampler.concurrent else 1) as threads:
             if isinstance(self.sampler, MarkovChain):
                 own = (self._walk(threads) for _ in range(self.walked, len(self._rows[-1]), self._stride))
@@ -135,9 +125,8 @@ class Sampling:
 
     @torch.no_grad()
     def _independent(self, start: int) -> Measured:
-        return self._measured(
-            start, *self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
-        )
+        draw = self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
+        return self._measured(start, *draw)
 
     @torch.no_grad()
     def _chain(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Chain:
@@ -159,10 +148,8 @@ class Sampling:
             return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
 
         own = list(threads.map(survey, self._chains))
-        surveys = sorted(
-            (each for share in self.processes.gather(own) for each in share), key=lambda each: each[0]
-        )
-        _, best, state = min(surveys, key=lambda each: each[1].action)
+        surveys = itertools.chain(*self.processes.gather(own))
+        _, best, state = min(surveys, key=lambda each: (each[1].action, each[0]))
         # A bias makes the action wander, and without an entropy a high action proves nothing.
         if self.target.bias is not None or math.isnan(best.entropy):
             return

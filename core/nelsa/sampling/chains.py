@@ -13,7 +13,7 @@ from torch import Tensor
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.interfaces.sampler import Draw, Sampler
-from nelsa.interfaces.update import Update
+from nelsa.interfaces.update import Targets, Update
 from nelsa.recipes.recipe import Choice
 from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runtime import interrupts
@@ -73,11 +73,10 @@ class Chain(Resumable):
     def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
         """The next `n` configurations."""
         assert self.x is not None
-        update, scales = self.update, target.scale * np.array(self.sampler.ladder)
+        targets = Targets([replace(target, scale=target.scale * factor) for factor in self.sampler.ladder])
+        update = self.update
         update = update if isinstance(update, KernelUpdate) else TorchAsKernel(target.lattice, update)
-        self.x, record = update.run(
-            self.x.to(rng.device), replace(target, scale=1.0), scales, slice(None), rng, n, len(scales) > 1
-        )
+        self.x, record = update.run(self.x.to(rng.device), targets, targets.families[0], rng, n)
         x = target.lattice.space.canonical(update.decode(record, rng))
         return x.float() if x.is_floating_point() else x
 

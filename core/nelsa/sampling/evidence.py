@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -110,13 +111,11 @@ def reference_chains(
     # The model chooses its chain, and the chain its temperatures, by the model's own couplings.
     lattice = aim.lattice.moved_to(aim.at)
     unit = lattice.space.work
-    budget = min(max(draws / WORK_RATIO, LEAST_WORK / unit), MOST_WORK / unit)
+    least = LEAST_WORK / unit
+    budget = min(max(draws / WORK_RATIO, least), MOST_WORK / unit)
     shortest = FEWEST_CHAINS * (TUNING_SAMPLES + 2 * FEWEST_KEPT)
-    # A first pass keeps near the budget. Failing that, one of the chains may overdraw it.
-    for allowed in (
-        max(2 * budget, SMALL_OVERDRAFT * LEAST_WORK / unit),
-        LARGEST_OVERDRAFT * LEAST_WORK / unit,
-    ):
+    # A first pass keeps near the budget. Failing that, one of the chains may exceed it.
+    for allowed in (max(2 * budget, SMALL_OVERDRAFT * least), LARGEST_OVERDRAFT * least):
         for chain in (each for each in _candidates(lattice) if shortest * each.sample_cost <= allowed):
             try:
                 found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
@@ -134,11 +133,12 @@ def _phases(lattice: Lattice, budget: float, rng: torch.Generator) -> Phases | N
     return phases.PhaseFinder(chain, Target.of(lattice), stride, rng).find() if stride else None
 
 
-class _ReferenceChains:
-    def __init__(
-        self, sampler: MarkovChain, target: Target, network: Density | None, aim: Target, rng: torch.Generator
-    ) -> None:
-        self.sampler, self.target, self.network, self.aim, self.rng = sampler, target, network, aim, rng
+class _ReferenceChains(NamedTuple):
+    sampler: MarkovChain
+    target: Target
+    network: Density | None
+    aim: Target
+    rng: torch.Generator
 
     def run(self, n: int, budget: float) -> Reference:
         """Runs ever longer stretches, until the chains agree or so many draws of a network are spent."""

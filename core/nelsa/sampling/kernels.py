@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,36 +43,30 @@ class KernelUpdate(Update):
         return torch.from_numpy(states).to(rng.device).reshape(len(states), *self.lattice.space.shape)
 
     def move(self, x: Tensor, targets: Targets, rng: torch.Generator) -> Tensor:
-        return torch.cat(
-            [
-                self.run(x[rows], target, targets.scales[rows], rows, rng)[0]
-                for rows, target in targets.families
-            ]
-        )
+        return torch.cat([self.run(x, targets, family, rng)[0] for family in targets.families])
 
     def run(
         self,
         x: Tensor,
-        target: Target,
-        scales: np.ndarray,
-        rows: slice,
+        targets: Targets,
+        family: tuple[slice, Target],
         rng: torch.Generator,
-        n: int = 1,
-        exchanging: bool = False,
+        n: int | None = None,
     ) -> tuple[Tensor, np.ndarray]:
-        """Moves the replicas `n` times. Returns them, and the first one's state after each move."""
+        """Moves one family of replicas once, or `n` times with exchanges between neighbours.
+
+        Returns them, and the first one's state after each move.
+        """
         # That module compiles kernels, and so imports numba.
         from nelsa.sampling.exchange import walk
 
-        states, actions = self.encode(x, target), np.empty(0)
-        if exchanging or target.bias is not None:
-            actions = _actions(x, target)
-        record, gaps = (
-            np.empty((n, self.width), states.dtype),
-            -np.diff(scales) if exchanging else np.empty(0),
-        )
-        slack = np.random.default_rng(draw_seed(rng)).standard_exponential((n, (len(gaps) + 1) // 2))
-        kernel = self.kernel(target, scales, rows, rng)
+        rows, target = family
+        gaps, count = (np.empty(0), 1) if n is None else (-np.diff(targets.scales[rows]), n)
+        states = self.encode(x[rows], target)
+        actions = _actions(x[rows], target) if len(gaps) or target.bias is not None else np.empty(0)
+        record = np.empty((count, self.width), states.dtype)
+        slack = np.random.default_rng(draw_seed(rng)).standard_exponential((count, (len(gaps) + 1) // 2))
+        kernel = self.kernel(target, targets.scales[rows], rows, rng)
         loop = compiled_for(walk, type(kernel)) if self.compiles else walk  # type: ignore[arg-type]
         loop(kernel, states, actions, gaps, slack, record)
         return self.decode(states[:, : self.width], rng), record
@@ -91,17 +86,11 @@ class TorchAsKernel(KernelUpdate):
         self.update = update
 
     def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
-        return _TorchKernel(self, Targets([replace(target, scale=scale) for scale in scales]), target, rng)
+        targets = Targets([replace(target, scale=scale) for scale in scales])
 
+        def move(states: np.ndarray, actions: np.ndarray) -> None:
+            x = self.update.move(self.decode(states, rng), targets, rng).detach()
+            states[:] = self.encode(x, target)
+            actions[:] = _actions(x, target) if len(actions) else 0
 
-class _TorchKernel(NamedTuple):
-    owner: TorchAsKernel
-    targets: Targets
-    target: Target
-    rng: torch.Generator
-
-    def move(self, states: np.ndarray, actions: np.ndarray) -> None:
-        x = self.owner.update.move(self.owner.decode(states, self.rng), self.targets, self.rng)
-        states[:] = self.owner.encode(x.detach(), self.target)
-        if len(actions):
-            actions[:] = _actions(x.detach(), self.target)
+        return SimpleNamespace(move=move)

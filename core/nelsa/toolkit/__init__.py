@@ -1,34 +1,31 @@
 """Helpers and ready-made base classes for plugins. No other package of the core uses this one."""
 
-from nelsa.analysis.reweighting import add_log_z as add_log_z
-from nelsa.analysis.reweighting import allow_for_rare_changes as allow_for_rare_changes
-from nelsa.analysis.reweighting import assess as assess
-from nelsa.analysis.reweighting import check_coverage as check_coverage
+from nelsa.analysis.reweighting import (
+    add_log_z as add_log_z,
+    allow_for_rare_changes as allow_for_rare_changes,
+    assess as assess,
+    check_coverage as check_coverage,
+)
 from nelsa.checks.visited import Visited as Visited
-from nelsa.interfaces.abilities import settled as settled
-from nelsa.interfaces.abilities import training_bytes as training_bytes
-from nelsa.interfaces.lattice import Bias as Bias
-from nelsa.interfaces.lattice import bias_at as bias_at
-from nelsa.interfaces.lattice import shifts as shifts
+from nelsa.interfaces.abilities import settled as settled, training_bytes as training_bytes
+from nelsa.interfaces.lattice import Bias as Bias, bias_at as bias_at, shifts as shifts
 from nelsa.interfaces.local import Interactions as Interactions
-from nelsa.interfaces.resumable import Resumable as Resumable
-from nelsa.interfaces.resumable import Snapshot as Snapshot
+from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snapshot
 from nelsa.recipes.inputs import InputPath as InputPath
 from nelsa.recipes.recipe import Choice as Choice
-from nelsa.recipes.settings import Setting as Setting
-from nelsa.recipes.settings import build as build
-from nelsa.recipes.settings import needs as needs
-from nelsa.recipes.settings import settings_of as settings_of
+from nelsa.recipes.settings import (
+    Setting as Setting,
+    build as build,
+    needs as needs,
+    settings_of as settings_of,
+)
 from nelsa.recipes.validation import spelling as spelling
 from nelsa.runs.exporting import write_table as write_table
 from nelsa.runtime.devices import require_memory as require_memory
 from nelsa.runtime.errors import suggest as suggest
-from nelsa.runtime.jit import compiled as compiled
-from nelsa.runtime.jit import inlined as inlined
-from nelsa.runtime.jit import kernel_method as kernel_method
+from nelsa.runtime.jit import compiled as compiled, inlined as inlined, kernel_method as kernel_method
 from nelsa.runtime.precision import full_precision as full_precision
-from nelsa.runtime.streams import draw_seed as draw_seed
-from nelsa.runtime.streams import seeded_initialisation as seeded_initialisation
+from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation
 from nelsa.sampling.annealing import anneal as anneal
 from nelsa.sampling.chains import Chain as Chain
 from nelsa.sampling.kernels import KernelUpdate as KernelUpdate
@@ -39,5 +36,4 @@ from nelsa.statistics.blocks import BlockSums as BlockSums
 from nelsa.statistics.jackknife import jackknife_error as jackknife_error
 from nelsa.statistics.verdict import Assessment as Assessment
 from nelsa.statistics.weights import WeightSummary as WeightSummary
-from nelsa.storage.staging import check_output as check_output
-from nelsa.storage.staging import replacing as replacing
+from nelsa.storage.staging import check_output as check_output, replacing as replacing

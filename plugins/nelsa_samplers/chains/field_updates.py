@@ -1,7 +1,6 @@
 """Metropolis and cluster updates of scalar and gauge fields with a local action."""
 
 import math
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -109,30 +108,22 @@ class MatterUpdate(AngleUpdate):
 
     def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Any:
         links, source = super().kernel(target, scales, rows, rng), np.random.default_rng(draw_seed(rng))
-        return SimpleNamespace(move=partial(self._move, links, target, rows, source, rng))
+        groups, passed = round(self.offers / self.group.values[rows].min()), self.group.seen[rows]
+        links = links._replace(offers=math.ceil(self.offers / groups))
 
-    def _move(
-        self,
-        links: AngleKernel,
-        target: Target,
-        rows: slice,
-        source: np.random.Generator,
-        rng: torch.Generator,
-        states: np.ndarray,
-        actions: np.ndarray,
-    ) -> None:
-        groups = round(self.offers / self.group.values[rows].min())
-        kernel, passed = links._replace(offers=math.ceil(self.offers / groups)), self.group.seen[rows]
-        for slack in source.standard_exponential((groups, len(states))):
-            offered, local = states.copy(), np.zeros(len(states))
-            _move_links(kernel, offered, local)
-            x = self.decode(offered[:, : self.width], rng)
-            offered[:, -1] = target.action(self.lattice.terms(x)).cpu().numpy()
-            accepted = kernel.scales * (offered[:, -1] - states[:, -1] - local) < slack
-            states[accepted] = offered[accepted]
-            passed[:, 0] += accepted
-        passed[:, 1] += groups
-        actions[:] = states[: len(actions), -1]
+        def move(states: np.ndarray, actions: np.ndarray) -> None:
+            for slack in source.standard_exponential((groups, len(states))):
+                offered, local = states.copy(), np.zeros(len(states))
+                _move_links(links, offered, local)
+                x = self.decode(offered[:, : self.width], rng)
+                offered[:, -1] = self.lattice.action(self.lattice.terms(x), target.at).cpu().numpy()
+                accepted = scales * (offered[:, -1] - states[:, -1] - local) < slack
+                states[accepted] = offered[accepted]
+                passed[:, 0] += accepted
+            passed[:, 1] += groups
+            actions[:] = states[: len(actions), -1]
+
+        return SimpleNamespace(move=move)
 
 
 @compiled

@@ -150,7 +150,7 @@ class HybridUpdate(FieldUpdate):
     lattice: Continuous
 
     def __init__(
-        self, lattice: Continuous, replicas: int, trajectories: int, length: float, step_size: float | None
+        self, lattice: Continuous, trajectories: int, length: float, step_size: float | None, replicas: int
     ) -> None:
         super().__init__(lattice)
         self.trajectories, self.length, self.compiles = trajectories, length, has_compiled_force(lattice)

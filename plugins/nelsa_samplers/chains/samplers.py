@@ -8,17 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from nelsa import (
-    Continuous,
-    GaugeField,
-    InputError,
-    Lattice,
-    Local,
-    LocalField,
-    MarkovChain,
-    Target,
-    Update,
-)
+from nelsa import Continuous, GaugeField, InputError, Lattice, Local, LocalField, MarkovChain, Target, Update
 from nelsa.toolkit import Choice, build
 from nelsa_samplers.chains.field_updates import AngleUpdate, MatterUpdate, VectorUpdate
 from nelsa_samplers.chains.general import GeneralMetropolis, depth_for
@@ -133,11 +123,8 @@ class Wolff(BundledChain):
         self, lattice: Local | LocalField, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
     ) -> None:
         if isinstance(lattice, LocalField):
-            super().__init__(
-                partial(VectorUpdate, lattice, sweeps=sweeps, cluster_sweeps=sweeps),
-                thermalization,
-                1.5 * sweeps,
-            )
+            make: Any = partial(VectorUpdate, lattice, sweeps=sweeps, cluster_sweeps=sweeps)
+            super().__init__(make, thermalization, 1.5 * sweeps)
             return
         make = partial(SpinUpdate, lattice, {}, cluster_sweeps=sweeps)
         super().__init__(make, thermalization, 3 * sweeps * _bond_factor(lattice))
@@ -165,15 +152,11 @@ class HybridMonteCarlo(BundledChain):
         thermalization: Thermalization = None,
     ) -> None:
         self.length = length or (1.5 if lattice.space.compact else 3 * lattice.spread)
-        make = partial(
-            HybridUpdate, lattice, trajectories=trajectories, length=self.length, step_size=step_size
-        )
+        make = partial(HybridUpdate, lattice, trajectories, self.length, step_size)
         cost, overhead = 5, 0.0
         if not has_compiled_force(lattice):
-            cost, overhead = (
-                200 if isinstance(lattice, GaugeField) else 10,
-                AUTOGRAD_OVERHEAD / lattice.space.work,
-            )
+            cost = 200 if isinstance(lattice, GaugeField) else 10
+            overhead = AUTOGRAD_OVERHEAD / lattice.space.work
         super().__init__(make, thermalization, trajectories * cost, trajectories * overhead)
 
 
@@ -193,9 +176,8 @@ class Tempering(BundledChain):
         thermalization: Thermalization = None,
     ) -> None:
         smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
-        chain, filled = build(
-            "sampler", updates or Choice(name="hmc" if smooth else "metropolis"), lattice=lattice
-        )
+        updates = updates or Choice(name="hmc" if smooth else "metropolis")
+        chain, filled = build("sampler", updates, lattice=lattice)
         if not isinstance(chain, MarkovChain) or len(chain.ladder) > 1:
             raise InputError(
                 f"'tempering' cannot run '{filled.name}' in its replicas. Use a Markov chain of one replica, "
