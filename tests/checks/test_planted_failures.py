@@ -12,6 +12,7 @@ import torch
 
 import nelsa
 from nelsa import toolkit
+from nelsa.sampling import evidence
 from nelsa_models.ising import Ising
 from oracles import grid_bonds, transfer_log_z
 
@@ -90,7 +91,7 @@ def dropped_flip(patch):
 
 @planted
 def dropped_flip_in_a_file_of_samples_and_log_q(patch):
-    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: None)
+    patch.setattr(evidence, "reference_chains", lambda *_: None)
     return imported(COLD, *draws(always_up(COLD))), {}, {}
 
 
@@ -195,7 +196,7 @@ def frozen_chain(patch):
 
 @planted
 def chain_in_one_ordered_phase(patch):
-    patch.setattr(nelsa.evidence, "reference_chains", lambda *_: None)
+    patch.setattr(evidence, "reference_chains", lambda *_: None)
     x = trained(COLD, "metropolis").sample(20_000).configurations()
     return imported(COLD, x * x.sum((1, 2), keepdim=True).sign().add(0.5).sign().to(x.dtype)), {}, {}
 
@@ -259,7 +260,6 @@ def largest_pull(result, truth):
 
 @pytest.mark.parametrize("name", FAILURES)
 def test_no_wrong_number_is_shown(name, monkeypatch):
-    import nelsa.evidence  # noqa: F401
 
     run, at, truth = FAILURES[name](monkeypatch)
     estimate = functools.partial(run.estimate, **at)

@@ -12,6 +12,7 @@ from nelsa.sampling.phases import PhaseFinder
 from nelsa.sampling.starts import starting_states
 from nelsa_models.ising import Ising
 from nelsa_models.spin_glass import SpinGlass
+from nelsa_samplers.chains import spin_kernels
 from nelsa_samplers.chains.spin_updates import SpinUpdate
 from oracles import assert_agrees, transfer_log_z
 from toys import ising, u1, xy
@@ -57,24 +58,12 @@ def test_chains_start_in_other_phases_and_sectors(rng):
 
 
 def test_the_chains_of_a_large_critical_lattice_do_bounded_work(monkeypatch, rng):
-    sites, kernel = [], SpinUpdate.kernel
-
-    def watched(*given):
-        found = kernel(*given)
-        sites.append((found.cluster_sizes, found.cluster_sizes[:, 0].copy(), found.clusters + 0.5))
-        return found
-
-    def counted(*given):
-        x = advance(*given)
-        sizes, before, count = sites.pop()
-        sites.append(((sizes[:, 0] - before) * count).sum())
-        return x
-
-    advance = toolkit.Chain.advance
-    monkeypatch.setattr(SpinUpdate, "kernel", watched)
-    monkeypatch.setattr(toolkit.Chain, "advance", counted)
+    flips, flip = [], spin_kernels.flip_clusters
+    # The loop around the compiled flips then runs in Python, where they can be counted.
+    monkeypatch.setattr(SpinUpdate, "compiles", False)
+    monkeypatch.setattr(spin_kernels, "flip_clusters", lambda *given: flips.append(flip(*given)) or flips[-1])
     assert evidence.reference_chains(None, nelsa.Target.of(ising((256, 256), 0.4407)), 2000, 2000, rng)
-    assert 0 < sum(sites) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK / 3
+    assert 0 < sum(sites for sites, _ in flips) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK / 3
 
 
 def test_chains_that_are_still_relaxing_condemn_nothing(monkeypatch):

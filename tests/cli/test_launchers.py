@@ -91,7 +91,8 @@ def test_tasks_meet_on_the_first_node_at_a_port_of_their_step(monkeypatch, nodes
 
 
 def test_omp_num_threads_limits_the_command_whatever_mkl_is_told():
-    program = "import nelsa; follow_launcher(['run']); import torch; print(torch.get_num_threads())"
+    program = "from nelsa.runtime.launcher import follow_launcher; follow_launcher(['run']); "
+    program += "import torch; print(torch.get_num_threads())"
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "1\n"
 

@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 def test_draws_follow_the_density_however_deep_the_well(components, depth, strength, rng, monkeypatch):
     # Even in the shallow well, many draws then come by each of the two ways.
     monkeypatch.setattr(quartic, "MOST_OFFERS", 1)
-    site, n = QuarticSite(-2 * depth, depth, components, 600, CPU), 4000
+    site, n = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 600, CPU), 4000
     along = -torch.ones(components) / components**0.5
     v = site.draw((strength * along)[None, :, None].expand(1, -1, n), rng)[0].double().numpy()
     lengths = np.linalg.norm(v, axis=0)
@@ -47,7 +47,7 @@ def test_draws_follow_the_density_however_deep_the_well(components, depth, stren
 @pytest.mark.parametrize("components", [1, 2, 3])
 def test_the_normaliser_of_a_deep_well_is_that_of_laplaces_method(components):
     depth = 1e8
-    site = QuarticSite(-2 * depth, depth, components, 2e10, CPU)
+    site = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 2e10, CPU)
     for strength in (3.3e5, 4.1e7, 2e8):
         v, pull = torch.zeros(2, 1, components, 1, dtype=torch.float64)
         pull[0, 0] = strength

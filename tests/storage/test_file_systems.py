@@ -93,7 +93,7 @@ def test_a_writer_on_windows_waits_for_a_reader():
 def test_another_rank_finds_the_run_though_nfs_remembers_its_absence(monkeypatch, refresh):
     """The second rank is played after the first, with the answers that the first one gave."""
     answers, recipe, stat, scandir = [], small("wolff", 100), os.stat, os.scandir
-    monkeypatch.setattr(ProcessGroup, "lead", lambda _, work: answers.append(work()) or answers[-1])
+    monkeypatch.setattr(ProcessGroup, "on_leader", lambda _, work: answers.append(work()) or answers[-1])
     nelsa.run(recipe, "run.h5")
     stale = [3 if refresh == "in time" else 10**9]
 
@@ -107,7 +107,7 @@ def test_another_rank_finds_the_run_though_nfs_remembers_its_absence(monkeypatch
         stale[0] *= refresh != "by listing"
         return scandir(path)
 
-    monkeypatch.setattr(ProcessGroup, "lead", lambda *_: answers.pop(0))
+    monkeypatch.setattr(ProcessGroup, "on_leader", lambda *_: answers.pop(0))
     monkeypatch.setattr(ProcessGroup, "leads", False)
     monkeypatch.setattr(os, "stat", remembering)
     monkeypatch.setattr(os, "scandir", listed)

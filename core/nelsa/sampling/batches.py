@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.checks.valleys import Valley, local_entropy
+from nelsa.checks.valleys import PHASE_GAP, Valley, local_entropy
 from nelsa.interfaces.abilities import batch_limit
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Snapshot
@@ -20,6 +20,7 @@ from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import FIRST_STRETCH, Chain, MarkovChain
 from nelsa.sampling.columns import Measured, measure
+from nelsa.sampling.phases import weigh_phases
 from nelsa.sampling.starts import starting_states
 from nelsa.statistics.chains import PARTS
 
@@ -29,7 +30,8 @@ SAMPLES_PER_DISCARDED = 16
 USUAL_POPULATIONS = 64
 # So many samples of each thermalised chain show where it is.
 SURVEYED_SAMPLES = 256
-NEGLIGIBLE_VALLEY = 1e-3
+# ln of the weight, beside the best valley, below which a chain's valley is abandoned.
+NEGLIGIBLE = math.log(1e-3)
 
 
 def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None = None) -> int:
@@ -148,15 +150,35 @@ class Sampling:
             return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
 
         own = list(threads.map(survey, self._chains))
-        surveys = itertools.chain(*self.processes.gather(own))
-        _, best, state = min(surveys, key=lambda each: (each[1].action, each[0]))
+        surveys = sorted(
+            itertools.chain(*self.processes.gather(own)), key=lambda each: (each[1].action, each[0])
+        )
+        (_, best, state), (_, highest, hot_state) = surveys[0], surveys[-1]
         # A bias makes the action wander, and without an entropy a high action proves nothing.
         if self.target.bias is not None or math.isnan(best.entropy):
             return
-        for which, valley, _ in own:
-            if valley.log_weight(best, lattice.space.size, errors=3) < math.log(NEGLIGIBLE_VALLEY):
-                self._chains[which] = Chain(chain)
-                self._chain(which, state.to(self.device), attempt=1)
+        stuck = {
+            which
+            for which, valley, _ in own
+            if valley.log_weight(best, lattice.space.size, errors=3) < NEGLIGIBLE
+        }
+        # Chains in two phases need a better measure of the entropy than `Valley` has.
+        if highest.entropy - best.entropy > PHASE_GAP:
+            phases = weigh_phases(self.target, self.n * chain.sample_cost / 4, self._rng("phases"))
+            if (
+                phases
+                and best.action < phases.divide < highest.action
+                and 3 * phases.error - abs(phases.log_odds) < NEGLIGIBLE
+            ):
+                ordered = {which for which, valley, _ in own if valley.action < phases.divide}
+                stuck, state = (
+                    (ordered, hot_state)
+                    if phases.log_odds < 0
+                    else (stuck | self._chains.keys() - ordered, state)
+                )
+        for which in sorted(stuck):
+            self._chains[which] = Chain(chain)
+            self._chain(which, state.to(self.device), attempt=1)
 
     def _walk(self, threads: Threads) -> list[Measured]:
         @torch.no_grad()

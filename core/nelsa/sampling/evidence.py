@@ -12,7 +12,7 @@ from nelsa.checks.reference import mixing
 from nelsa.checks.symmetry import symmetry_breaking
 from nelsa.checks.valleys import local_entropy
 from nelsa.interfaces.abilities import batch_limit
-from nelsa.interfaces.estimator import Chunk, Phases, Reference
+from nelsa.interfaces.estimator import Chunk, Reference
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density, Sampler
 from nelsa.recipes.recipe import Choice
@@ -20,10 +20,10 @@ from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.threads import Threads
-from nelsa.sampling import phases
 from nelsa.sampling.batches import batch_size
 from nelsa.sampling.chains import SAMPLES_PER_ROUND, TUNING_ROUNDS, Chain, MarkovChain, fitting_chains
 from nelsa.sampling.columns import Columns, arrays
+from nelsa.sampling.phases import WORK_OF_MEASURING, weigh_phases
 from nelsa.sampling.starts import starting_states
 
 FEWEST_PROBED, MOST_PROBED = 256, 2048
@@ -39,8 +39,6 @@ FEWEST_CHAINS, MOST_CHAINS = 2, 8
 # The samples that are kept of each chain.
 FEWEST_KEPT, MOST_KEPT = 64, 1024
 TUNING_SAMPLES = TUNING_ROUNDS * SAMPLES_PER_ROUND
-# Measuring a sample, and scoring it by a network, in draws of a network.
-WORK_OF_MEASURING = 2
 
 
 def gather_evidence(
@@ -121,16 +119,8 @@ def reference_chains(
                 found = _ReferenceChains(chain, Target.of(lattice), sampler, aim, rng).run(n, budget)
             except InputError:
                 continue  # Such as 'hmc', on an action that torch cannot differentiate.
-            return found._replace(phases=_phases(lattice, budget, rng))
+            return found._replace(phases=weigh_phases(Target.of(lattice), budget, rng))
     return None
-
-
-def _phases(lattice: Lattice, budget: float, rng: torch.Generator) -> Phases | None:
-    if not lattice.space.countable:
-        return None
-    chain = fitting_chains(lattice)[0]
-    stride = phases.stride_for(budget / (chain.sample_cost + WORK_OF_MEASURING))
-    return phases.PhaseFinder(chain, Target.of(lattice), stride, rng).find() if stride else None
 
 
 class _ReferenceChains(NamedTuple):

@@ -16,7 +16,7 @@ from nelsa.checks.visited import SAME_LEVEL
 from nelsa.interfaces.estimator import Chunk, Phases
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
-from nelsa.sampling.chains import Chain, MarkovChain
+from nelsa.sampling.chains import Chain, MarkovChain, fitting_chains
 
 # A phase is metastable if one of so many chains settles, and then stays in it, for so many samples.
 TRIALS, SETTLING, STAYING = 3, 8, 32
@@ -26,12 +26,21 @@ STRIDES, SHORTEST_STRIDE, LONGEST_STRIDE = 4, 32, 512
 KEPT_OF_EACH_PHASE = 64
 # Short stretches understate their errors. Over many seeds, the scatter was up to twice as large.
 ERROR_FACTOR = 2
+# Measuring a sample, and scoring it by a network, in draws of a network.
+WORK_OF_MEASURING = 2
 
 
-def stride_for(samples: float) -> int | None:
-    """The stride at which the integration takes about so many samples. None if they are too few."""
-    stride = min(int(samples / (2 * (NODES + 1) * STRIDES)), LONGEST_STRIDE)
-    return max(stride, SHORTEST_STRIDE) if 2 * stride >= SHORTEST_STRIDE else None
+def weigh_phases(target: Target, draws: float, rng: torch.Generator) -> Phases | None:
+    """With the work of about so many draws of a network. None if that is too little, or there is one phase."""
+    if not target.lattice.space.countable:
+        return None
+    sampler = fitting_chains(target.lattice)[0]
+    stride = min(
+        int(draws / (sampler.sample_cost + WORK_OF_MEASURING) / (2 * (NODES + 1) * STRIDES)), LONGEST_STRIDE
+    )
+    if 2 * stride < SHORTEST_STRIDE:
+        return None
+    return PhaseFinder(sampler, target, max(stride, SHORTEST_STRIDE), rng).find()
 
 
 class PhaseFinder:

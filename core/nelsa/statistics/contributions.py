@@ -41,7 +41,10 @@ class Contributions:
             return
         found = f"Weighted, '{name}' has a Pareto tail with b = {1 / tail.k:.2f}"
         notable = NOTABLE_SHARE_OF_HEAVIEST_SUM if tail.k > LARGEST_WIDENED_K else NOTABLE_SHARE_OF_SUM
-        if tail.k > HOPELESS_K and share > notable:
+        # Values that cluster just above the threshold, as discrete ones do, also fit a large k. Hill's
+        # estimate of k, the mean log of the ratio to the threshold, is not misled by them.
+        hill = np.log(largest[largest > threshold] / threshold).mean()
+        if tail.k > HOPELESS_K and hill > INFINITE_VARIANCE_K and share > notable:
             advice = "Draw more samples, from a sampler that visits its extremes more often."
             assessment.doubt(name, math.inf, f"{found}: a few samples decide its mean. {advice}")
         else:
