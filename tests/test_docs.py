@@ -116,6 +116,13 @@ def test_the_recipes_shown_are_valid():
         assert nelsa.train(recipe, overrides=["train.steps=1"]).n == 0
 
 
+def test_every_top_level_name_is_shown():
+    texts = (page.read_text(encoding="utf-8") for page in PAGES)
+    code = (each for text in texts for _, each in re.findall(r"(`+)(.+?)\1", text, re.DOTALL))
+    shown = set(re.findall(r"\w+", " ".join(code)))
+    assert set(nelsa.__all__) - shown == set()
+
+
 def test_the_reference_is_current(cli):
     assert cli("plugins", "--markdown").out == (ROOT / "docs/components.md").read_text("utf-8"), "make format"
 
