@@ -108,7 +108,7 @@ def test_another_rank_finds_the_run_though_nfs_remembers_its_absence(monkeypatch
         return scandir(path)
 
     monkeypatch.setattr(ProcessGroup, "on_leader", lambda *_: answers.pop(0))
-    monkeypatch.setattr(ProcessGroup, "leads", False)
+    monkeypatch.setattr(ProcessGroup, "is_leader", False)
     monkeypatch.setattr(os, "stat", remembering)
     monkeypatch.setattr(os, "scandir", listed)
     if refresh == "never":

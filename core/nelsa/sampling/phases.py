@@ -31,7 +31,7 @@ WORK_OF_MEASURING = 2
 
 
 def weigh_phases(target: Target, draws: float, rng: torch.Generator) -> Phases | None:
-    """With the work of about so many draws of a network. None if that is too little, or there is one phase."""
+    """With the work of so many draws of a network. None if that is too little, or there is one phase."""
     if not target.lattice.space.countable:
         return None
     sampler = fitting_chains(target.lattice)[0]
