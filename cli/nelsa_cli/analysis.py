@@ -1,4 +1,4 @@
-"""The commands that look into runs, and carry them in and out."""
+"""The commands that diagnose runs, report on them, and import and export samples."""
 
 import json
 import time
@@ -10,22 +10,11 @@ from rich import box
 from rich.table import Table
 
 import nelsa
+from nelsa_cli import options
 from nelsa_cli.display import console, show_verdict
-from nelsa_cli.options import (
-    At,
-    Figures,
-    Form,
-    Json,
-    Overrides,
-    Overwrite,
-    Recipe,
-    RunFile,
-    RunFiles,
-    Unchecked,
-    exit_if_unreliable,
-    one_point,
-)
 from nelsa_cli.work import show_estimates
+
+DATA_FORMATS = "A .npy or text file of chains, or a .npz or HDF5 file of configurations, with log_q if known."
 
 
 def diagnose(
@@ -36,10 +25,10 @@ def diagnose(
     smoothed: Annotated[
         Path | None, typer.Option(metavar="OUT.npz", help="Save Pareto-smoothed log weights.")
     ] = None,
-    figures: Figures = None,
-    form: Form = "png",
-    overwrite: Overwrite = False,
-    as_json: Json = False,
+    figures: options.Figures = None,
+    form: options.Form = "png",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
 ) -> None:
     """Examine the weights' tail, and whether the samples cover the model."""
     inputs = [path] if reference is None else [path, reference]
@@ -60,18 +49,18 @@ def diagnose(
         print(json.dumps({"results": [described], "seconds": seconds, "files": [str(path)]}, allow_nan=False))
     else:
         _show_diagnosis(found, path)
-    exit_if_unreliable(found.result.verdict)
+    options.exit_if_unreliable(found.result.verdict)
 
 
-def _b(k: float) -> str:
+def _exponent(k: float) -> str:
+    """The tail's exponent b, from its Pareto shape k."""
     return f"{1 / k:.3g}" if k > 0 else "inf"
 
 
 def _show_diagnosis(found: nelsa.Diagnosis, path: Path) -> None:
     screen, numbers = console(), found.result.diagnostics
-    screen.print(
-        f"{path}: {found.n:,} samples" + (f" of {found.run.title()}" if found.run else ""), style="bold"
-    )
+    model = f" of {found.run.title()}" if found.run else ""
+    screen.print(f"{path}: {found.n:,} samples{model}", style="bold")
     show_verdict(found.result)
     facts = Table(box=None, show_header=False, padding=(0, 2))
     facts.add_row("ESS", str(nelsa.Observable(numbers["ess"], numbers["ess_error"])))
@@ -80,21 +69,17 @@ def _show_diagnosis(found: nelsa.Diagnosis, path: Path) -> None:
         facts.add_row("tau", f"{numbers['tau']:.3g} samples")
     if numbers.get("ess_from_p") is not None:
         facts.add_row("ESS seen from p", f"{numbers['ess_from_p']:.3g}")
-        facts.add_row(
-            "covered share of p",
-            str(nelsa.Observable(numbers["covered_share"], numbers["covered_share_error"])),
-        )
+        covered = nelsa.Observable(numbers["covered_share"], numbers["covered_share_error"])
+        facts.add_row("covered share of p", str(covered))
     screen.print("", facts)
     if found.tails:
         tails = Table("largest weights", "k", "b = 1/k", "95% interval of b", box=box.SIMPLE_HEAD)
         for fit in found.tails:
-            tails.add_row(f"{fit.size:,}", f"{fit.k:.2f}", _b(fit.k), f"{_b(fit.k_high)} to {_b(fit.k_low)}")
+            interval = f"{_exponent(fit.k_high)} to {_exponent(fit.k_low)}"
+            tails.add_row(f"{fit.size:,}", f"{fit.k:.2f}", _exponent(fit.k), interval)
+        unstable = "b moves with the threshold, so the tail is no single power law."
         screen.print(tails)
-        screen.print(
-            "b is stable against the threshold."
-            if found.tail_is_stable
-            else "b moves with the threshold, so the tail is no single power law."
-        )
+        screen.print("b is stable against the threshold." if found.tail_is_stable else unstable)
     support = Table("eps", "share of p with q > eps p", "by Markov chains", box=box.SIMPLE_HEAD)
     for row in found.support:
         support.add_row(*("" if value is None else f"{value:.4g}" for value in row.values()))
@@ -102,50 +87,45 @@ def _show_diagnosis(found: nelsa.Diagnosis, path: Path) -> None:
 
 
 def report(
-    paths: RunFiles,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="By default, beside the first run.")] = None,
-    figures: Figures = None,
-    form: Form = "png",
-    overwrite: Overwrite = False,
+    paths: options.RunFiles,
+    out: Annotated[Path | None, options.out("By default, beside the first run.")] = None,
+    figures: options.Figures = None,
+    form: options.Form = "png",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML page with the verdict, results, diagnostics and figures."""
     runs = [nelsa.open(path, "cpu") for path in paths]
     out = out or (paths[0].with_suffix(".html") if len(paths) == 1 else paths[0].with_name("report.html"))
     verdict = nelsa.report(runs, out, figures=figures, form=form, overwrite=overwrite)
     typer.echo(f"Wrote {out}. Verdict: {verdict}")
-    exit_if_unreliable(verdict)
+    options.exit_if_unreliable(verdict)
 
 
 def import_(
-    recipe: Recipe,
-    data: Annotated[
-        Path,
-        typer.Argument(
-            metavar="DATA", help=".npy or text of chains; .npz or HDF5 with configurations, and log_q if any."
-        ),
-    ],
-    overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="By default DATA-run.h5.")] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-    unchecked: Unchecked = False,
+    recipe: options.Recipe,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=DATA_FORMATS)],
+    overrides: options.Overrides = None,
+    out: Annotated[Path | None, options.out("By default DATA-run.h5.")] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+    unchecked: options.Unchecked = False,
 ) -> None:
     """Make a run of an ensemble from elsewhere, and estimate its observables."""
     done = nelsa.import_ensemble(recipe, data, out, overrides=overrides or (), overwrite=overwrite)
-    show_estimates([done], None, None, as_json, unchecked)
+    show_estimates([done], as_json, unchecked)
 
 
 def export(
-    path: RunFile,
-    out: Annotated[Path, typer.Option("--out", "-o", help="Ends in .csv, .npz, or .json.gz for pyerrors.")],
-    at: At = None,
-    overwrite: Overwrite = False,
-    unchecked: Unchecked = False,
+    path: options.RunFile,
+    out: Annotated[Path, options.out("Ends in .csv, .npz, or .json.gz for pyerrors.")],
+    at: options.At = None,
+    overwrite: options.Overwrite = False,
+    unchecked: options.Unchecked = False,
 ) -> None:
     """Write a run's samples and weights in another format."""
-    run, couplings = nelsa.open(path, "cpu"), one_point(at)
+    run, couplings = nelsa.open(path, "cpu"), options.one_point(at)
     nelsa.export(run, out, at=couplings, unchecked=unchecked, overwrite=overwrite)
     result = nelsa.estimate([run], [couplings], "importance")[0]
     typer.echo(f"Wrote {out}.")
     show_verdict(result)
-    exit_if_unreliable(result.verdict)
+    options.exit_if_unreliable(result.verdict)

@@ -14,13 +14,12 @@ from rich.table import Table
 import nelsa
 from nelsa.recipes.registry import COMPONENT_KINDS, components
 from nelsa.runtime.errors import suggest
+from nelsa_cli import options
 from nelsa_cli.display import console
 
 
 def plugins(
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print a reference with every setting.")
-    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a reference of all settings.")] = False,
 ) -> None:
     """List the installed models, samplers, estimators and recipes."""
     if markdown:
@@ -45,17 +44,13 @@ def describe(name: Annotated[str, typer.Argument(help="A name that `nelsa plugin
             screen.print(f"Needs a {role} of the kind {' or '.join(kind.__name__ for kind in kinds)}.")
         table = Table("setting", "takes", "default", "meaning", box=box.SIMPLE_HEAD)
         for setting in nelsa.toolkit.settings_of(component):
-            table.add_row(setting.name, _takes(setting.schema), _default(setting), setting.description)
+            table.add_row(setting.name, _type_name(setting.schema), _default(setting), setting.description)
         screen.print(table if table.rows else "It has no settings.\n")
 
 
 def init(
-    name: Annotated[
-        str, typer.Argument(help="A bundled recipe or a lattice. By default, the first recipe.")
-    ] = "",
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="By default NAME.toml; - prints it.")
-    ] = None,
+    name: Annotated[str, typer.Argument(help="A bundled recipe (by default the first) or a lattice.")] = "",
+    out: Annotated[Path | None, options.out("By default NAME.toml; - prints it.")] = None,
 ) -> None:
     """Write a recipe to start from."""
     if out is None and name.casefold().endswith(".toml"):
@@ -70,12 +65,11 @@ def init(
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        # Half a recipe would stand in the way of the next attempt.
+        # A half-written recipe would make the next attempt fail, because no file is overwritten.
         if file is not None:
             path.unlink()
-        raise nelsa.InputError(
-            f"Cannot create {path}: {error.strerror}. Name another file with --out."
-        ) from None
+        message = f"Cannot create {path}: {error.strerror}. Name another file with --out."
+        raise nelsa.InputError(message) from None
     typer.echo(f"Wrote {path}. Edit it, and give it to `nelsa run`.")
 
 
@@ -89,16 +83,16 @@ def _reference() -> Iterator[str]:
             continue
         for component in components(kind):
             text = inspect.getdoc(component.load()) or component.summary
-            yield f"\n### {component.name}\n\n{_literal(text)}"
+            yield f"\n### {component.name}\n\n{_escaped(text)}"
             if settings := nelsa.toolkit.settings_of(component):
                 yield "\n| Setting | Takes | Default | Meaning |\n|---|---|---|---|"
                 for each in settings:
-                    cells = f"`{each.name}`", _takes(each.schema), _default(each), _literal(each.description)
-                    yield f"| {' | '.join(cells)} |"
+                    takes, meaning = _type_name(each.schema), _escaped(each.description)
+                    yield f"| `{each.name}` | {takes} | {_default(each)} | {meaning} |"
 
 
-def _literal(text: str) -> str:
-    """Markdown would read formulas as markup."""
+def _escaped(text: str) -> str:
+    """Escapes the characters of formulas that Markdown would read as markup."""
     return re.sub(r"([|*<])", r"\\\1", text)
 
 
@@ -114,20 +108,20 @@ def _template(lattice: nelsa.Component) -> str:
     lines = [f"# {lattice.summary}", "[lattice]", f"name = {json.dumps(lattice.name)}"]
     for setting in nelsa.toolkit.settings_of(lattice):
         value = "" if setting.default is None else json.dumps(setting.default)
-        line = f"{setting.name} = {value}  # {setting.description or _takes(setting.schema)}"
+        line = f"{setting.name} = {value}  # {setting.description or _type_name(setting.schema)}"
         lines.append(line if value else f"# {line}{' (required)' if setting.required else ''}")
     return "\n".join(lines) + "\n"
 
 
 def _default(setting: nelsa.toolkit.Setting) -> str:
-    return (
-        "required" if setting.required else "auto" if setting.default is None else json.dumps(setting.default)
-    )
+    if setting.required:
+        return "required"
+    return "auto" if setting.default is None else json.dumps(setting.default)
 
 
-def _takes(schema: dict[str, Any]) -> str:
+def _type_name(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
-        return " or ".join(_takes(each) for each in schema["anyOf"] if each.get("type") != "null")
+        return " or ".join(_type_name(each) for each in schema["anyOf"] if each.get("type") != "null")
     if "enum" in schema:
         return ", ".join(map(str, schema["enum"]))
     return "list" if schema.get("type") == "array" else schema.get("type", "table")

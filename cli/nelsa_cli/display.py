@@ -1,4 +1,4 @@
-"""Progress on standard error, results on standard output."""
+"""Prints progress to standard error, and results to standard output."""
 
 import json
 import math
@@ -16,36 +16,26 @@ from nelsa.runtime.launcher import launched_rank
 from nelsa.runtime.progress import Observer
 
 SECONDS_BETWEEN_LOG_LINES = 30
-VERDICT_STYLES = {
-    "ok": "bold green",
-    "heavy-tailed": "bold yellow",
-    "biased": "bold yellow",
-    "unreliable": "bold red",
-}
+VERDICT_COLOURS = {"ok": "green", "heavy-tailed": "yellow", "biased": "yellow", "unreliable": "red"}
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' text is printed as it is, never as markup."""
+    """A console that prints users' text as it is, never as markup."""
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def leads() -> bool:
-    """Under a launcher, only the first process speaks."""
+def is_leader() -> bool:
+    """Whether this process prints. Under torchrun or srun, only rank 0 does."""
     return launched_rank() in (None, 0)
 
 
 @contextmanager
 def live_progress() -> Iterator[Observer]:
-    """Bars on a terminal; in a log file, a line now and then."""
-    screen = Console(quiet=True) if not leads() else console(stderr=True)
-    columns = TextColumn("{task.description:<6}"), BarColumn(), TaskProgressColumn()
-    bars = Progress(
-        *columns,
-        TextColumn("{task.fields[ess]}"),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        console=screen,
-        refresh_per_second=4,
-    )
+    """An observer that shows progress bars on a terminal, and writes an occasional line to a log file."""
+    screen = console(stderr=True) if is_leader() else Console(quiet=True)
+    phase, ess = TextColumn("{task.description:<6}"), TextColumn("{task.fields[ess]}")
+    columns = phase, BarColumn(), TaskProgressColumn(), ess, TimeRemainingColumn(elapsed_when_finished=True)
+    bars = Progress(*columns, console=screen, refresh_per_second=4)
     tasks: dict[str, TaskID] = {}
     logged = time.monotonic()
 
@@ -61,9 +51,8 @@ def live_progress() -> Iterator[Observer]:
             bars.start()
         elif progress.fraction == 1 or time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
             logged, left = time.monotonic(), bars.tasks[tasks[progress.phase]].time_remaining
-            screen.print(
-                f"{progress.phase} {progress.fraction:.0%}  {ess}" + (f"  {left} s left" if left else "")
-            )
+            remaining = f"  {left} s left" if left else ""
+            screen.print(f"{progress.phase} {progress.fraction:.0%}  {ess}{remaining}")
 
     try:
         yield observe
@@ -101,9 +90,8 @@ def show_results(
 
 def _show_side_by_side(results: Sequence[nelsa.Result]) -> None:
     first, screen = results[0], console()
-    varied = [
-        name for name in first.at if any(each.at[name] != first.at[name] for each in results)
-    ] or first.at
+    varied = [name for name in first.at if any(each.at[name] != first.at[name] for each in results)]
+    varied = varied or list(first.at)
     table, notes = Table(*varied, *first.observables, "verdict", box=box.SIMPLE_HEAD), []
     for result in results:
         at = [f"{result.at[name]:.10g}" for name in varied]
@@ -114,16 +102,14 @@ def _show_side_by_side(results: Sequence[nelsa.Result]) -> None:
 
 def show_verdict(result: nelsa.Result) -> None:
     screen = console()
-    screen.print(f"Verdict: {result.verdict}", style=VERDICT_STYLES[result.verdict])
+    screen.print(f"Verdict: {result.verdict}", style=f"bold {VERDICT_COLOURS[result.verdict]}")
     for line in (*result.reasons, *result.remarks()):
         screen.print(line)
 
 
 def show_histogram(found: nelsa.Histogram, observable: str, quantity: str, as_json: bool) -> None:
     values, raw = found.values.tolist(), found.raw.tolist()
-    logs, errors = (
-        [None if math.isnan(x) else x for x in each.tolist()] for each in (found.log_weight, found.error)
-    )
+    logs, errors = ([None if math.isnan(x) else float(x) for x in v] for v in (found.log_weight, found.error))
     if as_json:
         document = {"observable": observable, "values": values, "raw": raw, quantity: logs, "error": errors}
         print(json.dumps(document | {"reasons": found.reasons}, allow_nan=False))
@@ -131,9 +117,7 @@ def show_histogram(found: nelsa.Histogram, observable: str, quantity: str, as_js
     table, screen = Table(observable, "share of samples", quantity, box=box.SIMPLE_HEAD), console()
     for value, share, log, error in zip(values, raw, logs, errors, strict=True):
         table.add_row(f"{value:z.8g}", f"{share:.3g}", str(nelsa.Observable(log, error)))
-    screen.print(table)
-    for reason in found.reasons:
-        screen.print(reason)
+    screen.print(table, *found.reasons, sep="\n")
 
 
 def _table(result: nelsa.Result) -> Table:

@@ -13,9 +13,9 @@ from nelsa import InputError, Interrupted, RunError, keep_freed_memory
 from nelsa.runtime.launcher import follow_launcher
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa_cli import analysis, catalogue, new_plugin, scanning, work
-from nelsa_cli.display import leads
+from nelsa_cli.display import is_leader
 
-# The commands that do the heavy work, and so care how they were launched.
+# The commands that train or sample, which take their ranks and threads from torchrun or srun.
 LAUNCHED = ("run", "train", "sample", "scan")
 
 app = typer.Typer(
@@ -29,7 +29,7 @@ app = typer.Typer(
 
 
 def _reporting_signals(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer would turn both signals into a bare Ctrl-C."""
+    """Prints which signal stopped the command, and exits with its status. Typer would assume Ctrl-C."""
 
     @wraps(command)
     def wrapped(*arguments: Any, **options: Any) -> None:
@@ -63,11 +63,11 @@ for command in (
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if leads():
+        if is_leader():
             print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
 
 
-def _print_version(asked: bool) -> None:
+def _version(asked: bool) -> None:
     if asked:
         typer.echo(f"nelsa {metadata.version('nelsa')}")
         raise typer.Exit
@@ -75,9 +75,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_version)] = False,
 ) -> None:
     notices = logging.getLogger("nelsa")
     notices.handlers[:] = [_Notices()]

@@ -13,6 +13,7 @@ import typer
 import nelsa
 from nelsa.recipes.registry import COMPONENT_KINDS, components
 from nelsa.runtime.errors import suggest
+from nelsa_cli import options
 
 KINDS = tuple(kind for kind in COMPONENT_KINDS if kind not in ("optimizer", "recipe"))
 # Each template holds a module, then this line, and then its tests.
@@ -20,14 +21,12 @@ TESTS_FOLLOW = "# tests\n"
 
 
 def new_plugin(
-    name: Annotated[str, typer.Argument(help="Of the component, such as clock-model.")],
+    name: Annotated[str, typer.Argument(help="The component's name, such as clock-model.")],
     kinds: Annotated[
         list[str] | None,
         typer.Option("--kind", metavar="KIND", help=f"{', '.join(KINDS)}; by default the first. Repeatable."),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The new folder; by default nelsa-NAME.")
-    ] = None,
+    out: Annotated[Path | None, options.out("The new folder; by default nelsa-NAME.")] = None,
 ) -> None:
     """Write an installable package with a working component and its tests."""
     name = name.casefold().replace("_", "-")
@@ -53,15 +52,11 @@ def new_plugin(
 
     def filled(template: str) -> str:
         text = resources.files("nelsa_cli").joinpath(f"templates/{template}.txt").read_text("utf-8")
-        return Template(text).substitute(
-            name=name, package=package, Class=stem + template.title(), components=listed
-        )
+        cls = stem + template.title()
+        return Template(text).substitute(name=name, package=package, Class=cls, components=listed)
 
-    files = {
-        "pyproject.toml": filled("pyproject"),
-        "README.md": filled("readme"),
-        f"{package}/__init__.py": filled("hook"),
-    }
+    templates = {"pyproject.toml": "pyproject", "README.md": "readme", f"{package}/__init__.py": "hook"}
+    files = {path: filled(template) for path, template in templates.items()}
     for kind in kinds:
         module, _, tests = filled(kind).partition(TESTS_FOLLOW)
         files |= {f"{package}/{kind}.py": module, f"tests/test_{kind}.py": tests}
@@ -73,7 +68,5 @@ def new_plugin(
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_text(text, encoding="utf-8")
         draft.rename(folder)
-    typer.echo(
-        f"Wrote {folder}. "
-        f"In it, run `pip install -e '.[test]'` and `pytest`; then edit {package}/{kinds[0]}.py."
-    )
+    advice = f"In it, run `pip install -e '.[test]'` and `pytest`; then edit {package}/{kinds[0]}.py."
+    typer.echo(f"Wrote {folder}. {advice}")

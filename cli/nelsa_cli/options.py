@@ -1,7 +1,7 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that several commands share, and the exit status for a bad verdict."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,11 +22,14 @@ Device = Annotated[str, typer.Option(help="auto (CUDA when there is one), cpu, c
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 Unchecked = Annotated[bool, typer.Option("--unchecked", help="Also show numbers that cannot be trusted.")]
 At = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="Other couplings, as in beta=0.45. Repeatable."),
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Other couplings, as in beta=0.45. Repeatable.")
 ]
 Figures = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each figure in this folder.")]
-Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="Of the saved figures.")]
+Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="The figures' file format.")]
+
+
+def out(description: str) -> Any:
+    return typer.Option("--out", "-o", help=description)
 
 
 def one_point(at: list[str] | None) -> dict[str, float]:

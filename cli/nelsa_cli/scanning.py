@@ -1,6 +1,7 @@
 """The command that runs a grid of recipes."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +12,10 @@ from rich.table import Table
 import nelsa
 from nelsa.recipes.validation import spelling
 from nelsa.studies.points import parse_axes
+from nelsa_cli import options
 from nelsa_cli.display import console, live_progress
-from nelsa_cli.options import Device, Json, Overrides, Recipe, exit_if_unreliable
 
-# The terminal shows the first few of these that there are. table.csv has everything.
+# The terminal shows the first MOST_SHOWN of these observables that the model has. table.csv has them all.
 USUAL = (
     "energy",
     "specific_heat",
@@ -28,15 +29,13 @@ MOST_SHOWN = 3
 
 
 def scan(
-    recipe: Recipe,
+    recipe: options.Recipe,
     over: Annotated[
         list[str],
         typer.Option(metavar="KEY=VALUES", help="An axis: beta=0.4:0.5:11, L=8,16 or seed=1,2. Repeatable."),
     ],
-    overrides: Overrides = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The folder; by default RECIPE-scan.")
-    ] = None,
+    overrides: options.Overrides = None,
+    out: Annotated[Path | None, options.out("The folder; by default RECIPE-scan.")] = None,
     overwrite: Annotated[
         bool,
         typer.Option("--overwrite", help="Replace runs of other settings, and a table.csv from elsewhere."),
@@ -44,26 +43,19 @@ def scan(
     crossing: Annotated[
         str | None, typer.Option(metavar="OBSERVABLE", help="Find where the sizes' curves meet.")
     ] = None,
-    cold: Annotated[
-        bool, typer.Option("--cold", help="Train each point afresh, not from its neighbour.")
-    ] = False,
+    cold: Annotated[bool, typer.Option("--cold", help="Train each point from scratch.")] = False,
     jobs: Annotated[int, typer.Option(min=1, max=1024, help="Processes on this machine.")] = 1,
     slurm: Annotated[
         list[str] | None,
         typer.Option(metavar="OPTION=VALUE", help="Submit with sbatch, as in time=120. Repeatable."),
     ] = None,
-    wait: Annotated[bool, typer.Option(help="For the Slurm jobs to end.")] = True,
-    device: Device = "auto",
-    as_json: Json = False,
+    wait: Annotated[bool, typer.Option(help="Whether to wait for the Slurm jobs to end.")] = True,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Run a recipe over a grid of couplings, sizes and seeds. The same command continues it."""
     folder = out or Path(f"{Path(recipe).stem}-scan")
-    if not all(
-        name and value and "\n" not in name + value
-        for name, _, value in (each.partition("=") for each in slurm or ())
-    ):
-        raise nelsa.InputError("Write each --slurm option with its value, as in --slurm partition=short.")
-    options = dict(each.split("=", 1) for each in slurm) if slurm else None
+    sbatch = _sbatch_options(slurm) if slurm else None
     with live_progress() as observer:
         done = nelsa.scan(
             recipe,
@@ -74,16 +66,14 @@ def scan(
             crossing=crossing,
             warm=not cold,
             jobs=jobs,
-            slurm=options,
+            slurm=sbatch,
             wait=wait,
             device=device,
             observer=observer,
         )
     if slurm and not wait:
-        typer.echo(
-            "Submitted. "
-            f"When the jobs have ended, the same command without --slurm gives the table in {folder}."
-        )
+        later = f"When the jobs have ended, the same command without --slurm gives the table in {folder}."
+        typer.echo(f"Submitted. {later}")
         return
     try:
         crossings = done.crossings(crossing) if crossing else []
@@ -104,22 +94,26 @@ def scan(
     else:
         _show(done, crossing)
         for sizes, at in crossings:
-            console().print(
-                f"{crossing} of {' and '.join(sizes)} cross at {done.coupling} = {at}. {at.reason or ''}"
-            )
+            curves = f"{crossing} of {' and '.join(sizes)}"
+            console().print(f"{curves} cross at {done.coupling} = {at}. {at.reason or ''}")
         console().print(f"All observables are in {folder / 'table.csv'}.", style="dim", soft_wrap=True)
     if any(point.failure for point in done.points):
         raise typer.Exit(1)
-    exit_if_unreliable(*(point.result.verdict for point in done.points if point.result))
+    options.exit_if_unreliable(*(point.result.verdict for point in done.points if point.result))
+
+
+def _sbatch_options(texts: list[str]) -> dict[str, str]:
+    if not all(re.fullmatch(r"[^=\n]+=.+", text) for text in texts):
+        raise nelsa.InputError("Write each --slurm option with its value, as in --slurm partition=short.")
+    return dict(text.split("=", 1) for text in texts)
 
 
 def _show(done: nelsa.Scan, first: str | None) -> None:
     known = {name: None for point in done.points if point.result for name in point.result.observables}
     wanted = [spelling(first or "", known), *USUAL, *known]
     shown = list(dict.fromkeys(name for name in wanted if name in known))[:MOST_SHOWN]
-    table = Table(
-        *done.points[0].settings, *shown, "ESS", "verdict", box=box.SIMPLE_HEAD, collapse_padding=True
-    )
+    headers = *done.points[0].settings, *shown, "ESS", "verdict"
+    table = Table(*headers, box=box.SIMPLE_HEAD, collapse_padding=True)
     for point in done.points:
         settings, result = [str(value) for value in point.settings.values()], point.result
         if result is None:
