@@ -16,7 +16,7 @@ _log = logging.getLogger("nelsa")
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` is CUDA where there is a GPU that this torch can use, and the CPU otherwise.
 
-    Under a launcher, each process has its GPU.
+    Under a launcher, each process has a GPU of its own.
     """
     automatic, name = name.casefold() == "auto", name.casefold()
     if automatic:
@@ -29,17 +29,15 @@ def choose_device(name: str = "auto") -> torch.device:
     device = torch.device(name)
     if device.type == "cpu":
         return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no device '{name}': torch sees {torch.cuda.device_count()} GPUs. Use cpu."
-        )
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"There is no device '{name}': torch sees {count} GPUs. Use cpu.")
     if has_kernels(device):
         return device
     gpu = torch.cuda.get_device_properties(device)
     problem = f"torch {torch.__version__} has no code for the {gpu.name} (sm_{gpu.major}{gpu.minor})"
     # The processes of a group must all use the same kind of device.
     if not automatic or launched_rank() is not None:
-        raise InputError(f"{problem}. Install a build of torch that has, or use --device cpu.")
+        raise InputError(f"{problem}. Install a build of torch that supports it, or use --device cpu.")
     _log.warning("%s, so the CPU is used.", problem)
     return torch.device("cpu")
 

@@ -18,7 +18,7 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
-        """The first process of a group sends it to the others."""
+        """The leader pickles this exception to send it to the rest of its process group."""
         return Interrupted, (self.number,)
 
 
@@ -32,13 +32,13 @@ def has_arrived(number: int) -> bool:
 
 
 def check() -> None:
-    """For long work that has nothing to save."""
+    """Raises Interrupted if a signal has arrived. It is for long work that has nothing to save."""
     if _received:
         raise Interrupted(_received[0])
 
 
-def _note(number: int, _: object) -> None:
-    # A second Ctrl-C does not wait. Launchers repeat SIGTERM as a matter of course.
+def _record_signal(number: int, _: object) -> None:
+    # A second Ctrl-C stops at once. A second SIGTERM does not, because launchers routinely repeat it.
     if number == signal.SIGINT and number in _received:
         raise Interrupted(number)
     _received.append(number)
@@ -46,15 +46,16 @@ def _note(number: int, _: object) -> None:
 
 @contextmanager
 def deferred(*more: int) -> Iterator[None]:
-    """Surrounds long work. The outermost block may name `more` signals that ask it to stop.
+    """Within the block, signals are only recorded, and a lack of memory becomes a RunError.
 
-    The other thing that ends such work from outside, a lack of memory, becomes a RunError.
+    The outermost block may name `more` signals that ask the work to stop.
     """
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) is _note:
+    nested = signal.getsignal(signal.SIGTERM) is _record_signal
+    if nested or threading.current_thread() is not threading.main_thread():
         with reporting_exhaustion():
             yield
         return
-    former = {number: signal.signal(number, _note) for number in {*SIGNALS, *more}}
+    former = {number: signal.signal(number, _record_signal) for number in {*SIGNALS, *more}}
     try:
         with reporting_exhaustion():
             yield

@@ -28,8 +28,8 @@ _method_names: set[str] = set()
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit` for a kernel that Python calls. It releases the GIL, and divides by zero as NumPy does.
 
-    Its machine code is cached until its file changes, or any file of its package or with kernels that this
-    imports, directly or not. With no folder to cache in, each process compiles it anew.
+    The cache is invalid once the kernel's file changes, or a file that it imports, directly or not, and that
+    has kernels or is in the same package. With no folder to cache in, each process compiles the kernel anew.
     """
     _kernel_modules.add(function.__module__)
     options = {"nogil": True, "error_model": "numpy", **options}
@@ -86,9 +86,7 @@ def _source_digest(name: str) -> str:
         sources[current] = path.read_bytes()
         imported = _imports(sources[current], module.__package__) if module and path.suffix == ".py" else []
         # A plugin may compile a plain function from elsewhere, which no import shows to be a kernel.
-        kernels = (
-            each for each in vars(module).values() if isinstance(each, numba.core.dispatcher.Dispatcher)
-        )
+        kernels = [x for x in vars(module).values() if isinstance(x, numba.core.dispatcher.Dispatcher)]
         imported = imported + [each.py_func.__module__ for each in kernels]
         waiting += [
             each
@@ -114,7 +112,7 @@ def _imports(source: bytes, package: str | None) -> list[str]:
 
 @cache
 def _has_room(folder: str) -> bool:
-    """numba tries only an empty file, and on a full disk would fail when the kernel is first called."""
+    """numba tests a folder only with an empty file, so on a full disk a kernel's first call would fail."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(CACHE_ROOM_BYTES))

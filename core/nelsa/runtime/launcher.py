@@ -11,11 +11,11 @@ from typing import Any
 
 from nelsa.runtime.errors import RunError
 
-# torch takes its count from MKL's variable before OpenMP's. NumPy and Numba read their own.
+# torch takes its thread count from MKL's variable before OpenMP's. NumPy and Numba read their own.
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
-# Below the ports that Linux hands to outgoing connections.
+# These lie below the ports that Linux hands to outgoing connections.
 PORTS = range(20_000, 32_000)
-# The tasks may import torch from a slow file system.
+# How long the tasks wait for each other. They may import torch from a slow file system.
 MEETING_TIME = timedelta(minutes=10)
 
 # The process group is formed later through the same server, which lives as long as its store does.
@@ -62,7 +62,7 @@ def _is_srun_task() -> bool:
 
 
 def srun_variables() -> dict[str, str]:
-    """torchrun's variables for this task. The first node of the step hosts the meeting."""
+    """torchrun's variables for this task. The first node of the step hosts the rendezvous."""
     given = os.environ
     # "a[07-09,12],b1" begins with a07.
     first_node = re.sub(r"\[(\d+)[^\]]*\]", r"\1", given["SLURM_STEP_NODELIST"]).partition(",")[0]
@@ -84,9 +84,8 @@ def _all_tasks_share(command: str, variables: dict[str, str]) -> bool:
 
     rank, size = int(variables["RANK"]), int(variables["WORLD_SIZE"])
     host, port = variables["MASTER_ADDR"], int(variables["MASTER_PORT"])
-    commands, receipts = (
-        [f"{_step()}/{kind}/{each}" for each in range(size)] for kind in ("command", "read")
-    )
+    commands = [f"{_step()}/command/{each}" for each in range(size)]
+    receipts = [f"{_step()}/read/{each}" for each in range(size)]
     try:
         store = distributed.TCPStore(host, port, is_master=rank == 0, timeout=MEETING_TIME, multi_tenant=True)
         _stores.append(store)
@@ -94,7 +93,7 @@ def _all_tasks_share(command: str, variables: dict[str, str]) -> bool:
         shared = len(set(map(bytes, store.multi_get(commands)))) == 1
         store.set(receipts[rank], "")
         if rank == 0:
-            # If the tasks part here, the host must not end before the others have their answer.
+            # If the tasks go on as separate runs, the server must not exit before all have their answer.
             store.wait(receipts)
     except RuntimeError as error:
         raise RunError(

@@ -15,10 +15,8 @@ from nelsa.runtime.errors import RunError
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # torch reports most failed allocations as a plain RuntimeError, which only its text tells from others.
-FAILED_ALLOCATION = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
-)
-# Under `ulimit -v`, a library or a thread's stack may be what finds no room. These have other causes too.
+FAILED_ALLOCATION = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED")
+# Under `ulimit -v`, loading a library or starting a thread may fail first. These have other causes too.
 FAILED_MAPPING = re.compile(r"failed to map segment|cannot map zero-fill pages|can't start new thread")
 # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3), in bytes.
 MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
@@ -55,10 +53,8 @@ def _left_by_ulimit() -> Iterator[Free]:
         return
     process = psutil.Process()
     used = process.memory_info()
-    for resource, taken, option in (
-        (psutil.RLIMIT_AS, used.vms, "-v"),
-        (psutil.RLIMIT_DATA, used.data, "-d"),
-    ):
+    limits = (psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")
+    for resource, taken, option in limits:
         if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
             yield Free(max(0, limit - taken), f"under `ulimit {option}`")
 
@@ -87,19 +83,16 @@ def reporting_exhaustion() -> Iterator[None]:
     except Exception as error:
         if not _is_exhaustion(error):
             raise
-        cause, smaller = (
-            str(error).partition("\n")[0],
-            "Lower train.batch, choose a smaller lattice or network",
-        )
+        cause = str(error).partition("\n")[0]
+        smaller = "Lower train.batch, choose a smaller lattice or network"
         if FAILED_MAPPING.search(str(error)):
             advice = f"Memory ran out {free_memory().where}. Raise it: the libraries alone map several GB."
         elif re.search(r"CUDA|CUBLAS|CUDNN|GPU", cause):
             advice = f"The GPU's memory ran out. {smaller}, or use --device cpu."
         else:
             advice = f"Memory ran out {free_memory().where}. {smaller}, or allow more memory."
-        raise RunError(
-            f"{advice} What was saved before is intact." + (f" The cause: {cause:.200}" if cause else "")
-        ) from None
+        detail = f" The cause: {cause:.200}" if cause else ""
+        raise RunError(f"{advice} What was saved before is intact.{detail}") from None
 
 
 def _is_exhaustion(error: Exception) -> bool:

@@ -1,4 +1,4 @@
-"""Makes torch compute in full float32, and alike each time, whatever the host program has chosen."""
+"""Makes torch compute in full float32, and reproducibly, whatever the host program has chosen."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,15 +13,14 @@ backends: Any = torch.backends
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """No TF32 or bfloat16 in products and convolutions, so that a draw's log q is the same when found again.
+    """Turns off TF32 and bfloat16 in products and convolutions, so that recomputing log q gives the same.
 
     The settings are global, and are put back afterwards.
     """
-    operations = (
-        [backends.cudnn.conv, backends.cuda.matmul]
-        if device.type == "cuda"
-        else [backends.mkldnn.conv, backends.mkldnn.matmul]
-    )
+    if device.type == "cuda":
+        operations = [backends.cudnn.conv, backends.cuda.matmul]
+    else:
+        operations = [backends.mkldnn.conv, backends.mkldnn.matmul]
     with ExitStack() as undo:
         if any(each.fp32_precision not in ("ieee", "none") for each in operations):
             # From general to particular, so that a setting which only inherits its value is left to do so.
@@ -36,7 +35,7 @@ def reproducible(device: torch.device) -> Iterator[None]:
     """Full precision, and on a GPU sums in a fixed order, so that a seed decides every bit of a run.
 
     By default CUDA adds in any order in `index_add_`, `cumsum` and sparse products, and in the gradients of
-    `index_select`, `gather` and convolutions. An operation of a plugin that has no other way gives a warning.
+    `index_select`, `gather` and convolutions. An operation with no deterministic version gives a warning.
     """
     with full_precision(device), ExitStack() as undo:
         if device.type == "cuda":

@@ -18,8 +18,8 @@ from nelsa.runtime.interrupts import Interrupted
 from nelsa.runtime.launcher import launched_rank
 from nelsa.runtime.memory import reporting_exhaustion
 
-# The others wait while the first process reads or copies a large file.
-PATIENCE = timedelta(hours=6)
+# The other processes may wait this long while the leader reads or copies a large file.
+TIMEOUT = timedelta(hours=6)
 # How gloo and NCCL say that another process is gone. gloo raises a plain RuntimeError.
 LOST_PEER = re.compile(r"(closed|reset) by peer|broken pipe|remote process exited", re.IGNORECASE)
 
@@ -38,20 +38,19 @@ class ProcessGroup:
                 return cls()
             if device.type == "cuda":
                 torch.cuda.set_device(device)
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
             try:
-                distributed.init_process_group(
-                    "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE
-                )
+                distributed.init_process_group(backend, timeout=TIMEOUT)
             except (RuntimeError, ValueError) as error:
                 raise RunError(
                     "The processes could not form a group. Check MASTER_ADDR, MASTER_PORT and "
                     f"GLOO_SOCKET_IFNAME. The cause: {str(error).partition('\n')[0]}"
                 ) from None
             atexit.register(distributed.destroy_process_group)
-        processes = cls(distributed.get_rank(), distributed.get_world_size())
+        group = cls(distributed.get_rank(), distributed.get_world_size())
         if device.type == "cuda":
-            processes.require_own_gpus(device)
-        return processes
+            group.require_own_gpus(device)
+        return group
 
     def require_own_gpus(self, device: torch.device) -> None:
         """NCCL needs a GPU for each process. Indices cannot tell, as processes may see different GPUs."""
@@ -69,7 +68,7 @@ class ProcessGroup:
         return self.rank == 0
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _reporting_failure(self) -> Iterator[None]:
         try:
             with reporting_exhaustion():
                 yield
@@ -77,25 +76,21 @@ class ProcessGroup:
             raise
         except RuntimeError as error:
             cause = " ".join(str(error).split()).rstrip(".")
-            problem = (
-                "has lost contact with another, which has died or been stopped."
-                if isinstance(error, distributed.DistNetworkError) or LOST_PEER.search(cause)
-                else f"could not exchange data with the others: {cause:.600}."
-            )
-            raise RunError(
-                f"Process {self.rank} of {self.size} {problem} The same command continues from the last "
-                "checkpoint."
-            ) from None
+            problem = f"could not exchange data with the others: {cause:.600}."
+            if isinstance(error, distributed.DistNetworkError) or LOST_PEER.search(cause):
+                problem = "has lost contact with another, which has died or been stopped."
+            advice = "The same command continues from the last checkpoint."
+            raise RunError(f"Process {self.rank} of {self.size} {problem} {advice}") from None
 
     def gather[Value](self, value: Value, to_all: bool = True) -> list[Value]:
-        """Everyone's value, by rank. Without `to_all`, only the leader gets them.
+        """The value of each process, by rank. Without `to_all`, only the leader gets them.
 
         Tensors that pass between processes arrive on the CPU.
         """
         values: list[Any] = [value] * self.size
         if self.size > 1:
             value = _on_cpu(value)
-            with self._talking():
+            with self._reporting_failure():
                 if to_all:
                     distributed.all_gather_object(values, value)
                 else:
@@ -103,7 +98,7 @@ class ProcessGroup:
         return values if to_all or self.is_leader else []
 
     def on_leader[Value](self, work: Callable[[], Value]) -> Value:
-        """The leader does the work, and everyone gets its result or its error."""
+        """The leader does the work, and every process gets its result or its error."""
         if self.size == 1:
             return work()
         try:
@@ -119,23 +114,23 @@ class ProcessGroup:
         if self.size == 1:
             return numbers
         joined = torch.tensor(numbers, dtype=torch.float64)
-        with self._talking():
+        with self._reporting_failure():
             distributed.all_reduce(joined, distributed.ReduceOp.MAX)
         return joined.tolist()
 
     @torch.no_grad()
     def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
-        """Each becomes its sum over the group, in one message."""
+        """Replaces each tensor by its sum over the group. All travel in one message."""
         if self.size > 1 and tensors:
             flat = torch.cat([each.flatten() for each in tensors])
-            with self._talking():
+            with self._reporting_failure():
                 distributed.all_reduce(flat)
             for each, part in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
                 each.copy_(part.view(each.shape))
 
     def broadcast(self, tensors: Sequence[Tensor]) -> None:
         for each in tensors if self.size > 1 else ():
-            with self._talking():
+            with self._reporting_failure():
                 distributed.broadcast(each.detach(), 0)
 
 

@@ -1,4 +1,4 @@
-"""How long-running work reports to whoever shows it."""
+"""The progress reports that training and sampling pass to an observer."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -20,7 +20,7 @@ def stream_seed(seed: int, *purpose: Any) -> int:
 def generator(seed: int, device: torch.device | str = "cpu") -> torch.Generator:
     """A torch generator for `seed`.
 
-    On a CPU torch keeps 32 bits of a seed, so all its bits are mixed into those. Of B batches, a share of
+    On a CPU torch keeps 32 bits of a seed, so all of `seed` is mixed into those. Of B batches, a share of
     B / 2^32 then repeats another, which is far too little to show in an error.
     """
     return torch.Generator(device).manual_seed(stream_seed(seed))

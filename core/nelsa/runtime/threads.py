@@ -1,4 +1,4 @@
-"""Uses the CPU's cores on whole batches.
+"""A pool of threads, each of which works on whole batches.
 
 Lattice networks are made of many small operations. Splitting each among the cores, as torch does, often
 costs more than it gains, while threads that each take a batch scale until Python's lock limits them.
@@ -15,16 +15,17 @@ import torch
 
 from nelsa.runtime.precision import reproducible
 
-MOST_THREADS_PER_WORKER = 8
+# Each thread of the pool splits its torch operations among at most this many cores.
+MOST_CORES_PER_THREAD = 8
 
 
 def _use_threads(count: int) -> None:
-    """Sets this thread's count through OpenMP, where torch has MKL.
+    """Sets how many threads torch uses for the calling thread's work, through OpenMP where torch has MKL.
 
     After `torch.set_num_threads`, MKL's LU of a batch of large matrices is wrong or never returns, up to
     torch 2.16 at least (pytorch/pytorch#141358). A model's own determinant would suffer.
     """
-    # A thread's first use of torch sets its count, which must not come later.
+    # A thread's first use of torch resets its count, so that use must come before the count is set.
     torch.get_num_threads()
     library = ctypes.CDLL(torch._C.__file__)
     if hasattr(library, "MKL_Set_Num_Threads_Local") and hasattr(library, "omp_set_num_threads"):
@@ -41,12 +42,12 @@ class Threads:
     def __init__(self, device: torch.device, most: int) -> None:
         self._limit, self._device, self._undo = torch.get_num_threads(), device, ExitStack()
         self.count = min(most, self._limit) if device.type == "cpu" else 1
-        self._each = min(MOST_THREADS_PER_WORKER, self._limit // self.count)
-        self._pool = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(self._each,))
+        self._cores = min(MOST_CORES_PER_THREAD, self._limit // self.count)
+        self._pool = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(self._cores,))
 
     def __enter__(self) -> Self:
         self._undo.enter_context(reproducible(self._device))
-        _use_threads(self._each)
+        _use_threads(self._cores)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -55,7 +56,7 @@ class Threads:
         self._undo.close()
 
     def map[Job, Done](self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
-        """The results in order, with only a few jobs ahead of their reader."""
+        """Yields the results in order. Only a few jobs run ahead of the consumer."""
         if self.count == 1:
             yield from map(function, jobs)
             return

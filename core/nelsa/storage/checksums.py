@@ -1,8 +1,8 @@
 """CRC-32 checksums of everything in a run file. docs/run-files.md describes where they are kept.
 
-What never changes is listed in a manifest, by name. Samples are filled in place, so they have a table with
-an entry for each block of rows and each column: the number of rows that are present, and their checksum. An
-entry is written after its rows, in one aligned write. So its checksum holds whenever its count does, even
+Data that never changes is listed in a manifest, by name. Samples are filled in place, so they have a table
+with an entry for each block of rows and each column: the number of rows that are present, and their checksum.
+An entry is written after its rows, in one aligned write. So its checksum holds whenever its count does, even
 after a kill or while another process is writing.
 """
 
@@ -43,7 +43,7 @@ def _crc(value: Any) -> int:
 
 
 def _contents(file: h5py.File) -> Iterator[tuple[str, Any]]:
-    """Every dataset by its path, and every attribute as PATH@NAME. Of samples, only the type and shape."""
+    """Every dataset by its path, and every attribute as PATH@NAME. Samples give only their type and shape."""
     paths = [""]
     file.visit(paths.append)
     if not all(isinstance(path, str) for path in paths):
@@ -67,7 +67,7 @@ def add_checksums(file: h5py.File) -> None:
         file[CHECKSUMS] = np.zeros((-(-n // rows), len(columns), 2), "<u4")
         file[CHECKSUMS].attrs["rows"] = rows
     listed = {name: _crc(value) for name, value in _contents(file) if name not in UNLISTED}
-    # The samples have their own manifest, so that it goes when a program without checksums rewrites them.
+    # The samples have their own manifest, which vanishes if a program without checksums rewrites them.
     own = {name for name in listed if name.replace("@", "/").partition("/")[0] in SAMPLE_GROUPS} - {"samples"}
     file.attrs[CHECKSUMS] = json.dumps({name: crc for name, crc in listed.items() if name not in own})
     if samples is not None:
@@ -76,11 +76,10 @@ def add_checksums(file: h5py.File) -> None:
 
 
 def check_manifests(file: h5py.File) -> None:
-    """Also reads every attribute and object header, so that damage to HDF5's structure shows here."""
+    """Checks the listed checksums. It reads every object header, so damage to HDF5's structure shows too."""
     found = dict(_contents(file))
-    listed = json.loads(found.get(f"@{CHECKSUMS}", "{}")) | json.loads(
-        found.get(f"samples@{CHECKSUMS}", "{}")
-    )
+    listed = json.loads(found.get(f"@{CHECKSUMS}", "{}"))
+    listed |= json.loads(found.get(f"samples@{CHECKSUMS}", "{}"))
     if FIRST_ROW in listed:
         n = len(file["samples/log_q"])
         if found.get(FIRST_ROW, n) not in (listed.pop(FIRST_ROW), n):
@@ -100,9 +99,8 @@ class Blocks:
         #: None in a file that was written without checksums.
         self.table = file[CHECKSUMS] if CHECKSUMS in samples.attrs else None
         self.row_bytes = sum(column.nbytes for column in self.columns.values()) // self.n
-        self.size = (
-            max(1, BYTES_PER_BLOCK // self.row_bytes) if self.table is None else int(self.table.attrs["rows"])
-        )
+        default = max(1, BYTES_PER_BLOCK // self.row_bytes)
+        self.size = default if self.table is None else int(self.table.attrs["rows"])
 
     def holding(self, rows: range) -> range:
         """The numbers of the blocks that `rows` lie in."""
@@ -139,7 +137,7 @@ class Blocks:
             write_at(descriptor, entries, self.table.id.get_offset() + block * entries.nbytes)
 
     def check(self, block: int, names: Iterable[str]) -> bool:
-        """False if the block has no checksums: the file has none, or rows came after they were written."""
+        """Raises Mismatch for damage. Returns False if the block has no checksums, or has newer rows."""
         if self.table is None:
             return False
         entries, rows = dict(zip(self.columns, self.table[block].tolist(), strict=True)), self.rows(block)

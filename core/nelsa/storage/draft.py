@@ -1,6 +1,6 @@
 """New HDF5 files are laid out in memory, and written with plain calls.
 
-HDF5 does not recover from a failed write, as on a full disk. So it never gets to see one.
+HDF5 does not recover from a failed write, as on a full disk, so it is kept from meeting one.
 """
 
 import io
@@ -24,33 +24,33 @@ class SparseImage(io.RawIOBase):
 
     def __init__(self) -> None:
         self._pages: dict[int, bytearray] = defaultdict(lambda: bytearray(PAGE))
-        self._place = self._size = 0
+        self._position = self._size = 0
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def truncate(self, size: int | None = None) -> int:
-        self._size = self._place if size is None else size
+        self._size = self._position if size is None else size
         return self._size
 
-    def _move(self, buffer: memoryview, writing: bool) -> int:
+    def _transfer(self, buffer: memoryview, writing: bool) -> int:
         done = 0
         while done < len(buffer):
-            page, start = divmod(self._place + done, PAGE)
+            page, start = divmod(self._position + done, PAGE)
             count = min(PAGE - start, len(buffer) - done)
             stored, given = memoryview(self._pages[page])[start : start + count], buffer[done : done + count]
             (stored if writing else given)[:] = given if writing else stored
             done += count
-        self._place += done
+        self._position += done
         return done
 
     def readinto(self, buffer) -> int:  # type: ignore[no-untyped-def]
-        return self._move(memoryview(buffer).cast("B"), writing=False)
+        return self._transfer(memoryview(buffer).cast("B"), writing=False)
 
     def write(self, data) -> int:  # type: ignore[no-untyped-def]
-        count = self._move(memoryview(data).cast("B"), writing=True)
-        self._size = max(self._size, self._place)
+        count = self._transfer(memoryview(data).cast("B"), writing=True)
+        self._size = max(self._size, self._position)
         return count
 
     def save(self, descriptor: int) -> None:

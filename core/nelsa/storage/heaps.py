@@ -1,4 +1,4 @@
-"""Keeps HDF5 from a damaged global heap, which it would parse in an endless loop that no signal ends.
+"""Detects a damaged global heap before HDF5 parses it, which would loop forever and ignore signals.
 
 Global heaps hold the text of attributes, the checksums' included, so no checksum can protect them.
 """
@@ -14,7 +14,7 @@ OBJECT_HEADER = struct.Struct("<H6xQ")
 
 
 class GuardedFile(io.FileIO):
-    """A file for h5py to read, which checks each heap that h5py comes to."""
+    """A file for h5py to read, which checks each heap as h5py reads it."""
 
     def readinto(self, buffer) -> int:  # type: ignore[no-untyped-def]
         count = super().readinto(buffer) or 0

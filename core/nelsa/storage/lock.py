@@ -1,7 +1,7 @@
-"""One writer for each run, on file systems without locks too.
+"""A lock that allows one writer for each run, even on file systems without locks.
 
-The writer makes NAME.lock, and counts up in it twice a second. A lock whose count stands still was left by a
-kill, and is taken over: soon if its process is known to be gone, and otherwise after a longer wait.
+The writer makes NAME.lock, and increments a heartbeat count in it twice a second. If the count stands still,
+the writer was killed and the lock is taken over: soon if its process is known to be gone, or else later.
 """
 
 import json
@@ -31,9 +31,8 @@ class Lock:
     def __init__(self, run: Path) -> None:
         self.run, self.path = run, run.with_name(f"{run.name}.lock")
         process = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
-        self._owner = (
-            json.dumps(process | {"scope": _pid_scope(), "token": secrets.token_hex(8)}).encode() + b"\n"
-        )
+        owner = process | {"scope": _pid_scope(), "token": secrets.token_hex(8)}
+        self._owner = json.dumps(owner).encode() + b"\n"
         self._released = threading.Event()
 
     def acquire(self) -> None:
@@ -49,21 +48,19 @@ class Lock:
             self._file.close()
             self.path.unlink()
             raise
-        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
-        self._heart.start()
+        self._heartbeat = threading.Thread(target=self._keep_beating, daemon=True)
+        self._heartbeat.start()
 
     def release(self) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat.join()
         self._file.close()
         if self._content().startswith(self._owner):
             self.path.unlink()
 
     def require(self) -> None:
         if not self._content().startswith(self._owner):
-            raise RunError(
-                f"Another process has taken over {self.run}, so this one stops. Let that one finish."
-            )
+            raise RunError(f"Another process has taken over {self.run}, so this one stops. Wait for it.")
 
     def _beat(self, count: int) -> None:
         write_at(self._file.fileno(), bytearray(self._owner + b"%12d" % count), 0)
@@ -71,7 +68,7 @@ class Lock:
     def _keep_beating(self) -> None:
         count = 0
         while not self._released.wait(BEAT_SECONDS):
-            # The writer meets a failing disk too, and reports it.
+            # If the disk fails, the thread that writes the run reports it.
             with suppress(OSError):
                 self._beat(count := count + 1)
                 os.fsync(self._file.fileno())
@@ -106,7 +103,7 @@ class Lock:
 
 
 def _pid_scope() -> str:
-    """Names the processes that share this one's pids. Containers can share a hostname, and no pids."""
+    """Identifies this process's pid namespace. Containers can share a hostname without sharing pids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -115,7 +112,7 @@ def _pid_scope() -> str:
 
 
 def _alive(owner: dict) -> bool | None:
-    """None if the process is on another machine, or in another container."""
+    """Whether the lock's owner is running, or None if that is unknown, as on another machine or container."""
     if (owner["host"], owner.get("scope")) != (socket.gethostname(), _pid_scope()):
         return None
     try:

@@ -31,9 +31,8 @@ MOST_SELECTED_SITES = 2**24
 def reading(path: Path) -> Iterator[h5py.File]:
     """Open a run file. Whatever h5py cannot find or read inside the block is reported as damage."""
     if not path.is_file():
-        raise InputError(
-            f"There is no run file {path}. Check the path; `nelsa run` and `nelsa train` make one."
-        )
+        advice = "Check the path; `nelsa run` and `nelsa train` make one."
+        raise InputError(f"There is no run file {path}. {advice}")
     with opening(path, _require_run) as opened:
         yield opened.file
 
@@ -54,9 +53,7 @@ def read_inputs(file: h5py.File) -> Inputs:
 
 
 def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
-    stored = {
-        name.removeprefix(prefix): data for name, data in file["state"].items() if name.startswith(prefix)
-    }
+    stored = {key.removeprefix(prefix): data for key, data in file["state"].items() if key.startswith(prefix)}
     try:
         module.load_state_dict({name: torch.from_numpy(np.asarray(data)) for name, data in stored.items()})
     except RuntimeError as error:
@@ -72,7 +69,7 @@ def read_lattice(file: h5py.File) -> Lattice:
 
 
 def verify_run(path: Path) -> None:
-    """Every sample of a run that is to be continued or copied, so that no damage gets fresh checksums."""
+    """Verifies every sample before a run is continued or copied, so that no damage gets fresh checksums."""
     with reading(path) as file:
         target = read_target(file, read_lattice(file)) if "samples" in file else None
     if target is not None:
@@ -80,7 +77,7 @@ def verify_run(path: Path) -> None:
 
 
 def read_target(file: h5py.File, lattice: Lattice) -> Target:
-    """What the sampler aimed at."""
+    """The target that the samples were drawn for."""
     bias, attributes = None, file["samples"].attrs
     if table := file.get("bias"):
         bias = Bias(float(table.attrs["low"]), float(table.attrs["step"]), torch.from_numpy(table[:]))
@@ -97,7 +94,7 @@ def read_groups(samples: h5py.Group) -> np.ndarray:
 
 
 def _group_sizes(draws: np.ndarray, present: list[range]) -> list[int]:
-    """Counting only the rows that are there."""
+    """The size of each independent group, counting only the rows that are present."""
     ends = np.cumsum([0, *draws[:, 0]])
     starts = [end + np.arange(0, n, size) // 1 for end, (n, size) in zip(ends, draws, strict=False)]
     edges = np.concatenate([*starts, ends[-1:]])
@@ -111,18 +108,17 @@ def _pieces(stretches: list[range], most: int) -> Iterator[slice]:
 
 
 class StoredEnsemble(Ensemble):
+    """The samples of a run file, which are verified first and then read in chunks."""
+
     def __init__(self, path: Path, lattice: Lattice) -> None:
         self.path, self.name = path, str(path)
         with reading(path) as file:
             self.rows = present_rows(file["samples"]) if "samples" in file else []
             self.n, self.imported = sum(map(len, self.rows)), "imported" in file.attrs
             if self.n < 2:
-                begun = "samples" in file or "checkpoint" in file
-                advice = (
-                    "It is unfinished: wait, or repeat its command."
-                    if begun
-                    else "Draw some with `nelsa sample`."
-                )
+                advice = "Draw some with `nelsa sample`."
+                if "samples" in file or "checkpoint" in file:
+                    advice = "It is unfinished: wait, or repeat its command."
                 raise InputError(f"{path} holds no samples yet. {advice}")
             samples = file["samples"]
             self.target, correlated = read_target(file, lattice), bool(samples.attrs["correlated"])
@@ -138,14 +134,13 @@ class StoredEnsemble(Ensemble):
             terms, measured = dict(samples["terms"]), dict(samples.get("observables", {}))
             widest = max(data.nbytes // len(data) for data in (*terms.values(), *measured.values()))
             log_q = samples["log_q"]
-            for rows in _pieces(
-                self.rows, max(MOST_READ // 256, min(MOST_READ, 4 * BYTES_PER_READ // widest))
-            ):
+            most = max(MOST_READ // 256, min(MOST_READ, 4 * BYTES_PER_READ // widest))
+            for rows in _pieces(self.rows, most):
                 interrupts.check()
                 yield Chunk(torch.from_numpy(log_q[rows]), named(terms, rows), named(measured, rows))
 
     def column(self, name: str, wanted: slice = slice(None)) -> np.ndarray:
-        """Of the dataset `name` in "samples", counting only the rows that are there."""
+        """The `wanted` rows of the dataset `name` in "samples", counting only the rows that are present."""
         picked, parts, passed = range(self.n)[wanted], [], 0
         with opening(self.path) as opened:
             samples = opened.file["samples"]
@@ -161,7 +156,7 @@ class StoredEnsemble(Ensemble):
         return np.concatenate(parts)
 
     def spread_out(self, most: int) -> slice:
-        """At most so many rows, evenly spaced."""
+        """Selects up to `most` evenly spaced rows."""
         return slice(0, self.n, -(-self.n // max(1, most)))
 
     def selection(self, most: int) -> tuple[Tensor, Tensor]:

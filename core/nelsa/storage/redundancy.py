@@ -31,7 +31,7 @@ def check_rows(rows: Rows, target: Target, correlated: bool) -> None:
     if correlated and _differ(log_q.numpy(), -target.action(terms), 1e-6).any():
         raise Mismatch("its densities do not follow from its actions")
     for name, column in rows.items():
-        # The rule above has settled these two.
+        # log_q and log_w have been checked against the action above.
         if name not in ("log_q", "log_w") and len(stretch := _longest_zeros(column)):
             if "configurations" not in rows and _beyond_chance(column, stretch, correlated):
                 raise Mismatch(f"'samples/{name}' has a stretch of zeros that chance cannot explain")
@@ -45,7 +45,7 @@ def check_rows(rows: Rows, target: Target, correlated: bool) -> None:
 
 
 def check_lattice(rows: Rows, target: Target) -> None:
-    """The lattice's own stored tensors, such as bonds, must still give the stored terms."""
+    """Checks that the lattice's stored tensors, such as its bonds, give the stored terms."""
     if "configurations" in rows and len(rows["log_q"]) and target.lattice.state_dict():
         some = {name: column[:ROWS_MEASURED_AGAIN] for name, column in rows.items()}
         terms = target.lattice.terms(target.lattice.space.unpack(some["configurations"]))
@@ -61,15 +61,12 @@ def check_reference(file: h5py.File, target: Target) -> None:
 
 
 def _terms(rows: Rows) -> Named:
-    return {
-        name.removeprefix("terms/"): torch.from_numpy(column)
-        for name, column in rows.items()
-        if name.startswith("terms/")
-    }
+    paths = (path for path in rows if path.startswith("terms/"))
+    return {path.removeprefix("terms/"): torch.from_numpy(rows[path]) for path in paths}
 
 
 def _differ(stored: np.ndarray, expected: Tensor, tolerance: float = 1e-3) -> np.ndarray:
-    """For each row. The default tolerance allows for configurations that were rounded to float32."""
+    """Whether each row differs. The default tolerance allows for configurations rounded to float32."""
     close = np.isclose(stored, expected.double().numpy(), tolerance, tolerance, equal_nan=True)
     return ~close.reshape(len(close), -1).all(1)
 
@@ -88,7 +85,7 @@ def _longest_zeros(column: np.ndarray) -> range:
 
 
 def _beyond_chance(column: np.ndarray, stretch: range, correlated: bool) -> bool:
-    """For columns that cannot be measured again. A chain may rightly stay at zero in a discrete quantity."""
+    """Whether a stretch of zeros is too long for chance. A chain may stay at zero in a discrete quantity."""
     n, others = len(column), column[~_zero_rows(column)]
     if correlated:
         continuous = len(np.unique(others, axis=0)) > max(ROWS_MEASURED_AGAIN, len(others) / 4)
@@ -108,9 +105,8 @@ def _measured_again(rows: Rows, target: Target) -> Named:
     if "configurations" in rows:
         x = lattice.space.unpack(rows["configurations"])
         terms = lattice.terms(x)
-        return {f"terms/{name}": value for name, value in terms.items()} | {
-            f"observables/{name}": value for name, value in lattice.measure(x, terms, target.at).items()
-        }
+        groups = {"terms": terms, "observables": lattice.measure(x, terms, target.at)}
+        return {f"{group}/{name}": value for group in groups for name, value in groups[group].items()}
     # An observable follows from the terms alone if it varies with them, and not with the configuration.
     one, other = (
         lattice.measure(lattice.space.random(len(rows["log_q"]), generator(seed)), _terms(rows), target.at)

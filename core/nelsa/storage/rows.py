@@ -1,8 +1,8 @@
 """Samples in a run file: space is set aside first, and then filled in place.
 
 No structure changes while samples are drawn, so a kill cannot harm the file and readers need no lock. A row
-counts once its `log_q` is no longer NaN, and that is written only after all else of it is on the disk. Its
-block's checksums follow.
+counts once its `log_q` is no longer NaN, and `log_q` is written only after the row's other columns are on the
+disk. The checksums of its block are written last.
 """
 
 import os
@@ -17,25 +17,21 @@ import numpy as np
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
 from nelsa.sampling.columns import Columns, Measured
-from nelsa.storage.checksums import Blocks
+from nelsa.storage.checksums import Blocks, columns_of
 from nelsa.storage.draft import write_at
 from nelsa.storage.staging import Destination
 
 BYTES_AT_ONCE = 2**23
-# No more than this waits for the disk or for its checksums, so that a signal is answered soon.
+# At most this many bytes wait for the disk or for their checksums, so that a signal is answered soon.
 MOST_PENDING_BYTES = 2**28
 
 
 class Offsets:
-    """Where the rows of each column lie in the file."""
+    """The offset of each column in the file and the size of its rows, for writing without HDF5."""
 
     def __init__(self, samples: h5py.Group) -> None:
-        self.of: dict[str, tuple[int, int]] = {}
-        samples.visititems(self._note)
-
-    def _note(self, name: str, item: h5py.HLObject) -> None:
-        if isinstance(item, h5py.Dataset):
-            self.of[name] = item.id.get_offset(), item.nbytes // len(item)
+        columns = columns_of(samples)
+        self.of = {name: (data.id.get_offset(), data.nbytes // len(data)) for name, data in columns.items()}
 
     def write(self, descriptor: int, start: int, columns: Columns) -> None:
         for name, column in columns.items():
@@ -55,7 +51,7 @@ class Offsets:
 
 
 def _paced(starts: range, descriptor: int) -> Iterator[int]:
-    """For a long series of writes of BYTES_AT_ONCE: answers signals, and lets the disk keep up."""
+    """Yields `starts` for a long series of writes, checking for signals and flushing to the disk between."""
     for count, start in enumerate(starts, 1):
         interrupts.check()
         yield start
@@ -80,7 +76,7 @@ def set_aside(
 
 
 def present_rows(samples: h5py.Group) -> list[range]:
-    """The stretches of rows that count."""
+    """The stretches of rows that have been drawn."""
     n, edges, inside = len(samples["log_q"]), [0], True
     for start in range(samples.attrs.get("unfinished_from", n), n, BYTES_AT_ONCE // 8):
         interrupts.check()
@@ -95,18 +91,20 @@ def shared_rows(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
+def _overlaps(these: Iterable[range], those: list[range]) -> list[range]:
+    return [both for one in these for other in those if (both := shared_rows(one, other))]
+
+
 class RowWriter:
-    """Fills the rows from `first` on."""
+    """Writes samples into the rows that were set aside for them, from the row `first` on."""
 
     def __init__(self, destination: Destination, raw: Any, background: Executor) -> None:
         self._destination, self._raw, self._descriptor = destination, raw, raw.fileno()
         with h5py.File(raw, "r") as file:
             self._offsets, blocks = Offsets(file["samples"]), Blocks(file)
             self.first, self._end = blocks.unfinished_from, blocks.n
-            self._seconds, self._present = (
-                float(file["samples"].attrs["seconds"]),
-                present_rows(file["samples"]),
-            )
+            self._seconds = float(file["samples"].attrs["seconds"])
+            self._present = present_rows(file["samples"])
             # A kill may have come between some rows and their checksums.
             self._changed = [blocks.rows(block) for block in blocks.outdated(self._present)]
         self._repeated: list[range] = []
@@ -115,13 +113,13 @@ class RowWriter:
         self._flush = background.submit(os.fsync, self._descriptor)
 
     def expect_again(self, stretches: Iterable[range]) -> None:
-        """These rows will be drawn, though some may be present. Those stay unless the new ones differ."""
+        """Announces the rows to be drawn. Any that are present already stay, unless the new ones differ."""
         own = (range(self.first + rows.start, self.first + rows.stop) for rows in stretches)
-        self._repeated = [both for rows in own for each in self._present if (both := shared_rows(rows, each))]
+        self._repeated = _overlaps(own, self._present)
 
     def _compare(self, rows: range, columns: Columns) -> None:
-        """Another device or number of threads can give other samples, which must not mix with the old."""
-        repeated = [both for each in self._repeated if (both := shared_rows(rows, each))]
+        """Erases the old rows if redrawn ones differ, as they can on another device or number of threads."""
+        repeated = _overlaps(self._repeated, [rows])
         if not repeated:
             return
         with h5py.File(self._raw, "r") as file:
@@ -132,10 +130,7 @@ class RowWriter:
                 for name, column in columns.items()
             )
         if same:
-            rest = range(rows.start), range(rows.stop, self._end)
-            self._repeated = [
-                both for each in self._repeated for part in rest if (both := shared_rows(each, part))
-            ]
+            self._repeated = _overlaps(self._repeated, [range(rows.start), range(rows.stop, self._end)])
             return
         for each in self._repeated:
             self._offsets.blank(self._descriptor, each)
@@ -178,7 +173,7 @@ class RowWriter:
         os.fsync(self._descriptor)
 
     def commit(self, seconds: float, finished: bool = False) -> None:
-        """`seconds` is the time since this writer was made."""
+        """Makes the added rows count. `seconds` is the time since this writer was made."""
         self._mark_rows()
         # These values keep their size, so they too change in place.
         with h5py.File(self._raw, "r+") as file:

@@ -33,7 +33,7 @@ def read_snapshot(group: h5py.Group, device: torch.device) -> Snapshot:
 
 
 def through_storage(snapshot: Snapshot) -> Snapshot:
-    """As it comes back from a checkpoint."""
+    """The snapshot as it would come back from a checkpoint."""
     with h5py.File(io.BytesIO(), "w") as file:
         write_snapshot(file, snapshot)
         return read_snapshot(file, torch.device("cpu"))

@@ -22,7 +22,7 @@ from nelsa.storage.checksums import Blocks, add_checksums
 from nelsa.storage.draft import SparseImage
 from nelsa.storage.lock import Lock
 
-# So that no number of a sample lies across two disk sectors, where a crash could tear it.
+# Datasets are aligned so that no number lies across two disk sectors, where a crash could tear it.
 ALIGNMENT = 64
 # NFS remembers for up to a minute that a file was absent.
 SECONDS_TO_APPEAR = 90
@@ -36,7 +36,7 @@ class Destination:
     """A run file's path. Within a `with` block, no other process writes there.
 
     A run that is to replace another is `staged`: it is written as NAME.successor until `promote` is called.
-    Making a Destination looks nothing up, so that NFS has no absence to remember.
+    Making a Destination touches no file, because NFS would remember that the file was absent.
     """
 
     def __init__(self, path: Path) -> None:
@@ -63,7 +63,7 @@ class Destination:
 
     @property
     def chains(self) -> Path:
-        """Where the Markov chains of an unfinished draw stand."""
+        """The file that holds the state of an unfinished draw's Markov chains."""
         return _beside(self.path, "chains")
 
     @cached_property
@@ -92,30 +92,24 @@ class Destination:
         if self.final.exists() and not self.final.is_file():
             raise InputError(f"{self.name} is not a regular file. Name a file, such as run.h5.")
         if not self._folder.is_dir() or not os.access(self._folder, os.W_OK):
-            raise InputError(
-                f"Cannot write {self.name}: {self._folder} is not a folder open to you. Choose another."
-            )
+            problem = f"{self._folder} is not a folder open to you"
+            raise InputError(f"Cannot write {self.name}: {problem}. Choose another.")
 
     def require_apart(self, inputs: Paths) -> None:
-        """An input is never an output, under whatever name or link."""
-        for given in map(Path, inputs):
-            if given.exists() and any(
-                each.exists() and each.samefile(given) for each in (self.final, self.successor)
-            ):
-                raise InputError(
-                    f"Writing {self.name} would destroy {given}, which is an input. Choose another name."
-                )
+        """Refuses to write to any of the `inputs`, under whatever name or link."""
+        for given in filter(Path.exists, map(Path, inputs)):
+            if any(each.exists() and each.samefile(given) for each in (self.final, self.successor)):
+                problem = f"Writing {self.name} would destroy {given}, which is an input"
+                raise InputError(f"{problem}. Choose another name.")
 
     def require_new(self) -> None:
         if self.final.exists():
             raise InputError(f"{self.name} exists already. Choose another name, or ask for --overwrite.")
 
     def require_writable(self) -> None:
-        """A rename would replace a read-only file, and root could write to one."""
-        any_writer = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
-        if self.final.exists() and not (
-            self.final.stat().st_mode & any_writer and os.access(self.final, os.W_OK)
-        ):
+        """Refuses a read-only file, which a rename would replace and root could write to."""
+        path, any_writer = self.final, stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+        if path.exists() and not (path.stat().st_mode & any_writer and os.access(path, os.W_OK)):
             raise InputError(
                 f"{self.name} is read-only, and is left as it is. Make it writable, or name another output."
             )
@@ -175,7 +169,7 @@ class Destination:
             with self.reporting_failure():
                 draft.touch(exist_ok=False)
                 if self.final.exists():
-                    # The draft is this user's, who may have reached the old file through its group.
+                    # This user owns the draft, but may have had only group access to the old file.
                     draft.chmod(stat.S_IMODE(self.final.stat().st_mode) | stat.S_IRUSR | stat.S_IWUSR)
                 yield draft
                 with draft.open("r+b") as written:
@@ -194,7 +188,7 @@ class Destination:
             _beside(self.final, "chains").unlink(missing_ok=True)
 
     def wait_until_visible(self) -> None:
-        """For a process that may be on another machine than the one that has just written the file."""
+        """Waits for the file to appear, as the process that wrote it may be on another machine."""
         deadline = time.monotonic() + SECONDS_TO_APPEAR
         while True:
             # Opening a folder makes an NFS client drop what it remembers of its entries, if it has changed.
@@ -240,7 +234,7 @@ def check_output(path: Path, overwrite: bool, inputs: Paths = ()) -> None:
 
 @contextmanager
 def replacing(path: Path, overwrite: bool, inputs: Paths = ()) -> Iterator[Path]:
-    """For a file that is made from `inputs`: where to write, so that `path` is either whole or as it was."""
+    """Yields a draft that replaces `path` if the block succeeds. `path` may be none of the `inputs`."""
     check_output(path, overwrite, inputs)
     destination = Destination(path)
     with destination.reporting_failure():

@@ -48,7 +48,7 @@ class Opened:
 
 @contextmanager
 def opening(path: Path, identify: Callable[[Path, h5py.File], None] | None = None) -> Iterator[Opened]:
-    """An HDF5 file whose manifests hold. `identify` may first refuse it as a file of another kind."""
+    """Opens an HDF5 file and checks its manifests. `identify` may first refuse a file of another kind."""
     try:
         # Through a Python file, HDF5 takes no lock and follows no link to another file.
         with GuardedFile(path) as raw, h5py.File(raw, "r") as file:
@@ -71,7 +71,7 @@ def opening(path: Path, identify: Callable[[Path, h5py.File], None] | None = Non
 
 @contextmanager
 def _parsing() -> Iterator[None]:
-    """h5py raises errors of many kinds for a broken structure."""
+    """Reports as damage the many kinds of errors that h5py raises for a broken structure."""
     try:
         yield
     except InputError:
@@ -81,7 +81,7 @@ def _parsing() -> Iterator[None]:
 
 
 def verify_samples(path: Path, target: Target, whole: bool = False) -> None:
-    """`target` is what the sampler aimed at. With `whole`, no block of configurations is left out."""
+    """Checks the samples that were drawn for `target`. With `whole`, it skips no block of configurations."""
     with opening(path) as opened:
         file, verified, blocks = opened.file, opened.verified, Blocks(opened.file)
         if "samples" not in verified:

@@ -29,9 +29,8 @@ def write_model(
 ) -> None:
     file.attrs["format"], file.attrs["format_version"] = FORMAT, FORMAT_VERSION
     file.attrs["recipe"] = recipe.model_dump_json(exclude_none=True)
-    file.attrs["versions"] = json.dumps(
-        {name: metadata.version(name) for name in ("nelsa", "torch", "numpy")}
-    )
+    versions = {name: metadata.version(name) for name in ("nelsa", "torch", "numpy")}
+    file.attrs["versions"] = json.dumps(versions)
     for setting, text in inputs.texts.items():
         file[f"inputs/{setting}"] = np.frombuffer(text.encode(), np.uint8)
     write_group(file, "state", {name: tensor.cpu().numpy() for name, tensor in modules.state_dict().items()})
