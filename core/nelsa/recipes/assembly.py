@@ -1,4 +1,4 @@
-"""From a recipe to components, with every check made before any work starts."""
+"""Builds the components of a recipe, and makes every check before any work starts."""
 
 import secrets
 from dataclasses import dataclass
@@ -20,15 +20,15 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import seeded_initialisation, stream_seed
 
 DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01, "grow": 0}
-# A network from other couplings on the same lattice trains for this many times fewer steps.
+# A network that starts from one at other couplings, on the same lattice, trains this many times fewer steps.
 WARM_START_GAIN = 3
-# The gradient, the optimiser's moments and bases, and its temporaries.
+# Training holds this many copies of the weights: the gradient, and the optimiser's state and temporaries.
 COPIES_OF_PARAMETERS = 16
 
 
 @dataclass
 class Model:
-    """What a run file stores the state of."""
+    """The components whose state a run file stores."""
 
     lattice: Lattice
     sampler: Sampler
@@ -62,16 +62,11 @@ def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model
 
     with seeded_initialisation(stream_seed(recipe.seed, "weights")):
         sampler, recipe.sampler = build("sampler", choice, lattice=lattice)
-        choices = (
-            _default_strategies(recipe, sampler)
-            if recipe.train.strategies is None
-            else recipe.train.strategies
-        )
+        choices = _strategies(recipe, sampler)
         strategies, recipe.train.strategies = [], []
         for each in choices:
-            strategy, filled = build(
-                "strategy", each, lattice=lattice, sampler=sampler, new_sampler=new_sampler
-            )
+            wired: dict[str, Any] = {"lattice": lattice, "sampler": sampler, "new_sampler": new_sampler}
+            strategy, filled = build("strategy", each, **wired)
             sampler = strategy.wrap(sampler)
             strategies.append(strategy)
             recipe.train.strategies.append(filled)
@@ -80,32 +75,30 @@ def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model
     return model
 
 
-def _default_strategies(recipe: Recipe, sampler: Sampler) -> list[Choice]:
+def _strategies(recipe: Recipe, sampler: Sampler) -> list[Choice]:
+    if recipe.train.strategies is not None:
+        return recipe.train.strategies
     gradient = recipe.train.gradient
     if gradient is not None and class_of(find("gradient", gradient.name)).supervised:
         return []
     return Train.read(sampler.defaults().get("train", {}), "the sampler's defaults").strategies or []
 
 
+def _kind(model: Model) -> tuple[object, ...]:
+    """What two models must have in common for one to start from the other's weights."""
+    lattice = model.lattice
+    sizes = getattr(lattice, "components", 1), getattr(lattice.space, "q", 0), len(lattice.extents)
+    return type(lattice), type(model.sampler), *sizes
+
+
 def _inherit(model: Model, start: Model) -> None:
-    kinds = [
-        (
-            type(each.lattice),
-            type(each.sampler),
-            getattr(each.lattice, "components", 1),
-            getattr(each.lattice.space, "q", 0),
-            len(each.lattice.extents),
-        )
-        for each in (model, start)
-    ]
     before = [weight.detach().clone() for weight in model.sampler.parameters()]
-    if kinds[0] == kinds[1]:
+    if _kind(model) == _kind(start):
         model.sampler.inherit(start.sampler)
     if all(map(torch.equal, before, model.sampler.parameters(), strict=False)):
         raise InputError(
-            "The run in train.start has no trained weights that fit this recipe. "
-            "It needs the same kind of lattice, "
-            "sampler and strategies; only couplings and extents may differ."
+            "The run in train.start has no trained weights that fit this recipe. It needs the same kind of "
+            "lattice, sampler and strategies; only couplings and extents may differ."
         )
 
 

@@ -1,9 +1,10 @@
-"""Couplings as they are typed: "beta=0.45", or the grid "beta=0.1:1:19"."""
+"""Parses couplings from the command line: "beta=0.45", or the grid "beta=0.1:1:19"."""
 
 import itertools
 import math
 from collections.abc import Iterable
 
+from nelsa.recipes.validation import spelling
 from nelsa.runtime.errors import InputError
 
 MAX_POINTS = 10_000
@@ -18,7 +19,7 @@ def parse_couplings(texts: Iterable[str]) -> list[dict[str, float]]:
     values: dict[str, list[float]] = {}
     for text in texts:
         name, _, given = text.partition("=")
-        name = next((seen for seen in values if seen.casefold() == name.strip().casefold()), name.strip())
+        name = spelling(name.strip(), values)
         try:
             values.setdefault(name, []).extend(grid_values(given))
         except ValueError:

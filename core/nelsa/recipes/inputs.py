@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, GetCoreSchemaHandler, ValidationInfo
-from pydantic_core import core_schema
+from pydantic_core import CoreSchema, core_schema
 
 from nelsa.recipes.validation import spelling
 from nelsa.runtime.errors import InputError
@@ -20,7 +20,7 @@ PathName = str | PathLike[str]
 
 
 def read_text(path: Path) -> str:
-    """A text file that a user wrote."""
+    """Reads a user's text file. Any failure is an InputError."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text input.")
@@ -49,19 +49,19 @@ class Inputs:
         return tables | {"lattice": lattice}
 
 
-_named: ContextVar[list[Path]] = ContextVar("named")
+_collected_paths: ContextVar[list[Path]] = ContextVar("named")
 
 
 @contextmanager
 def collecting_paths(paths: list[Path]) -> Iterator[None]:
     """Adds to `paths` each file that a setting names, of any component that is built in the block."""
-    with _named.set(paths):
+    with _collected_paths.set(paths):
         yield
 
 
 def _located(path: Path, info: ValidationInfo) -> Path:
     located = (info.context or Inputs()).locate(path)
-    _named.get([]).append(located)
+    _collected_paths.get([]).append(located)
     return located
 
 
@@ -70,15 +70,13 @@ InputPath = Annotated[Path, AfterValidator(_located)]
 
 @dataclass(frozen=True)
 class TextFile:
-    """As a setting's type: the user gives a path, and the text is kept in the run file."""
+    """The type of a setting for which the user gives a path. The file's text is kept in the run file."""
 
     name: str
     text: str
 
     @classmethod
-    def __get_pydantic_core_schema__(
-        cls, source: Any, handler: GetCoreSchemaHandler
-    ) -> core_schema.CoreSchema:
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         def read(name: str, info: ValidationInfo) -> TextFile:
             texts, setting = (info.context or Inputs()).texts, str(info.field_name)
             if setting not in texts:

@@ -47,7 +47,7 @@ class _Hooks:
 
 
 def _offered_by(entry: metadata.EntryPoint) -> list[Component]:
-    # A manager for each plugin, so that a failure is charged to the plugin that caused it.
+    # Each plugin has its own manager, so that a failure can be traced to the plugin that caused it.
     manager = pluggy.PluginManager("nelsa")
     manager.add_hookspecs(_Hooks)
     manager.register(entry.load())
@@ -74,20 +74,15 @@ def _registry() -> dict[tuple[str, str], Component]:
             continue
         for component in offered:
             if found.setdefault((component.kind, component.name.casefold()), component) != component:
-                _log.warning(
-                    "The plugin '%s' offers the %s '%s', but that name is taken; it was skipped.",
-                    entry.name,
-                    component.kind,
-                    component.name,
-                )
+                message = "The plugin '%s' offers the %s '%s', but that name is taken; it was skipped."
+                _log.warning(message, entry.name, component.kind, component.name)
     return found
 
 
 def components(kind: str | None = None) -> list[Component]:
     """Every installed component, or those of one kind."""
-    return [
-        each for k in COMPONENT_KINDS if kind in (None, k) for each in _registry().values() if each.kind == k
-    ]
+    kinds = [each for each in COMPONENT_KINDS if kind in (None, each)]
+    return [component for each in kinds for component in _registry().values() if component.kind == each]
 
 
 def find(kind: str, name: str) -> Component:

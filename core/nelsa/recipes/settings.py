@@ -1,4 +1,7 @@
-"""A component's constructor is its schema: positional parameters are wired, keyword-only ones are set."""
+"""Builds components, and reads their settings from their constructors.
+
+nelsa supplies ("wires") the positional parameters, such as the lattice. Keyword-only ones are the settings.
+"""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -27,6 +30,7 @@ INTERFACES: dict[str, type] = {
     "strategy": Strategy,
     "estimator": Estimator,
 }
+WIRED = ("lattice", "sampler", "new_sampler", "parameters")
 
 
 class Setting(NamedTuple):
@@ -53,11 +57,8 @@ def _parameters(cls: Any, kind: Any) -> dict[str, tuple[Any, Any]]:
         return {}
     hints = get_type_hints(cls.__init__, include_extras=True)
     _, *parameters = inspect.signature(cls.__init__).parameters.values()
-    return {
-        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
-        for p in parameters
-        if p.kind == kind
-    }
+    chosen = (p for p in parameters if p.kind == kind)
+    return {p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default) for p in chosen}
 
 
 @cache
@@ -71,7 +72,7 @@ def _schema(cls: type) -> type[Table]:
 
 
 def needs(component: Component) -> dict[str, tuple[type, ...]]:
-    """What the host wires in, with the classes that will do, such as {"lattice": (Local,)}."""
+    """The wired parameters, with the classes that each accepts, such as {"lattice": (Local,)}."""
     wired = _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return {name: _classes(hint) for name, (hint, _) in wired.items()}
 
@@ -95,7 +96,7 @@ def settings_of(component: Component) -> list[Setting]:
     ]
 
 
-def _misfit(component: Component, wired: Mapping[str, Any]) -> str | None:
+def _why_unfit(component: Component, wired: Mapping[str, Any]) -> str | None:
     for name, wanted in needs(component).items():
         if name not in wired:
             return f"it needs a {name}, and none was given"
@@ -109,7 +110,7 @@ def fitting(kind: str, wired: Mapping[str, Any]) -> Iterator[Component]:
     """The installed components of `kind` that accept `wired`."""
     for component in components(kind):
         try:
-            if _misfit(component, wired) is None:
+            if _why_unfit(component, wired) is None:
                 yield component
         except InputError:
             continue  # A broken plugin is no alternative; it is reported when it is asked for.
@@ -123,7 +124,7 @@ def alternatives(kind: str, wired: Mapping[str, Any]) -> str:
 def build(kind: str, choice: Choice, inputs: Inputs | None = None, **wired: Any) -> tuple[Any, Choice]:
     """The component, and its choice with every default filled in."""
     component = find(kind, choice.name)
-    if reason := _misfit(component, wired):
+    if reason := _why_unfit(component, wired):
         raise InputError(f"The {kind} '{component.name}' does not fit: {reason}. {alternatives(kind, wired)}")
     cls = class_of(component)
     settings = _schema(cls).read(choice.settings, f"the {kind} '{component.name}'", inputs)
@@ -153,9 +154,5 @@ def create(kind: str, name: str, /, **arguments: Any) -> Any:
 
     `lattice=`, `sampler=`, `new_sampler=` and `parameters=` are wired in; the other keywords are settings.
     """
-    wired = {
-        key: arguments.pop(key)
-        for key in ("lattice", "sampler", "new_sampler", "parameters")
-        if key in arguments
-    }
+    wired = {key: arguments.pop(key) for key in WIRED if key in arguments}
     return build(kind, Choice(name=name, **arguments), **wired)[0]

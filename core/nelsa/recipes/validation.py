@@ -1,4 +1,4 @@
-"""Validation shared by recipes and component settings: strict about meaning, lenient about spelling."""
+"""Validation of recipes and of components' settings. Letter case is ignored, and unknown keys are refused."""
 
 import re
 from collections.abc import Mapping

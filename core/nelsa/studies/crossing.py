@@ -1,4 +1,4 @@
-"""Where an observable's curves for two sizes meet."""
+"""Finds the coupling at which an observable's curves for two lattice sizes cross."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from nelsa.runtime.streams import generator
 
 # The fit takes this many couplings around the change of sign.
 NEAREST = 4
-# A gap counts as a sign only beyond this many errors.
+# The sign of a difference between the curves counts only if the difference exceeds this many errors.
 CLEAR = 2
 
 
@@ -23,7 +23,7 @@ class Crossing(NamedTuple):
 
 @torch.no_grad()
 def observable_names(lattice: Lattice) -> list[str]:
-    """What a run of the lattice can report, found from two random configurations in place of means."""
+    """The observables that a run would report, found by measuring two random configurations."""
     at, x = lattice.couplings, lattice.space.random(2, generator(0))
     terms = lattice.terms(x)
     averaged = lattice.averaged(lattice.measure(x, terms, at), terms, at)
@@ -45,22 +45,16 @@ def _points(results: Sequence[Result], observable: str, coupling: str) -> dict[f
 
 
 def crossing(first: Sequence[Result], second: Sequence[Result], observable: str, coupling: str) -> Observable:
-    """The root of a parabola through the nearest differences. The error includes how far a line's root is."""
+    """The root of a parabola fitted to the curves' difference. Its error includes the curvature's effect."""
     one, other = (_points(each, observable, coupling) for each in (first, second))
     x = np.array(sorted(one.keys() & other.keys()))
-    gaps, errors = (
-        np.array([[one[at][0] - other[at][0], (one[at][1] + other[at][1]) ** 0.5] for at in x])
-        .reshape(-1, 2)
-        .T
-    )
+    gaps = np.array([one[at][0] - other[at][0] for at in x])
+    errors = np.array([(one[at][1] + other[at][1]) ** 0.5 for at in x])
     clear = np.flatnonzero(abs(gaps) > CLEAR * errors)
     changes = np.flatnonzero(np.diff(np.sign(gaps[clear])))
     if len(changes) != 1:
-        return Observable(
-            None,
-            None,
-            reason=f"The curves clearly cross {len(changes)} times in this range. Change the range.",
-        )
+        reason = f"The curves clearly cross {len(changes)} times in this range. Change the range."
+        return Observable(None, None, reason=reason)
     left, right = clear[changes[0]], clear[changes[0] + 1]
     guess = x[left] + (x[right] - x[left]) * gaps[left] / (gaps[left] - gaps[right])
     near = np.union1d(np.argsort(abs(x - guess))[:NEAREST], [left, right])

@@ -1,4 +1,4 @@
-"""A scan's folder: which of the files in it are the scan's own, and so may be continued or replaced."""
+"""A scan's folder. It tracks which files the scan wrote, as only those may be continued or replaced."""
 
 import csv
 import hashlib
@@ -37,38 +37,33 @@ class Folder:
             raise InputError(f"{path} is a file. Name a folder for the scan's runs.")
         self.path, self.overwrite = path, overwrite
         self.table, self.record = path / "table.csv", path / "nelsa-scan.json"
-        self._stems = {_plain(each.stem): each.stem for each in (*path.glob("*.error"), *path.glob("*.h5"))}
+        self._stems = {
+            _canonical(each.stem): each.stem for each in (*path.glob("*.error"), *path.glob("*.h5"))
+        }
         for each in (self.table, self.record):
             if each.exists() and not each.is_file():
-                raise InputError(
-                    f"{each} is not a regular file. Move it, or choose another folder with --out."
-                )
+                raise InputError(f"{each} is not a regular file. Move it, or use another --out folder.")
 
     def run_file(self, point: Point) -> Path:
-        """beta=1 and beta=1.0 are one point, and so have one file."""
+        """The point's file. beta=1 and beta=1.0 are one point, and so have one file."""
         stem = file_stem(point)
-        return self.path / f"{self._stems.get(_plain(stem), stem)}.h5"
+        return self.path / f"{self._stems.get(_canonical(stem), stem)}.h5"
 
     def other_points(self, points: Iterable[Point]) -> list[Point]:
-        """Those that an earlier command has run here, but for `points`."""
+        """The points that earlier scans have run in this folder, except for `points`."""
         files = set(map(self.run_file, points))
-        return [
-            point
-            for point in self._read_record().points
-            if (file := self.run_file(point)) not in files and file.is_file()
-        ]
+        recorded = self._read_record().points
+        return [each for each in recorded if (file := self.run_file(each)) not in files and file.is_file()]
 
     def refuse_inputs(self, points: Iterable[Point], inputs: Iterable[Path]) -> None:
         runs = list(map(self.run_file, points))
         outputs = {each.resolve() for each in (self.table, self.record, *runs, *map(failure_file, runs))}
         for path in inputs:
             if path.resolve() in outputs:
-                raise InputError(
-                    f"The scan reads {path}, and would also write it. Choose another folder with --out."
-                )
+                raise InputError(f"The scan reads {path}, and would also write it. Use another --out folder.")
 
     def require_own_table(self, rows: Callable[[], Sequence[Mapping[str, Any]]]) -> None:
-        """`rows` gives the table as it would be now. It decides if the record is missing."""
+        """Refuses a foreign or edited table. Without a record, the table is compared with `rows()`."""
         if self.overwrite or not self.table.exists():
             return
         written = self._read_record().table
@@ -76,7 +71,7 @@ class Folder:
             raise InputError(f"{self.table} was not written by this scan, or has been edited since. {ADVICE}")
 
     def begin(self, points: Sequence[Point]) -> None:
-        """After `require_own_table`, and before any work."""
+        """Records the points. Call it after `require_own_table`, and before any work."""
         self._write_record([*self.other_points(points), *points])
 
     def write_table(self, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -116,7 +111,7 @@ def starting_from(start: str | None, overrides: Sequence[str]) -> list[str]:
 
 
 def resuming_overrides(recipe: RecipeSource, overrides: Sequence[str], path: Path) -> list[str] | None:
-    """Those with which the run at `path` continues as this point. None if it is absent, or another run."""
+    """The overrides that resume the run at `path`, or None if it is absent or has other settings."""
     try:
         with reading(path) as file:
             start = json.loads(file.attrs["request"]).get("train", {}).get("start")
@@ -130,9 +125,9 @@ def resuming_overrides(recipe: RecipeSource, overrides: Sequence[str], path: Pat
 
 
 def named_files(settings: Any, folder: Path) -> Iterator[Path]:
-    """Every text in a recipe's tables, as a path from `folder`, since any setting of a plugin may be one."""
+    """Every string in a recipe as a path from `folder`, since any setting of a plugin may name a file."""
     if isinstance(settings, str):
-        # Unlike Path.expanduser, this takes any text.
+        # Unlike Path.expanduser, this raises no error for any string.
         yield folder / os.path.expanduser(settings)  # noqa: PTH111
     elif isinstance(settings, dict | list):
         for each in settings.values() if isinstance(settings, dict) else settings:
@@ -140,23 +135,24 @@ def named_files(settings: Any, folder: Path) -> Iterator[Path]:
 
 
 def _is_neighbour(start: Path, run: Path) -> bool:
-    """Whether the scan has chosen this start. Only the name can tell, as the folder may have moved."""
+    """Whether `start` is another run of the scan. Only names are compared, as the folder may have moved."""
     return start.is_absolute() and start.name.partition("=")[0] == run.name.partition("=")[0]
 
 
-def _plain(name: str) -> str:
+def _canonical(name: str) -> str:
     """A point's file name, or its stem, with whole numbers written as integers."""
     return re.sub(r"(?<=\d)\.0(?=_|\.h5$|$)", "", name)
 
 
 def _resembles(table: Path, rows: Sequence[Mapping[str, Any]]) -> bool:
     """Whether the file has only rows for the same runs as `rows`, and no column that they lack."""
-    files, columns = {_plain(row["file"]) for row in rows}, {name for row in rows for name in row}
+    files, columns = {_canonical(row["file"]) for row in rows}, {name for row in rows for name in row}
     try:
         with table.open(encoding="utf-8", newline="") as file:
             found = list(csv.DictReader(file))
     except UnicodeDecodeError, csv.Error:
         return False
     return bool(found) and all(
-        _plain(row.get("file") or "") in files and "verdict" in row and row.keys() <= columns for row in found
+        _canonical(row.get("file") or "") in files and "verdict" in row and row.keys() <= columns
+        for row in found
     )

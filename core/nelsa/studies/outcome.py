@@ -1,4 +1,4 @@
-"""What a scan gives: a result or a failure for each point, its table and its crossings."""
+"""The outcome of a scan: a result or a failure for each point, its table and its crossings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from nelsa.runtime.errors import InputError, suggest
 from nelsa.studies.crossing import Crossing, crossing
 from nelsa.studies.points import SIZE, Point
 
+SIZE_AXES = (SIZE.casefold(), "shape", "lattice.shape")
+
 
 @dataclass
 class ScanPoint:
-    """It has a `result`, or else a `failure` that says why not."""
+    """One point of a scan. It has a `result`, or else a `failure` that says why not."""
 
     settings: Point
     path: Path
@@ -26,12 +28,12 @@ class ScanPoint:
 @dataclass
 class Scan:
     points: list[ScanPoint]
-    #: The axis along which points start from each other, and the lattice's name for it.
-    axis: str | None
-    coupling: str | None
+    #: The axis along which each point starts from its neighbour's network, and the name of that coupling.
+    axis: str | None = None
+    coupling: str | None = None
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each point and observable."""
+        """The scan's table, with a row for each point and observable."""
         found = []
         for point in self.points:
             own = point.result.rows() if point.result else [{"verdict": "failed", "reason": point.failure}]
@@ -39,7 +41,7 @@ class Scan:
         return found
 
     def crossings(self, observable: str = "binder") -> list[Crossing]:
-        """Between successive sizes, with seeds averaged. Other axes are kept apart."""
+        """The crossings of successive sizes, for each value of the other axes. Seeds are averaged."""
         done = [(point.settings, point.result) for point in self.points if point.result]
         observable = known_observable(observable, [result.observables for _, result in done])
         return [
@@ -49,7 +51,7 @@ class Scan:
 
 
 def known_observable(name: str, offers: Iterable[Iterable[str]]) -> str:
-    """`name` as the first of the lists that has it spells it."""
+    """The spelling of `name` in the first of the `offers` that has it."""
     known: dict[str, None] = {}
     for names in offers:
         known |= dict.fromkeys(names)
@@ -65,16 +67,11 @@ def pairs_of_sizes[Item](
     families: dict[str, dict[str, list[Item]]] = {}
     for point, item in points:
         labels = {name: f"{name}={value}" for name, value in point.items() if name != axis}
-        sizes = [
-            labels.pop(name)
-            for name in list(labels)
-            if name.casefold() in (SIZE.casefold(), "shape", "lattice.shape")
-        ]
+        sizes = [labels.pop(name) for name in list(labels) if name.casefold() in SIZE_AXES]
         rest = [label for name, label in labels.items() if name.casefold() != "seed"]
         families.setdefault(str(rest), {}).setdefault(", ".join(sizes + rest), []).append(item)
     pairs = [pair for curves in families.values() for pair in pairwise(curves.items())]
     if axis is None or not pairs:
-        raise InputError(
-            "A crossing needs a coupling and two sizes, as in --over beta=0.43:0.45:5 --over L=8,16."
-        )
+        example = "--over beta=0.43:0.45:5 --over L=8,16"
+        raise InputError(f"A crossing needs a coupling and two sizes, as in {example}.")
     return pairs

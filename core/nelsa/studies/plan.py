@@ -1,6 +1,7 @@
-"""Relates a scan's points to their recipes and their files."""
+"""Maps each point of a scan to its recipe and its run file."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nelsa.interfaces.lattice import Lattice
@@ -22,13 +23,13 @@ class Plan:
     def __init__(self, recipe: RecipeSource, overrides: list[str], folder: Folder) -> None:
         self.overrides, self.folder = overrides, folder
         lattice = load_recipe(recipe, overrides).lattice.settings
-        self.dimensions = (
-            len(shape) if isinstance(shape := lattice.get(spelling("shape", lattice)), list) else 2
-        )
-        self.file = (
-            None if isinstance(recipe, Mapping) or not Path(recipe).is_file() else Path(recipe).resolve()
-        )
-        self.source = str(self.file) if self.file else recipe if isinstance(recipe, Mapping) else str(recipe)
+        shape = lattice.get(spelling("shape", lattice))
+        self.dimensions = len(shape) if isinstance(shape, list) else 2
+        self.source = recipe if isinstance(recipe, Mapping) else str(recipe)
+        self.file = None
+        if isinstance(self.source, str) and Path(self.source).is_file():
+            self.file = Path(self.source).resolve()
+            self.source = str(self.file)
         #: Where the paths in the recipe start from.
         self.home = self.file.parent if self.file else Path()
 
@@ -36,15 +37,13 @@ class Plan:
         return [*self.overrides, *overrides_of(point, self.dimensions)]
 
     def recipes(self, points: Iterable[Point]) -> Iterator[Recipe]:
-        """Of the points that have a valid one. The others fail in their turn."""
+        """The valid recipes of the points. A point with an invalid one fails when it is run."""
         for point in points:
-            try:
+            with suppress(InputError):
                 yield load_recipe(self.source, self.settings(point))
-            except InputError:
-                continue
 
     def lattices(self, points: Sequence[Point]) -> Iterator[Lattice]:
-        """Of the points that make one. If none does, the fault is the scan's own."""
+        """The valid lattices of the points. If no point has one, the first error is raised."""
         faults = []
         for point in points:
             try:
@@ -62,31 +61,21 @@ class Plan:
     def claim(self, points: Sequence[Point]) -> None:
         """Refuses the folder if the scan would destroy anything in it, and otherwise records the points."""
         folder = self.folder
-        inputs = {
-            path
-            for each in self.recipes(points)
-            for path in named_files(each.model_dump(mode="json"), self.home)
-        }
+        tables = [recipe.model_dump(mode="json") for recipe in self.recipes(points)]
+        inputs = set(named_files(tables, self.home))
         folder.refuse_inputs(points, [*inputs, *filter(None, [self.file])])
         for point in () if folder.overwrite else [*points, *folder.other_points(points)]:
             if (path := folder.run_file(point)).is_file() and not self.owns(point):
                 raise InputError(f"{path} was made with other settings, or is no readable run. {ADVICE}")
-        folder.require_own_table(lambda: Scan([self.read(point, {}) for point in points], None, None).rows())
+        folder.require_own_table(lambda: Scan([self.read(point, {}) for point in points]).rows())
         folder.begin(points)
 
     def lines(self, points: Sequence[Point], along: str | None, device: str) -> list[Line]:
-        """Points start from each other `along` that axis, unless the recipe has a start of its own."""
+        """Groups the points into lines `along` that axis. With train.start, each point is its own line."""
         if any(recipe.train.start for recipe in self.recipes(points)):
             along = None
-        return [
-            Line(
-                self.source,
-                [(self._name(point), self.settings(point)) for point in line],
-                device,
-                self.folder.overwrite,
-            )
-            for line in lines_of(points, along)
-        ]
+        lines = ([(self._name(p), self.settings(p)) for p in line] for line in lines_of(points, along))
+        return [Line(self.source, line, device, self.folder.overwrite) for line in lines]
 
     def read(self, point: Point, stops: Stops) -> ScanPoint:
         path = self.folder.run_file(point)
@@ -101,5 +90,5 @@ class Plan:
         return ScanPoint(point, path, failure=stops.get(self._name(point), UNFINISHED))
 
     def _name(self, point: Point) -> str:
-        """Of the point's file, for a process that may start in another folder."""
+        """The absolute path of the point's file, for a process that may start in another folder."""
         return str(self.folder.path.resolve() / self.folder.run_file(point).name)

@@ -1,4 +1,4 @@
-"""From the axes of a scan to its points, and the lines along which they start from each other."""
+"""Parses the axes of a scan into points, and gives each point its overrides and its file name."""
 
 import hashlib
 import itertools
@@ -11,17 +11,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nelsa.recipes.couplings import grid_values
+from nelsa.recipes.couplings import MAX_POINTS, grid_values
+from nelsa.recipes.validation import spelling
 from nelsa.runtime.errors import InputError
 
-MAX_POINTS = 10_000
 SIZE = "L"
 
 Point = dict[str, Any]
 
 
 def parse_axes(texts: Sequence[str]) -> dict[str, list[Any]]:
-    """From texts such as "beta=0.4:0.5:11", "L=8,16" and "shape=[4,8],[8,16]"."""
+    """The values of each axis, from texts such as "beta=0.4:0.5:11", "L=8,16" and "shape=[4,8],[8,16]"."""
     axes: dict[str, list[Any]] = {}
     for text in texts:
         name, _, given = (part.strip() for part in text.partition("="))
@@ -30,23 +30,17 @@ def parse_axes(texts: Sequence[str]) -> dict[str, list[Any]]:
             values = _grid(given) if is_grid else tomllib.loads(f"values = [{given}]")["values"]
         except ValueError:
             # Names need no quotes on a command line.
-            values = (
-                [word.strip() for word in given.split(",")]
-                if re.fullmatch(r"[^\W\d][\w\-, ]*", given)
-                else []
-            )
+            bare_names = re.fullmatch(r"[^\W\d][\w\-, ]*", given)
+            values = [word.strip() for word in given.split(",")] if bare_names else []
         if not name or not values:
-            raise InputError(
-                f"Cannot read the axis '{text}'. Write it as in beta=0.4:0.5:11, or as in L=8,16,32."
-            )
-        axes.setdefault(next((seen for seen in axes if seen.casefold() == name.casefold()), name), []).extend(
-            values
-        )
+            examples = "as in beta=0.4:0.5:11, or as in L=8,16,32"
+            raise InputError(f"Cannot read the axis '{text}'. Write it {examples}.")
+        axes.setdefault(spelling(name, axes), []).extend(values)
     return axes
 
 
 def _grid(text: str) -> list[int] | list[float]:
-    """Whole numbers, such as seeds, stay integers."""
+    """The values of FIRST:LAST:COUNT. Whole numbers, such as seeds, stay integers."""
     values = grid_values(text)
     with suppress(ValueError):
         first, last, count = map(int, text.split(":"))
@@ -84,7 +78,7 @@ def _distinct(name: str, values: Sequence[Any]) -> list[Any]:
 
 
 def overrides_of(point: Point, dimensions: int) -> list[str]:
-    """A bare name is a setting of the lattice, but for `seed`, `sampler`, and `L` for every extent."""
+    """A name without a dot is a lattice setting, except `seed` and `sampler`. `L` sets every extent."""
     found = []
     for name, value in point.items():
         if name.casefold() == SIZE.casefold():
@@ -118,10 +112,9 @@ def file_stem(point: Point) -> str:
 
 
 def lines_of(points: Sequence[Point], along: str | None) -> list[list[Point]]:
-    """Points that differ in the coupling `along` alone."""
+    """Groups the points that differ only in the coupling `along`."""
     lines: dict[str, list[Point]] = {}
     for point in points:
-        lines.setdefault(json.dumps([value for name, value in point.items() if name != along]), []).append(
-            point
-        )
+        others = json.dumps([value for name, value in point.items() if name != along])
+        lines.setdefault(others, []).append(point)
     return list(lines.values())

@@ -22,7 +22,7 @@ POLL_SECONDS = 0.2
 
 
 def run_in_processes(lines: Sequence[Line], jobs: int) -> Stops:
-    """The cores are shared out evenly, and so are the GPUs unless the lines name one."""
+    """Runs `jobs` lines at a time. They share the cores evenly, and the GPUs too unless they name one."""
     jobs = min(jobs, len(lines))
     cores = min(torch.get_num_threads(), os.process_cpu_count() or 1)
     environment = os.environ | thread_variables(max(1, cores // jobs))
@@ -67,7 +67,5 @@ def _explain(status: int) -> str:
     if status > 0:
         return f"Its process ended with the status {status}. Repeat the command."
     if -status == signal.SIGKILL:
-        return (
-            "Its process was killed, as happens when memory runs out. Repeat the command with fewer --jobs."
-        )
+        return "Its process was killed, as happens when memory runs out. Try again with fewer --jobs."
     return f"Its process died of a signal: {signal.strsignal(-status)}. Repeat the command."

@@ -1,4 +1,4 @@
-"""A scan, from its axes to its table."""
+"""`scan`, which runs a recipe over a grid of settings and writes the table of results."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -58,11 +58,8 @@ def scan(
     plan = Plan(recipe, list(overrides), Folder(Path(out), overwrite))
     couplings = next(plan.lattices(points)).couplings
     varied = {name: spelling(name.rpartition(".")[2], couplings) for name in over if len(over[name]) > 1}
-    axis = max(
-        (name for name, each in varied.items() if each in couplings),
-        key=lambda name: len(over[name]),
-        default=None,
-    )
+    candidates = (name for name, each in varied.items() if each in couplings)
+    axis = max(candidates, key=lambda name: len(over[name]), default=None)
     if crossing is not None:
         known_observable(crossing, map(observable_names, plan.lattices(points)))
         pairs_of_sizes([(point, None) for point in points], axis)
@@ -76,7 +73,7 @@ def scan(
         if array is not None:
             stops = array.run(lines, plan.folder.path.resolve() / "slurm", wait)
         elif jobs > 1:
-            # Larger lattices usually come last, and should not be left to run alone.
+            # Larger lattices usually come last. They start first, so that none runs alone at the end.
             stops = run_in_processes(lines[::-1], jobs)
         else:
             for line in lines:
@@ -85,5 +82,5 @@ def scan(
         os.listdir(out)  # noqa: PTH208
         done = Scan([plan.read(point, stops) for point in points], axis, varied.get(axis or ""))
         others = [plan.read(point, {}) for point in plan.folder.other_points(points) if plan.owns(point)]
-        plan.folder.write_table(Scan(others + done.points, None, None).rows())
+        plan.folder.write_table(Scan(others + done.points).rows())
     return done

@@ -19,28 +19,23 @@ POLL_SECONDS = 1.0
 # How often submitit may queue a line again after the time limit.
 MOST_TIMEOUTS = 20
 DEFAULTS = {"time": "60", "cpus_per_task": "2"}
-# In a job's state, or in its log: if only its step was killed, the state may be just FAILED.
+# Searched for in a job's state and its log, since the state may be just FAILED if only its step was killed.
 KILLED_FOR_MEMORY = re.compile(r"oom.kill|out.of.memory", re.IGNORECASE)
 
 
 class JobArray:
-    """`options` are those of sbatch, without the dashes. Nothing is written before `run`."""
+    """A job for each line. `options` are those of sbatch, without dashes. Nothing is written before `run`."""
 
     def __init__(self, options: Mapping[str, str]) -> None:
         try:
             import submitit
         except ImportError:
-            raise InputError(
-                "Slurm scans need submitit. Install it with: pip install 'nelsa[slurm]'"
-            ) from None
+            raise InputError("Slurm scans need submitit. Run: pip install 'nelsa[slurm]'") from None
         if shutil.which("sbatch") is None or shutil.which("srun") is None:
-            raise InputError(
-                "This machine has no sbatch or no srun. Run on a Slurm login node, or omit --slurm."
-            )
+            raise InputError("This machine has no sbatch or no srun. Run on a login node, or omit --slurm.")
         self.submitit = submitit
-        self.options = DEFAULTS | {
-            name.lstrip("-").replace("-", "_"): str(value) for name, value in options.items()
-        }
+        given = {name.lstrip("-").replace("-", "_"): str(value) for name, value in options.items()}
+        self.options = DEFAULTS | given
         # submitit tells a time limit from a preemption by this number.
         self.minutes = _count(self.options.pop("time"), "time", "minutes")
         self.cpus = _count(self.options["cpus_per_task"], "cpus-per-task", "CPUs")
@@ -79,7 +74,7 @@ class QueuedLine:
     line: Line
 
     def __call__(self) -> str | None:
-        """Returns why the line stopped early, if it did and the job lives to say so."""
+        """Returns why the line stopped early, or None. A job that is killed returns nothing."""
         from submitit import JobEnvironment
 
         keep_freed_memory()

@@ -1,4 +1,4 @@
-"""Runs one line of a scan: in this process, in another, or as a Slurm job."""
+"""Runs one line of a scan: a series of points, each of which may start from the previous network."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from nelsa.runtime.memory import keep_freed_memory, reporting_exhaustion
 from nelsa.runtime.progress import Observer, silent
 from nelsa.studies.folder import failure_file, resuming_overrides, starting_from
 
-#: For the run files of lines that ended early, the reason.
+#: Why a line ended early, by the name of each of its run files.
 Stops = dict[str, str]
 
 _log = logging.getLogger("nelsa")
@@ -22,7 +22,7 @@ _log = logging.getLogger("nelsa")
 
 @dataclass
 class Line:
-    """Plain data, so that it can be sent as JSON. Each of `points` is a file and its overrides."""
+    """Each of `points` is a run file and its overrides. A line is sent to other processes as JSON."""
 
     recipe: Any
     points: list[tuple[str, list[str]]]
@@ -61,12 +61,9 @@ class Line:
         )
         # A second job may have found the run busy meanwhile, and left that as its failure.
         failure_file(path).unlink(missing_ok=True)
-        # A symmetry that was built in as a remedy has made it another kind of sampler.
-        useful = (
-            run.result.verdict == "ok"
-            and not run.remedies()
-            and any(True for _ in run.model.sampler.parameters())
-        )
+        # A remedy may have built in a symmetry, which makes the sampler unlike the next point's.
+        sound = run.result.verdict == "ok" and not run.remedies()
+        useful = sound and any(True for _ in run.model.sampler.parameters())
         # With no steps, or with equal weights at every step as at beta = 0, a network has learned nothing.
         learned = (run.history()["ess"] < 1 - 1e-9).any()
         return str(path.resolve()) if useful and learned else None
