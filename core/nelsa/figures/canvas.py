@@ -1,4 +1,4 @@
-"""What all figures share. They use no pyplot, and change no global setting."""
+"""The colours, axes and access to runs that figures share. No figure uses pyplot or a global setting."""
 
 import io
 from typing import Any
@@ -13,11 +13,11 @@ from nelsa.runs.diagnosis import Diagnosis, diagnose
 from nelsa.runs.run import Run
 from nelsa.runtime.errors import InputError, suggest
 
-# Of Okabe and Ito's colours, which colour-blind readers tell apart.
+# From Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MOST_SAMPLES, MOST_DOTS = 2**20, 4000
-# What is drawn against the weights, or over a run, if the model has it.
+# The default observable of a figure is the first of these that the model has.
 ORDER_PARAMETERS = ("magnetization", "charge")
 
 Source = Run | Diagnosis | PathName
@@ -34,13 +34,12 @@ class Figure(figure.Figure):
 
 
 def panels(count: int = 1, size: tuple[float, float] = (4.8, 3.3)) -> list[Axes]:
-    return list(
-        Figure(figsize=(size[0] * count, size[1]), layout="constrained").subplots(1, count, squeeze=False)[0]
-    )
+    page = Figure(figsize=(size[0] * count, size[1]), layout="constrained")
+    return list(page.subplots(1, count, squeeze=False)[0])
 
 
-def finished(ax: Axes, x: str, y: str, **settings: Any) -> Any:
-    """Names are users' text, and never TeX."""
+def labelled(ax: Axes, x: str, y: str, **settings: Any) -> Any:
+    """Adds the axis labels and the legend, and returns the figure. Labels are users' text, never TeX."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     ax.set(**settings)
@@ -64,18 +63,13 @@ def run_of(source: Source) -> Run:
 def stored(
     run: Run, name: str | None, preferred: tuple[str, ...] = ORDER_PARAMETERS, whole: bool = False
 ) -> tuple[str, np.ndarray]:
-    """The name and values of a stored observable or term: the first ones, or with `whole` from all over."""
+    """The name and values of an observable or term, in the first samples or spread over the `whole` run."""
     ensemble = run.ensemble()
     first = next(ensemble.chunks())
-    groups = {
-        k: group
-        for group, each in (("observables", first.measured), ("terms", first.terms))
-        for k, v in each.items()
-        if v.dim() == 1
-    }
+    columns = {"observables": first.measured, "terms": first.terms}
+    groups = {key: group for group in columns for key, values in columns[group].items() if values.dim() == 1}
     name = spelling(name or next((each for each in preferred if each in groups), next(iter(groups))), groups)
     if name not in groups:
         raise InputError(f"No observable '{name}' is stored. {suggest(name, groups)}")
-    return name, ensemble.column(
-        f"{groups[name]}/{name}", ensemble.spread_out(MOST_DOTS) if whole else slice(MOST_SAMPLES)
-    )
+    rows = ensemble.spread_out(MOST_DOTS) if whole else slice(MOST_SAMPLES)
+    return name, ensemble.column(f"{groups[name]}/{name}", rows)

@@ -1,4 +1,4 @@
-"""All the figures that suit a run."""
+"""Chooses the figures that suit a run, and saves them as files."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -41,15 +41,14 @@ def save_all(
     overwrite: bool = False,
     inputs: Sequence[PathName] = (),
 ) -> list[Path]:
-    """No file is replaced until all figures are drawn, and none of `inputs` ever is."""
+    """Saves each figure. No file is replaced until all are drawn, and none of `inputs` ever is."""
     if (form := form.casefold()) not in FORMATS:
         raise InputError(f"Figures cannot be saved as '{form}'. Choose from: {', '.join(FORMATS)}.")
     paths = []
     with interrupts.deferred(), ExitStack() as drafts:
         for name, _, figure in figures:
             paths.append(Path(folder, f"{name}.{form}"))
-            figure.savefig(
-                drafts.enter_context(replacing(paths[-1], overwrite, inputs)), format=form, dpi=200
-            )
+            draft = drafts.enter_context(replacing(paths[-1], overwrite, inputs))
+            figure.savefig(draft, format=form, dpi=200)
             interrupts.check()
     return paths

@@ -1,29 +1,17 @@
-"""The importance weights, as in Bialas's study of their tails."""
+"""Figures of the importance weights, as in Bialas's study of their tails."""
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from nelsa.figures.canvas import (
-    BLUE,
-    GREY,
-    MOST_DOTS,
-    MOST_SAMPLES,
-    ORANGE,
-    Figure,
-    Source,
-    diagnosis_of,
-    finished,
-    panels,
-    run_of,
-    stored,
-)
+from nelsa.figures import canvas
+from nelsa.figures.canvas import BLUE, GREY, MOST_DOTS, MOST_SAMPLES, ORANGE, Figure, Source, labelled, panels
 from nelsa.runs.diagnosis import Diagnosis
 from nelsa.statistics.pareto import exponent, fit_tail, tail_length
 
 LOG_RATIO = "ln(w / mean w)"
 
 
-def _ratios(found: Diagnosis) -> np.ndarray:
+def _log_ratios(found: Diagnosis) -> np.ndarray:
     return found.log_weights(MOST_SAMPLES) - found.weights.log_mean()
 
 
@@ -38,7 +26,7 @@ def _log_histogram(ax: Axes, values: np.ndarray) -> None:
 
 def weight_tail(source: Source, ax: Axes | None = None) -> Figure:
     """The distribution of log w, with the Pareto tail that is fitted to it."""
-    ax, ratios = ax or panels()[0], _ratios(diagnosis_of(source))
+    ax, ratios = ax or panels()[0], _log_ratios(canvas.diagnosis_of(source))
     _log_histogram(ax, ratios)
     largest = np.sort(ratios)[-tail_length(len(ratios)) - 1 :]
     if (tail := fit_tail(largest)) and np.ptp(largest) > 1e-6:
@@ -46,31 +34,26 @@ def weight_tail(source: Source, ax: Axes | None = None) -> Figure:
         base = np.maximum(1 + tail.shape * (w - w[0]) / tail.scale, 1e-9)
         density = tail.size / len(ratios) * w / tail.scale * base ** (-1 / tail.shape - 1)
         b = exponent(tail.k)
-        ax.plot(
-            np.log(w) + largest[-1],
-            density,
-            color=ORANGE,
-            label=f"fitted tail, b = {b:.2f}" if b else "fitted tail, bounded",
-        )
-    return finished(ax, LOG_RATIO, "density")
+        label = f"fitted tail, b = {b:.2f}" if b else "fitted tail, bounded"
+        ax.plot(np.log(w) + largest[-1], density, color=ORANGE, label=label)
+    return labelled(ax, LOG_RATIO, "density")
 
 
 def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, ratios: np.ndarray) -> None:
-    """Some of all the samples, and those of the tail."""
+    """Plots the first samples, and in another colour those with the largest weights."""
     tail = np.argsort(ratios)[-tail_length(len(ratios)) :]
     ax.plot(x[:MOST_DOTS], y[:MOST_DOTS], ".", color=BLUE, ms=2, alpha=0.4, rasterized=True, label="samples")
-    ax.plot(
-        x[tail], y[tail], ".", color=ORANGE, ms=2, rasterized=True, label=f"the {len(tail):,} largest weights"
-    )
+    label = f"the {len(tail):,} largest weights"
+    ax.plot(x[tail], y[tail], ".", color=ORANGE, ms=2, rasterized=True, label=label)
 
 
 def densities(source: Source, ax: Axes | None = None) -> Figure:
     """log q against log p. A perfect sampler lies on the diagonal."""
-    ax, found = ax or panels()[0], diagnosis_of(source)
-    ratios, log_q = _ratios(found), run_of(found).ensemble().column("log_q", slice(MOST_SAMPLES))
+    ax, found = ax or panels()[0], canvas.diagnosis_of(source)
+    ratios, log_q = _log_ratios(found), canvas.run_of(found).ensemble().column("log_q", slice(MOST_SAMPLES))
     ax.axline((log_q[0], log_q[0]), slope=1, color=GREY, lw=1)
     _dots(ax, log_q + ratios, log_q, ratios)
-    return finished(ax, "ln p", "ln q")
+    return labelled(ax, "ln p", "ln q")
 
 
 def weights_against(source: Source, observable: str | None = None, ax: Axes | None = None) -> Figure:
@@ -78,16 +61,16 @@ def weights_against(source: Source, observable: str | None = None, ax: Axes | No
 
     A tail that gathers on one side is a partial collapse.
     """
-    ax, found = ax or panels()[0], diagnosis_of(source)
-    (name, values), ratios = stored(run_of(found), observable), _ratios(found)
+    ax, found = ax or panels()[0], canvas.diagnosis_of(source)
+    (name, values), ratios = canvas.stored(canvas.run_of(found), observable), _log_ratios(found)
     _dots(ax, values, ratios, ratios)
-    return finished(ax, name, LOG_RATIO)
+    return labelled(ax, name, LOG_RATIO)
 
 
 def quotient(source: Source, axes: list[Axes] | None = None) -> Figure:
     """The tail of small q beside that of large w. If p and q were independent, they would have one slope."""
-    (left, right), found = axes or panels(2), diagnosis_of(source)
-    log_q, ratios = run_of(found).ensemble().column("log_q", slice(MOST_SAMPLES)), _ratios(found)
+    (left, right), found = axes or panels(2), canvas.diagnosis_of(source)
+    log_q, ratios = canvas.run_of(found).ensemble().column("log_q", slice(MOST_SAMPLES)), _log_ratios(found)
     for ax, values, sign in ((left, log_q, -1), (right, ratios, 1)):
         _log_histogram(ax, values)
         tail = np.sort(sign * values)[-tail_length(len(values)) - 1 :]
@@ -96,19 +79,16 @@ def quotient(source: Source, axes: list[Axes] | None = None) -> Figure:
             slope, ends = 1 / np.mean(tail[1:] - tail[0]), tail[[0, -1]]
             line = slope * (len(tail) - 1) / len(values) * np.exp(-slope * (ends - ends[0]))
             ax.plot(sign * ends, line, color=ORANGE, label=f"slope {-sign * slope:.2f}")
-    finished(left, "ln q", "density")
-    return finished(right, LOG_RATIO, "density")
+    labelled(left, "ln q", "density")
+    return labelled(right, LOG_RATIO, "density")
 
 
 def support(source: Source, ax: Axes | None = None) -> Figure:
     """The share of p in the effective support, where q > eps p."""
-    ax, rows = ax or panels()[0], diagnosis_of(source).support
-    for key, colour, label in (
-        ("from_q", BLUE, "by the run's weights"),
-        ("from_p", ORANGE, "by Markov chains"),
-    ):
+    ax, rows = ax or panels()[0], canvas.diagnosis_of(source).support
+    curves = ("from_q", BLUE, "by the run's weights"), ("from_p", ORANGE, "by Markov chains")
+    for key, colour, label in curves:
         if rows[0][key] is not None:
-            ax.plot(
-                *np.array([[row["eps"], row[key]] for row in rows]).T, "o-", color=colour, ms=4, label=label
-            )
-    return finished(ax, "eps", "share of p with q > eps p", xscale="log", ylim=(0, 1.03))
+            eps, shares = np.array([[row["eps"], row[key]] for row in rows]).T
+            ax.plot(eps, shares, "o-", color=colour, ms=4, label=label)
+    return labelled(ax, "eps", "share of p with q > eps p", xscale="log", ylim=(0, 1.03))

@@ -1,4 +1,4 @@
-"""Gathers what the page shows."""
+"""Writes the HTML report: gathers the results and figures of runs, and fills in page.html."""
 
 import base64
 import itertools
@@ -23,7 +23,7 @@ from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.statistics.verdict import VERDICTS
 from nelsa.storage.staging import replacing
 
-# With more runs than this, only those that are not ok get figures on the page, up to as many.
+# The page has figures for at most this many runs. If there are more, it omits those of the runs that are ok.
 MOST_ILLUSTRATED = 6
 
 
@@ -44,29 +44,21 @@ def report(
     opened = [each if isinstance(each, Run) else Run(each, "cpu") for each in given]
     inputs = [run.path for run in opened]
     with interrupts.deferred(), replacing(Path(out), overwrite, inputs) as draft:
-        wanting = [run for run in opened if len(opened) <= MOST_ILLUSTRATED or run.result.verdict != "ok"]
+        illustrated = [run for run in opened if len(opened) <= MOST_ILLUSTRATED or run.result.verdict != "ok"]
         sections, curves = list[dict[str, Any]](), list(_curves(opened))
         for run in opened:
             found = diagnose(run)
-            own = list(of_run(found)) if run in wanting[:MOST_ILLUSTRATED] else []
-            recipe = json.dumps(
-                run.recipe.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False
-            )
+            own = list(of_run(found)) if run in illustrated[:MOST_ILLUSTRATED] else []
+            tables = run.recipe.model_dump(mode="json", exclude_none=True)
+            recipe = json.dumps(tables, indent=2, ensure_ascii=False)
             sections.append(
                 {"run": run, "result": run.result, "checks": found.checks, "figures": own, "recipe": recipe}
             )
         verdict = max((run.result.verdict for run in opened), key=VERDICTS.index)
-        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        environment.filters["encoded"] = _encoded
-        template = environment.from_string(
-            resources.files("nelsa.reports").joinpath("page.html").read_text("utf-8")
-        )
-        page = template.render(
-            sections=sections, curves=curves, verdict=verdict, version=metadata.version("nelsa")
-        )
+        page = _render(sections=sections, curves=curves, verdict=verdict)
         draft.write_text(page, encoding="utf-8", errors="replace")
         if figures is not None:
-            # Those that the page lacks are drawn one at a time, so that memory does not grow with the runs.
+            # Figures that the page lacks are drawn one at a time, so that memory use stays constant.
             of_runs = (
                 each._replace(name=f"{number}-" * (len(opened) > 1) + each.name)
                 for number, (run, section) in enumerate(zip(opened, sections, strict=True), 1)
@@ -76,37 +68,34 @@ def report(
     return verdict
 
 
+def _render(**content: Any) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["encoded"] = _encoded
+    template = resources.files("nelsa.reports").joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(content, version=metadata.version("nelsa"))
+
+
 def _encoded(figure: Figure) -> str:
     interrupts.check()
     return base64.b64encode(figure.png()).decode()
 
 
 def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:
-    """Against the coupling that varies most among the runs of the first one's model."""
-    alike = [
-        run
-        for run in runs
-        if run.recipe.lattice.name == runs[0].recipe.lattice.name and run.at.keys() == runs[0].at.keys()
-    ]
-    counts = {name: len({run.at[name] for run in alike}) for name in runs[0].at}
+    """Each observable against the coupling that varies most, for the runs of the first run's model."""
+    model, couplings = runs[0].recipe.lattice.name, runs[0].at.keys()
+    alike = [run for run in runs if run.recipe.lattice.name == model and run.at.keys() == couplings]
+    counts = {name: len({run.at[name] for run in alike}) for name in couplings}
     varied = sorted((name for name, count in counts.items() if count > 1), key=counts.__getitem__)
     if not varied:
         return
     coupling, lines = varied.pop(), dict[str, list[Result]]()
     settings = [run.recipe.lattice.settings | run.at for run in alike]
-    others = [
-        name
-        for name in settings[0]
-        if name not in (coupling, "shape") and any(each.get(name) != settings[0][name] for each in settings)
-    ]
+    differing = [name for name, value in settings[0].items() if any(s.get(name) != value for s in settings)]
     for run, each in zip(alike, settings, strict=True):
-        label = ", ".join(
-            [" x ".join(map(str, run.lattice.extents)), *(f"{name} = {each.get(name)}" for name in others)]
-        )
+        others = (f"{name} = {each.get(name)}" for name in differing if name not in (coupling, "shape"))
+        label = ", ".join([" x ".join(map(str, run.lattice.extents)), *others])
         lines.setdefault(label, []).append(run.result)
     for name in dict.fromkeys(name for run in alike for name in run.result.observables if "[" not in name):
-        yield Captioned(
-            re.sub(r"\W", "_", f"{name}_against_{coupling}"),
-            f"{name} against {coupling}. Any crosses are exact values.",
-            curve(lines, name, coupling),
-        )
+        stem = re.sub(r"\W", "_", f"{name}_against_{coupling}")
+        caption = f"{name} against {coupling}. Any crosses are exact values."
+        yield Captioned(stem, caption, curve(lines, name, coupling))
