@@ -1,4 +1,4 @@
-"""The contract of a Lattice."""
+"""Checks of the contract of a Lattice."""
 
 import math
 
@@ -12,30 +12,24 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
 from nelsa.spaces.discrete import Discrete
 from nelsa.spaces.manifolds import Manifold
-from nelsa.testing.plain import LARGEST_PULL, PlainEnsemble, plain_draw, require
+from nelsa.testing.plain import LARGEST_PULL, PlainEnsemble, draw, require
 
 
 def check_lattice(lattice: Lattice) -> None:
-    """Shapes and types, storage, the local action, the symmetries, the gradient and the exact values."""
+    """Checks shapes and types, storage, the local action, symmetries, the gradient and exact values."""
     rng, at = generator(0), lattice.couplings
-    x = plain_draw(lattice, 64, rng).x
+    x = draw(lattice, 64, rng).x
     found = _per_sample(lattice, x)
     for name, value in found.items():
-        require(
-            value.dtype == torch.float64 and value.shape[:1] == (64,),
-            f"'{name}' must be float64, with the sample first.",
-        )
+        well_formed = value.dtype == torch.float64 and value.shape[:1] == (64,)
+        require(well_formed, f"'{name}' must be float64, with the sample first.")
         require(value.isfinite().all(), f"'{name}' is not finite for a random configuration.")
     reordered = x.movedim(0, -1).contiguous().movedim(-1, 0)
     for name, value in _per_sample(lattice, reordered[:1]).items():
-        require(
-            torch.allclose(value, found[name][:1], atol=1e-5),
-            f"'{name}' depends on the batch, or on its strides.",
-        )
-    require(
-        torch.equal(lattice.space.unpack(lattice.space.pack(x)), x),
-        "Configurations change when they are stored.",
-    )
+        same = torch.allclose(value, found[name][:1], atol=1e-5)
+        require(same, f"'{name}' depends on the batch, or on its strides.")
+    restored = lattice.space.unpack(lattice.space.pack(x))
+    require(torch.equal(restored, x), "Configurations change when they are stored.")
     require(set(lattice.reweightable) <= set(at), "`reweightable` names something that is no coupling.")
     try:
         lattice.check_local_action()
@@ -44,9 +38,8 @@ def check_lattice(lattice: Lattice) -> None:
     for symmetry in lattice.symmetries():
         _check_symmetry(lattice, symmetry, x)
     if isinstance(lattice, Continuous):
-        agrees = torch.autograd.gradcheck(
-            lambda x: _action(lattice, x), x[:1].double().requires_grad_(), raise_exception=False
-        )
+        point = x[:1].double().requires_grad_()
+        agrees = torch.autograd.gradcheck(lambda x: _action(lattice, x), point, raise_exception=False)
         require(agrees, "The action's gradient disagrees with finite differences.")
         _check_motion(lattice.space, x, rng)
     _check_exact(lattice, rng)
@@ -57,15 +50,12 @@ def _check_motion(space: Manifold, x: Tensor, rng: torch.Generator) -> None:
     v = space.tangent(x, torch.randn(x.shape, generator=rng).double())
     require(torch.allclose(space.tangent(x, v), v), "The space's `tangent` must be a projection.")
     y, w = space.geodesic(x, v)
-    stays = space.difference(space.canonical(y), y).abs().max() < 1e-6 and torch.allclose(
-        space.tangent(y, w), w
-    )
-    require(stays, "The space's `geodesic` leaves it, or its velocity is no tangent.")
+    stays = space.difference(space.canonical(y), y).abs().max() < 1e-6
+    tangent = torch.allclose(space.tangent(y, w), w)
+    require(stays and tangent, "The space's `geodesic` leaves it, or its velocity is no tangent.")
     returns = space.difference(space.geodesic(y, -w)[0], x).abs().max() < 1e-6
-    require(
-        returns and torch.allclose(w.norm(), v.norm()),
-        "The space's `geodesic` must keep its speed, and be reversible.",
-    )
+    same_speed = torch.allclose(w.norm(), v.norm())
+    require(returns and same_speed, "The space's `geodesic` must keep its speed, and be reversible.")
 
 
 def _check_exact(lattice: Lattice, rng: torch.Generator) -> None:
@@ -78,10 +68,8 @@ def _check_exact(lattice: Lattice, rng: torch.Generator) -> None:
             f"The exact '{name}' cannot be checked: its estimate is lost in noise. Choose other couplings, "
             "or a smaller lattice.",
         )
-        require(
-            abs(value - exact) < LARGEST_PULL * error + 1e-6 * (1 + abs(value)),
-            f"The exact '{name}' is {exact:g}, but reweighting gives {value:g} +- {error:.2g}.",
-        )
+        agrees = abs(value - exact) < LARGEST_PULL * error + 1e-6 * (1 + abs(value))
+        require(agrees, f"The exact '{name}' is {exact:g}, but reweighting gives {value:g} +- {error:.2g}.")
 
 
 def _action(lattice: Lattice, x: Tensor) -> Tensor:
@@ -91,20 +79,14 @@ def _action(lattice: Lattice, x: Tensor) -> Tensor:
 def _per_sample(lattice: Lattice, x: Tensor) -> Named:
     terms = lattice.terms(x)
     measured = lattice.measure(x, terms, lattice.couplings)
-    return (
-        terms
-        | measured
-        | lattice.averaged(measured, terms, lattice.couplings)
-        | {"action": _action(lattice, x)}
-    )
+    averaged = lattice.averaged(measured, terms, lattice.couplings)
+    return terms | measured | averaged | {"action": _action(lattice, x)}
 
 
 def _check_symmetry(lattice: Lattice, symmetry: Symmetry, x: Tensor) -> None:
     image, space, name = symmetry.apply(x), lattice.space, symmetry.name
-    require(
-        image.shape == x.shape and image.dtype == x.dtype,
-        f"The symmetry '{name}' changes the shape or the type.",
-    )
+    alike = image.shape == x.shape and image.dtype == x.dtype
+    require(alike, f"The symmetry '{name}' changes the shape or the type.")
     if symmetry.exact:
         kept = torch.allclose(_action(lattice, image), _action(lattice, x), rtol=1e-5, atol=1e-4)
         require(kept, f"The symmetry '{name}' changes the action. Mend it, or give it exact=False.")
@@ -112,7 +94,7 @@ def _check_symmetry(lattice: Lattice, symmetry: Symmetry, x: Tensor) -> None:
         distinct = len(image.flatten(1).unique(dim=0)) == len(x.flatten(1).unique(dim=0))
         require(distinct and np.isin(image, space.values).all(), f"The symmetry '{name}' is not one-to-one.")
     if isinstance(space, Manifold):
-        # The tangents of the unit vectors span the space. Its volume is kept if the map's stretches cancel.
+        # The projected unit vectors span the tangent space. Volumes are kept if |det J| = 1 on that space.
         at = space.canonical(x[:1].double()).expand(space.size, *space.shape)
         tangents = space.tangent(at, torch.eye(space.size, dtype=torch.float64).view_as(at))
         ahead, behind = (symmetry.apply(space.geodesic(at, size * tangents)[0]) for size in (1e-6, -1e-6))

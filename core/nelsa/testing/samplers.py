@@ -1,10 +1,11 @@
-"""The contracts of a Density, a MarkovChain and a Bijection."""
+"""Checks of the contracts of a Density, a MarkovChain and a Bijection."""
 
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import functional
 
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Target
@@ -13,27 +14,21 @@ from nelsa.runtime.streams import generator
 from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.storage.snapshots import through_storage
-from nelsa.testing.plain import (
-    LARGEST_PULL,
-    SAMPLES,
-    PlainEnsemble,
-    features,
-    plain_draw,
-    plain_log_density,
-    require,
-    shaken,
-)
+from nelsa.testing import plain
+from nelsa.testing.plain import LARGEST_PULL, SAMPLES, PlainEnsemble, features, require
 
 LEAST_OVERLAP = 0.02
+# The step in the weights for finite differences of log q.
+STEP = 5e-4
 
 
 def check_density(sampler: Density, lattice: Lattice, spread: float = 0.02) -> None:
-    """That q is normalised and is the density of the draws, that seeds repeat, and the gradient of log q.
+    """Checks that q is the normalised density of the draws, that seeds repeat, and the gradient of log q.
 
     It works on a copy, whose weights are moved at random by about `spread`.
     """
     rng, target = generator(0), Target.of(lattice)
-    sampler = shaken(sampler, rng, spread)
+    sampler = plain.perturbed(sampler, rng, spread)
     check_draws(sampler, target, rng)
     check_score(sampler, target, sampler.training_sample(64, target, rng), rng)
 
@@ -43,37 +38,28 @@ def check_draws(sampler: Density, target: Target, rng: torch.Generator) -> None:
     with torch.no_grad():
         x, log_q = sampler.sample(SAMPLES, target, rng)
         require(x.shape == (SAMPLES, *lattice.space.shape), f"The draws have the shape {tuple(x.shape)}.")
-        require(
-            log_q.shape == (SAMPLES,) and log_q.dtype == torch.float64,
-            "log q must be one float64 for each draw.",
-        )
+        well_formed = log_q.shape == (SAMPLES,) and log_q.dtype == torch.float64
+        require(well_formed, "log q must be one float64 for each draw.")
         for count in (1, 50):
             gap = (sampler.log_prob(x[:count].contiguous(), target) - log_q[:count]).abs().max()
-            require(
-                gap < 2e-3, f"`log_prob` differs by {gap:.2g} from the log density that `sample` returns."
-            )
+            require(gap < 2e-3, f"`log_prob` differs by {gap:.2g} from the log density that `sample` gives.")
         first, again = (sampler.sample(9, target, generator(1)).x for _ in range(2))
         require(torch.equal(first, again), "Draws must take all their randomness from `rng`.")
         _check_bridge(sampler, target, x, log_q, rng)
 
 
 def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rng: torch.Generator) -> None:
-    """For two normalised densities, f q r / (q + r) has one integral, from the draws of either."""
+    """If q and r are normalised, draws from either give the same integral of f q r / (q + r), for any f."""
     lattice = target.lattice
-    y, log_r = plain_draw(lattice, SAMPLES, rng)
-    from_q = (plain_log_density(lattice, x) - log_q).sigmoid()
+    y, log_r = plain.draw(lattice, SAMPLES, rng)
+    from_q = (plain.log_density(lattice, x) - log_q).sigmoid()
     from_r = (sampler.log_prob(y, target) - log_r).sigmoid()
-    require(
-        max(from_q.mean(), from_r.mean()) > LEAST_OVERLAP,
-        "q is too narrow to be checked. Use a smaller lattice.",
-    )
+    overlap = max(from_q.mean(), from_r.mean())
+    require(overlap > LEAST_OVERLAP, "q is too narrow to be checked. Use a smaller lattice.")
 
     def pull(one: Tensor, other: Tensor) -> float:
-        return float(
-            (
-                (one.mean(0) - other.mean(0)).abs() / ((one.var(0) + other.var(0)) / SAMPLES + 1e-12).sqrt()
-            ).max()
-        )
+        error = ((one.var(0) + other.var(0)) / SAMPLES + 1e-12).sqrt()
+        return float(((one.mean(0) - other.mean(0)).abs() / error).max())
 
     total = from_r.mean() / from_q.mean()
     require(pull(from_q, from_r) < LARGEST_PULL, f"q is not normalised: it seems to add up to {total:.3g}.")
@@ -82,7 +68,7 @@ def _check_bridge(sampler: Density, target: Target, x: Tensor, log_q: Tensor, rn
 
 
 def check_score(sampler: Density, target: Target, draw: Draw, rng: torch.Generator) -> None:
-    """That the gradient of the draw's log density is that of `log_prob`."""
+    """Checks that the gradient of the draw's log density is that of `log_prob`."""
     if not any(weight.numel() for weight in sampler.parameters()):
         return
     norm, slope = gradient_and_slope(sampler, target, draw, rng)
@@ -90,7 +76,7 @@ def check_score(sampler: Density, target: Target, draw: Draw, rng: torch.Generat
 
 
 def gradient_and_slope(
-    sampler: Density, target: Target, draw: Draw, rng: torch.Generator, step: float = 5e-4
+    sampler: Density, target: Target, draw: Draw, rng: torch.Generator
 ) -> tuple[float, float]:
     """The length of the gradient of a random sum of log q, and the slope of `log_prob` along it."""
     require(draw.log_density.requires_grad, "log q has no gradient in the weights.")
@@ -106,18 +92,18 @@ def gradient_and_slope(
             weight.copy_(start).add_(grad, alpha=distance / max(norm, 1e-12))
         return float(sampler.log_prob(draw.x, target) @ signal)
 
-    slope = (moved(step) - moved(-step)) / (2 * step)
+    slope = (moved(STEP) - moved(-STEP)) / (2 * STEP)
     moved(0)
     return norm, slope
 
 
 def check_chain(sampler: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
-    """That `n` samples follow the model, and that a chain goes on from its snapshot as it would have."""
+    """Checks that `n` samples follow the model, and that a chain restored from a snapshot keeps its path."""
     rng, target = generator(0), Target.of(lattice)
-    plain, chain = PlainEnsemble(target, rng), Chain(sampler).thermalized(target, rng, most=n // 4)
+    ensemble, chain = PlainEnsemble(target, rng), Chain(sampler).thermalized(target, rng, most=n // 4)
     x = chain.advance(n, target, rng)
     require(x.shape == (n, *lattice.space.shape), f"The samples have the shape {tuple(x.shape)}.")
-    seen, (expected, variance) = features(lattice, x).numpy(), plain.mean(features(lattice, plain.x))
+    seen, (expected, variance) = features(lattice, x).numpy(), ensemble.mean(features(lattice, ensemble.x))
     errors = np.sqrt(2 * integrated_time(seen) * seen.var(0) / n + variance.numpy() + 1e-12)
     pull = (abs(seen.mean(0) - expected.numpy()) / errors).max()
     require(pull < LARGEST_PULL, f"The samples do not follow the model: a mean is {pull:.1f} errors off.")
@@ -127,25 +113,18 @@ def check_chain(sampler: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> Non
 
 
 def check_bijection(layer: Bijection, lattice: Continuous, spread: float = 0.1) -> float:
-    """The inverse, and both log-determinants against autograd, in float64, with weights moved by `spread`.
+    """Checks the inverse, and both log-determinants against autograd, with weights moved by `spread`.
 
-    Returns the size of the log-determinant. Near 0 the comparison shows only that the layer keeps volumes.
+    It works in float64, and returns |log det|. Near 0 the check shows only that the layer keeps volumes.
     """
     rng = generator(0)
-    layer, x = shaken(layer, rng, spread).double(), plain_draw(lattice, 2, rng).x.double()
+    layer, x = plain.perturbed(layer, rng, spread).double(), plain.draw(lattice, 2, rng).x.double()
     y = layer(x)[0].detach()
     gap = lattice.space.difference(layer.inverse(y)[0], x)
-    require(
-        gap.abs().max() < 1e-9,
-        "`inverse` does not undo `forward`.",
-    )
+    require(gap.abs().max() < 1e-9, "`inverse` does not undo `forward`.")
     for name, direction, start in (("forward", layer.forward, x), ("inverse", layer.inverse, y)):
-        jacobian = torch.autograd.functional.jacobian(
-            lambda z, f=direction: f(z[None])[0].flatten(), start[0]
-        )
+        jacobian = functional.jacobian(lambda z, f=direction: f(z[None])[0].flatten(), start[0])
         stated, true = direction(start)[1][0].item(), jacobian.flatten(1).slogdet()[1].item()
-        require(
-            abs(stated - true) < 1e-9,
-            f"`{name}` gives the log-determinant {stated:.9g}, but its Jacobian has {true:.9g}.",
-        )
+        message = f"`{name}` gives the log-determinant {stated:.9g}, but its Jacobian has {true:.9g}."
+        require(abs(stated - true) < 1e-9, message)
     return abs(true)
