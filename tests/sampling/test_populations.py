@@ -63,6 +63,12 @@ def test_populations_are_checked_extended_reweighted_and_joined(install, make_ru
         done.estimate("nmcmc")
 
 
+def test_populations_without_checksums_are_not_taken_for_a_damaged_chain(install, monkeypatch):
+    """A kill may come between some rows and their checksums."""
+    monkeypatch.setattr("nelsa.storage.checksums.Blocks.check", lambda *_: False)
+    assert run(install).result.verdict == "ok"
+
+
 def test_a_run_that_few_populations_dominate_is_withheld(install):
     result = run(install, lattice=ISING | {"shape": [12, 12]}, steps=3).result
     assert (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import lower_builtin, type_callable
 
 from nelsa.runtime.jit import compiled
 
@@ -20,23 +20,24 @@ def _borrowed(value: Any) -> Any:
     return value
 
 
-@intrinsic
-def _uncounted(_: Any, value: Any) -> Any:
-    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            parts = [strip(context, builder, k, builder.extract_value(item, i)) for i, k in enumerate(kind)]
-            return context.make_tuple(builder, kind, parts)
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, item)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
-        context.nrt.incref(builder, kind, item)
-        return item
-
-    return value(value), lambda context, builder, _, items: strip(context, builder, value, items[0])
+def _uncounted(context: Any, builder: Any, kind: Any, item: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        parts = [
+            _uncounted(context, builder, kind[i], builder.extract_value(item, i)) for i in range(len(kind))
+        ]
+        return context.make_tuple(builder, kind, parts)
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, item)
+        array.meminfo = array.meminfo.type(None)
+        return array._getvalue()
+    context.nrt.incref(builder, kind, item)
+    return item
 
 
-overload(_borrowed, strict=False)(lambda value: lambda value: _uncounted(value))
+type_callable(_borrowed)(lambda _: lambda value: value)
+lower_builtin(_borrowed, types.BaseTuple)(
+    lambda context, builder, signature, items: _uncounted(context, builder, signature.args[0], items[0])
+)
 
 
 @compiled

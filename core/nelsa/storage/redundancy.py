@@ -21,14 +21,14 @@ SMALLEST_CHANCE = 1e-15
 Rows = Mapping[str, np.ndarray]
 
 
-def check_rows(rows: Rows, target: Target, correlated: bool) -> None:
+def check_rows(rows: Rows, target: Target, correlated: bool, is_chain: bool) -> None:
     if not len(rows["log_q"]):
         return
     terms, log_q = _terms(rows), torch.from_numpy(rows["log_q"])
     action = Target(target.lattice, target.at).action(terms)
     if _differ(rows["log_w"] + rows["log_q"], -action, 1e-6).any():
         raise Mismatch("its weights do not follow from its actions and densities")
-    if correlated and _differ(log_q.numpy(), -target.action(terms), 1e-6).any():
+    if is_chain and _differ(log_q.numpy(), -target.action(terms), 1e-6).any():
         raise Mismatch("its densities do not follow from its actions")
     for name, column in rows.items():
         # log_q and log_w have been checked against the action above.

@@ -85,11 +85,13 @@ def verify_samples(path: Path, target: Target, whole: bool = False) -> None:
     with opening(path) as opened:
         file, verified, blocks = opened.file, opened.verified, Blocks(opened.file)
         if "samples" not in verified:
-            correlated = bool(file["samples"].attrs["correlated"])
+            attributes = file["samples"].attrs
+            correlated = bool(attributes["correlated"])
+            is_chain = bool(attributes.get("serial", correlated))
             for block in blocks.holding(range(blocks.n)):
                 interrupts.check()
                 if not blocks.check(block, blocks.columns.keys() - {"configurations"}):
-                    check_rows(blocks.read(block, blocks.columns), target, correlated)
+                    check_rows(blocks.read(block, blocks.columns), target, correlated, is_chain)
             if blocks.table is None:
                 check_lattice(blocks.read(0, blocks.columns), target)
                 check_reference(file, target)
