@@ -5,16 +5,53 @@ from functools import cached_property
 import h5py
 import numpy as np
 import torch
+from torch import Tensor
 
 from nelsa.interfaces.estimator import Chunk, Phases, Probe, Reference
 from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.runtime import interrupts
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.sampling import evidence
+from nelsa.statistics.weights import WeightSummary
 from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
+
+NUMBERS_PER_READ = 2**22
 
 
 class CheckedEnsemble(StoredEnsemble):
     """Evidence that the file does not hold is gathered when it is asked for."""
+
+    def configurations(self, rows: slice) -> Tensor:
+        return self.target.lattice.space.unpack(self.column("configurations", rows))
+
+    def configurations_at(self, rows: np.ndarray) -> Tensor:
+        """The configurations with these row numbers, which must not decrease."""
+        space, parts = self.target.lattice.space, []
+        block = rows // max(1, NUMBERS_PER_READ // space.size)
+        for some in np.split(rows, np.flatnonzero(np.diff(block)) + 1):
+            interrupts.check()
+            stored = self.column("configurations", slice(int(some[0]), int(some[-1]) + 1))
+            parts.append(space.unpack(stored[some - some[0]]))
+        return torch.cat(parts)
+
+    def log_mean_weight(self, target: Target) -> float:
+        summary = WeightSummary(self.n)
+        for chunk in self.chunks():
+            summary.add(chunk.log_weight(target))
+        return summary.log_mean()
+
+    def stratified_rows(self, target: Target, count: int, seed: int) -> np.ndarray:
+        """One row from each of `count` stretches of equal weight under `target`, drawn by its weight."""
+        log_mean = self.log_mean_weight(target)
+        # The points lie on the line of cumulative weights, which add up to the number of samples.
+        points = (np.arange(count) + np.random.default_rng(abs(seed)).random(count)) * (self.n / count)
+        rows, done, passed = np.full(count, self.n - 1), 0, 0.0
+        for chunk in self.chunks():
+            ends = passed + np.exp(chunk.log_weight(target).numpy() - log_mean).cumsum()
+            inside = slice(*np.searchsorted(points, [passed, ends[-1]]))
+            rows[inside] = done + np.searchsorted(ends, points[inside], "right")
+            done, passed = done + len(ends), ends[-1]
+        return rows
 
     def reference(self, at: Couplings) -> Reference | None:
         with reading(self.path) as file:

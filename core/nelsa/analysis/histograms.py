@@ -25,8 +25,8 @@ LARGEST_ERROR = 0.3
 class Histogram:
     """One entry for each value that occurred, or for each of 100 bins if there were over 2,048 values.
 
-    `log_weight` is the log of a probability or of a number of states. With its `error`, it is NaN
-    where it rests on too few samples.
+    `log_weight` is the log of a probability or of a number of states. It and its `error` are NaN where they
+    rest on too few samples.
     """
 
     values: np.ndarray
@@ -60,6 +60,7 @@ def density_of_states(ensemble: Ensemble, observable: str) -> Histogram:
 
 
 def _checked(found: Histogram, ensemble: Ensemble, target: Target) -> Histogram:
+    """Withholds the histogram or widens its errors, as the verdict at `target` demands."""
     assessment = reweight([ensemble], target).assessment
     # A histogram shows every mode, so it cannot do without states that move only some of the means.
     faults = [gap.reason for gap in assessment.gaps if gap.reason]
@@ -71,7 +72,7 @@ def _checked(found: Histogram, ensemble: Ensemble, target: Target) -> Histogram:
 
 
 def _log_sums(ensemble: Ensemble, observable: str, target: Target, log_total: float | None) -> Histogram:
-    """The weights by value, scaled to sum to exp(`log_total`); with None, their mean over the samples."""
+    """Sums the weights by value. The sums are scaled to add up to exp(`log_total`), or else divided by n."""
     if not isinstance(observable, str):
         raise InputError(
             "A histogram takes the name of a stored observable or term, such as 'energy'. "
@@ -80,9 +81,7 @@ def _log_sums(ensemble: Ensemble, observable: str, target: Target, log_total: fl
 
     def stream() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for chunk in ensemble.chunks():
-            known = {
-                name: value for name, value in (chunk.terms | chunk.measured).items() if value.dim() == 1
-            }
+            known = {name: each for name, each in (chunk.terms | chunk.measured).items() if each.dim() == 1}
             if (name := spelling(observable, known)) not in known:
                 raise InputError(f"No observable '{observable}' is stored. {suggest(observable, known)}")
             yield known[name].numpy().round(10), chunk.log_weight(target).numpy()
@@ -96,9 +95,8 @@ def _log_sums(ensemble: Ensemble, observable: str, target: Target, log_total: fl
         bins, raised = np.searchsorted(edges, values), shifts.copy()
         np.maximum.at(raised, bins, log_w)
         sums, shifts = sums * np.exp(shifts - raised), raised
-        np.add.at(
-            sums, ((seen + np.arange(len(bins))) * blocks // ensemble.n, bins), np.exp(log_w - shifts[bins])
-        )
+        block = (seen + np.arange(len(bins))) * blocks // ensemble.n
+        np.add.at(sums, (block, bins), np.exp(log_w - shifts[bins]))
         counts += np.bincount(bins, minlength=len(centres))
         seen += len(bins)
 

@@ -7,24 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
 from nelsa.interfaces.lattice import Couplings, Lattice, Named, Symmetry
 from nelsa.runtime.errors import InputError, suggest
 from nelsa.runtime.streams import generator
 from nelsa.statistics.jackknife import Means
 from nelsa.statistics.verdict import Assessment
-from nelsa.storage.reading import StoredEnsemble
 
 SITES_AT_ONCE = 2**21
 TRIED_ALONE = 4
-# Keeps the user's names apart from the lattice's.
+# This prefix keeps the user's names apart from the lattice's.
 MARK = "own:"
 
 Observe = Callable[[Tensor], Mapping[str, Any]]
 Derive = Callable[[Means], Mapping[str, Any]]
 
 
-class _Named(dict):
+class _KnownMeans(dict):
     def __missing__(self, name: str) -> None:
         raise InputError(f"There is no mean '{name}' to derive from. {suggest(name, self)}")
 
@@ -56,35 +56,28 @@ class Extended(Lattice):
         own = {name.removeprefix(MARK): mean for name, mean in means.items() if name.startswith(MARK)}
         if self.own_derive is None:
             return own
-        known = self.inner.derive(
-            {name: mean for name, mean in means.items() if not name.startswith(MARK)}, at
-        )
+        known = self.inner.derive({k: mean for k, mean in means.items() if not k.startswith(MARK)}, at)
         rows = len(next(iter(means.values())))
-        return own | _by_row(self.own_derive(_Named(known | own)), rows, "derive", "replica")
+        return own | _by_row(self.own_derive(_KnownMeans(known | own)), rows, "derive", "replica")
 
 
 class Observed(Ensemble):
     """A run's samples, with what `observe` makes of each configuration."""
 
-    def __init__(self, inner: StoredEnsemble, observe: Observe) -> None:
+    def __init__(self, inner: CheckedEnsemble, observe: Observe) -> None:
         self.inner, self.observe = inner, observe
         self.name, self.n, self.target = inner.name, inner.n, inner.target
         self.groups, self.serial, self.normalised = inner.groups, inner.serial, inner.normalised
         self._require_separate_samples()
 
     def chunks(self) -> Iterator[Chunk]:
-        space, done = self.target.lattice.space, 0
+        size, done = max(1, SITES_AT_ONCE // self.target.lattice.space.size), 0
         for chunk in self.inner.chunks():
-            size, count = max(1, SITES_AT_ONCE // space.size), len(chunk.log_density)
-            for start in range(0, count, size):
+            for start in range(0, len(chunk.log_density), size):
                 part = chunk.take(slice(start, start + size))
-                x = space.unpack(
-                    self.inner.column("configurations", slice(done, done := done + len(part.log_density)))
-                )
-                own = self._observe(x)
-                yield part._replace(
-                    measured=part.measured | {MARK + k: torch.from_numpy(v) for k, v in own.items()}
-                )
+                x = self.inner.configurations(slice(done, done := done + len(part.log_density)))
+                own = {MARK + name: torch.from_numpy(value) for name, value in self._observe(x).items()}
+                yield part._replace(measured=part.measured | own)
 
     def head(self, most: int = 2**17) -> Chunk:
         return self.inner.head(most)
@@ -102,7 +95,7 @@ class Observed(Ensemble):
         return _by_row(self.observe(x.double()), len(x), "observe", "configuration")
 
     def _require_separate_samples(self) -> None:
-        """A value that rests on other samples would get the weight of only one of them."""
+        """Refuses an `observe` that mixes samples, since its value would get the weight of only one."""
         x = self.inner.selection(TRIED_ALONE)[0]
         # The samples of a cold model may all be equal, which would hide that they are mixed.
         x = torch.cat([x, self.target.lattice.space.random(TRIED_ALONE, generator(0))])
@@ -125,8 +118,7 @@ def _by_row(given: Any, rows: int, function: str, row: str) -> Means:
     for name, value in found.items():
         if value.shape[:1] != (rows,) or value.dtype.kind not in "biuf":
             raise InputError(
-                f"`{function}` gives '{name}' as {value.dtype} of the shape {value.shape}. "
-                "It must be real, and keep "
-                f"the first axis, which has one entry for each {row} (here {rows})."
+                f"`{function}` gives '{name}' as {value.dtype} of the shape {value.shape}. It must be real, "
+                f"and keep the first axis, which has one entry for each {row} (here {rows})."
             )
     return {name: value.astype(float) for name, value in found.items()}

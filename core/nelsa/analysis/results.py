@@ -1,8 +1,7 @@
-"""Estimates, as users see them."""
+"""`Result` and `Observable`: estimates as users see them, with untrustworthy values withheld."""
 
-import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
@@ -73,25 +72,19 @@ class Result:
         return "\n".join([*filter(None, [self.label]), *rows, f"verdict: {self.verdict}", *self.reasons])
 
     def only(self, names: Iterable[str]) -> Result:
-        """With just these observables. A vector's name stands for all of its entries."""
+        """The result with just these observables. A vector's name stands for all of its entries."""
         kept: dict[str, Observable] = {}
+        spellings = {key: (key.casefold(), key.partition("[")[0].casefold()) for key in self.observables}
         for name in names:
-            found = [
-                key
-                for key in self.observables
-                if name.casefold() in (key.casefold(), key.partition("[")[0].casefold())
-            ]
+            found = {key: each for key, each in self.observables.items() if name.casefold() in spellings[key]}
             if not found:
                 raise InputError(f"There is no observable '{name}'. {suggest(name, self.observables)}")
-            kept |= {key: self.observables[key] for key in found}
+            kept |= found
         return replace(self, observables=kept)
 
     def summary(self) -> str:
-        found = (
-            label.format(self.diagnostics[key])
-            for key, label in SUMMARY.items()
-            if self.diagnostics.get(key) is not None
-        )
+        known = {key: value for key, value in self.diagnostics.items() if value is not None}
+        found = (label.format(known[key]) for key, label in SUMMARY.items() if key in known)
         return ", ".join([self.estimator, f"{self.n:,} samples", *found])
 
     def cells(self) -> list[list[str]]:
@@ -104,7 +97,7 @@ class Result:
         return table if any(row[2] for row in table[1:]) else [row[:2] for row in table]
 
     def remarks(self) -> list[str]:
-        """What is said of single observables, with those that share a reason together."""
+        """The reasons given for single observables. Observables with the same reason share a line."""
         names: dict[str, list[str]] = {}
         for name, each in self.observables.items():
             if each.reason and self.verdict != "unreliable":
@@ -112,15 +105,13 @@ class Result:
         return [f"{', '.join(group)}: {reason}" for reason, group in names.items()]
 
     def table_html(self) -> str:
-        rows = []
-        for tag, (name, *numbers) in zip(
-            itertools.chain(["th"], itertools.repeat("td")), self.cells(), strict=False
-        ):
+        rows: list[str] = []
+        for name, *numbers in self.cells():
+            tag = "td" if rows else "th"
             cells = "".join(f'<{tag} class="number">{escape(each)}</{tag}>' for each in numbers)
             rows.append(f"<tr><{tag}>{escape(name)}</{tag}>{cells}</tr>")
-        return f"<table>{''.join(rows)}</table>" + "".join(
-            f"<p>{escape(each)}</p>" for each in self.remarks()
-        )
+        remarks = "".join(f"<p>{escape(each)}</p>" for each in self.remarks())
+        return f"<table>{''.join(rows)}</table>{remarks}"
 
     def _repr_html_(self) -> str:
         lines = [f"{self.summary()}.", *filter(None, [self.label]), *self.reasons]
@@ -130,17 +121,10 @@ class Result:
         printer.text(str(self))
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each observable."""
-        common = {
-            "verdict": self.verdict,
-            "estimator": self.estimator,
-            "n": self.n,
-            "ess": self.diagnostics.get("ess"),
-            "label": self.label,
-        }
-        return [
-            self.at | {"observable": name} | vars(each) | common for name, each in self.observables.items()
-        ]
+        """A row of a tidy table for each observable."""
+        common: dict[str, Any] = {"verdict": self.verdict, "estimator": self.estimator, "n": self.n}
+        common |= {"ess": self.diagnostics.get("ess"), "label": self.label}
+        return [self.at | {"observable": key} | vars(each) | common for key, each in self.observables.items()]
 
     def to_frame(self) -> Any:
         return to_frame([self])
@@ -156,9 +140,13 @@ def to_frame(results: Iterable[Result]) -> Any:
         import pandas
     except ImportError:
         raise InputError("Data frames need pandas. Install it with: pip install pandas") from None
-    return pandas.DataFrame([row for result in results for row in result.rows()]).astype(
-        dict.fromkeys(("value", "error", "exact"), float)
-    )
+    frame = pandas.DataFrame([row for result in results for row in result.rows()])
+    return frame.astype(dict.fromkeys(("value", "error", "exact"), float))
+
+
+def entries(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and index of each entry of an array, as in "correlator[2]". A scalar keeps its name."""
+    return ((f"{name}{list(index) or ''}", index) for index in np.ndindex(shape))
 
 
 def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: bool = False) -> Result:
@@ -167,8 +155,7 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
     exact = lattice.exact(target.at)
     observables, trusted = {}, set()
     for name, derived in propagate(replicas, lambda means: lattice.derive(means, target.at)).items():
-        for index in np.ndindex(derived.value.shape):
-            key = f"{name}{list(index)}" if index else name
+        for key, index in entries(name, derived.value.shape):
             value, error = float(derived.value[index]), float(derived.error[index])
             finite, reason = math.isfinite(value) and math.isfinite(error), None
             if assessment.verdict == "unreliable":
@@ -180,19 +167,10 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
             trusted |= set() if reason else {key}
             shown = finite and (unchecked or reason is None)
             reason = reason or (derived.doubt and derived.doubt.reason)
-            observables[key] = Observable(
-                value if shown else None, error if shown else None, exact.get(key), reason
-            )
-    found = Result(
-        dict(target.at),
-        estimator,
-        replicas.n,
-        assessment.verdict,
-        assessment.reasons,
-        assessment.diagnostics,
-        observables,
-        replicas.label,
-    )
+            observable = Observable(value, error, exact.get(key), reason)
+            observables[key] = observable if shown else replace(observable, value=None, error=None)
+    judgement = assessment.verdict, assessment.reasons, assessment.diagnostics
+    found = Result(dict(target.at), estimator, replicas.n, *judgement, observables, replicas.label)
     return held_to_exact_values(found, trusted, unchecked)
 
 
@@ -213,7 +191,5 @@ def held_to_exact_values(result: Result, trusted: set[str], unchecked: bool) -> 
         return replace(result, verdict="biased", reasons=[*result.reasons, f"{found}."])
     reason = f"{found}, so the samples do not follow the model. Check their source, or use another sampler."
     hidden = {} if unchecked else {"value": None, "error": None}
-    observables = {
-        key: replace(each, reason=UNRELIABLE, **hidden) for key, each in result.observables.items()
-    }
+    observables = {key: replace(o, reason=UNRELIABLE, **hidden) for key, o in result.observables.items()}
     return replace(result, verdict="unreliable", reasons=[*result.reasons, reason], observables=observables)

@@ -1,7 +1,6 @@
-"""The short way in: `run`, `train` and `open`."""
+"""The entry points of the Python interface: `run`, `train` and `open`."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import RecipeSource
@@ -37,7 +36,7 @@ def train(
     stays until the new one is complete.
     """
     job = Job(recipe, overrides, choose_device(device), "train")
-    with interrupts.deferred(), job.claiming(None if out is None else Path(out), overwrite):
+    with interrupts.deferred(), job.claiming(out, overwrite):
         done = _trained(job, observer, checkpoint)
     done.path = job.destination.name
     return done
@@ -56,16 +55,16 @@ def run(
 ) -> Run:
     """`train`, and then draw the recipe's samples. The estimate is the returned run's `result`.
 
-    If that is unreliable and the recipe fixes no training budget, known remedies are tried first.
+    If the estimate is unreliable and the recipe fixes no training budget, known remedies are tried first.
     """
     job = Job(recipe, overrides, choose_device(device), "run")
-    with interrupts.deferred(), job.claiming(None if out is None else Path(out), overwrite):
+    with interrupts.deferred(), job.claiming(out, overwrite):
         while True:
             done = _trained(job, observer, checkpoint)
             done.draw_as_planned(job.destination, job.processes, observer, checkpoint)
             if not (remedy := job.processes.on_leader(lambda: choose_remedy(job, done))):  # noqa: B023
                 break
-            job.apply(remedy)
+            job.apply(remedy, done)
     done.path = job.destination.name
     return done
 

@@ -1,4 +1,4 @@
-"""A closer look at the weights and the coverage, of a run or of anyone's log weights."""
+"""Diagnoses the tail of the weights and the coverage of p, for a run or for a file of log weights."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from nelsa.interfaces.estimator import Chunk, Reference
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Density
 from nelsa.recipes.inputs import PathName
-from nelsa.runs.run import Run
+from nelsa.runs.run import Run, as_run
 from nelsa.runtime.devices import require_memory
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
@@ -36,24 +36,21 @@ MOST_FROM_REFERENCE, PARTS_OF_A_REFERENCE = 2**15, 4
 
 @reporting_exhaustion()
 def diagnose(source: Run | PathName, reference: Run | PathName | None = None) -> Diagnosis:
-    """`source` is a run, or a .npy, .npz or HDF5 file of `log_w`.
-
-    `reference` is a Markov chain of the same model.
-    """
+    """`source` is a run, or a .npy, .npz or HDF5 file of `log_w`. `reference` is a chain of its model."""
     if not isinstance(source, Run) and not _is_run(Path(source)):
         if reference is not None:
             raise InputError("A reference needs a run, not bare weights. Make one with `nelsa import`.")
         return Diagnosis(None, _read_log_weights(Path(source)))
-    run = source if isinstance(source, Run) else Run(source, "cpu")
+    run = as_run(source)
     found = Diagnosis(run)
     if reference is not None:
-        chains = _reference_from(reference if isinstance(reference, Run) else Run(reference, "cpu"), run)
+        chains = _reference_from(as_run(reference), run)
         found.ensemble.reference = lambda at: chains  # type: ignore[method-assign]
     return found
 
 
 class Diagnosis:
-    """`result` has the verdict, its reasons and the diagnostics."""
+    """What the weights of a run, or bare weights, show. `result` has the verdict and the diagnostics."""
 
     def __init__(self, run: Run | None, log_w: np.ndarray | None = None) -> None:
         self.run, self._log_w = run, log_w
@@ -83,22 +80,19 @@ class Diagnosis:
 
     @cached_property
     def tails(self) -> list[TailFit]:
-        """The fit against the threshold. A true power law gives one b at all of them."""
-        lengths = sorted(
-            {min(self.n // 2, max(FEWEST_IN_TAIL, round(k * tail_length(self.n)))) for k in TAIL_MULTIPLES}
-        )
-        # Ties can make several lengths one.
+        """Pareto fits to tails of several lengths. A true power law gives the same exponent in all."""
+        usual = tail_length(self.n)
+        lengths = sorted({min(self.n // 2, max(FEWEST_IN_TAIL, round(k * usual))) for k in TAIL_MULTIPLES})
+        # With tied weights, several lengths can give the same fit.
         fits = dict.fromkeys(filter(None, map(self.weights.tail, lengths)))
         return [TailFit(fit.size, fit.k, *fit.k_interval) for fit in fits]
 
     @property
     def tail_is_stable(self) -> bool | None:
         """Whether one value of k lies in all of the intervals."""
-        return (
-            max(fit.k_low for fit in self.tails) <= min(fit.k_high for fit in self.tails)
-            if self.tails
-            else None
-        )
+        if not self.tails:
+            return None
+        return max(fit.k_low for fit in self.tails) <= min(fit.k_high for fit in self.tails)
 
     @cached_property
     def _reference(self) -> Reference | None:
@@ -120,13 +114,10 @@ class Diagnosis:
         seen = None
         if self._reference and self._mixed:
             seen = log_ratios(self._reference, self.target, self.weights.log_mean())
+        from_p = [None if seen is None else float(np.mean(seen < limit)) for limit in limits]
         return [
-            {
-                "eps": float(eps),
-                "from_q": min(1.0, float(share)),
-                "from_p": None if seen is None else float(np.mean(seen < limit)),
-            }
-            for eps, share, limit in zip(EPSILONS, own, limits, strict=True)
+            {"eps": float(eps), "from_q": min(1.0, float(by_weights)), "from_p": by_chains}
+            for eps, by_weights, by_chains in zip(EPSILONS, own, from_p, strict=True)
         ]
 
     @property
@@ -148,7 +139,7 @@ class Diagnosis:
         return [*made, f"Independent chains were compared with it. They {state}."]
 
     def log_weights(self, most: float = math.inf) -> np.ndarray:
-        """All of them, or the first so many."""
+        """The log weights of the first `most` samples."""
         parts: list[np.ndarray] = []
         require_memory(40 * min(self.n, most), "Holding the weights", "Use a machine with more memory.")
         for log_w in self._stream():
@@ -158,23 +149,24 @@ class Diagnosis:
         return np.concatenate(parts)[: int(min(self.n, most))]
 
     def smoothed_log_weights(self) -> np.ndarray:
-        """Pareto-smoothed (Vehtari et al., arXiv:1507.02646), and adding up to 1. No estimate uses them."""
+        """The logs of Pareto-smoothed weights of sum 1 (Vehtari et al., arXiv:1507.02646).
+
+        No estimate uses them.
+        """
         return smoothed_log_weights(self.log_weights())
 
     def as_dict(self) -> dict[str, Any]:
-        tails = [vars(fit) | {"b": exponent(fit.k)} for fit in self.tails]
-        more = {
-            "tails": tails,
+        return self.result.as_dict() | {
+            "tails": [vars(fit) | {"b": exponent(fit.k)} for fit in self.tails],
             "tail_is_stable": self.tail_is_stable,
             "support": self.support,
             "checks": self.checks,
         }
-        return self.result.as_dict() | more
 
 
 @dataclass(frozen=True)
 class TailFit:
-    """Of the `size` largest weights, with a 95% interval."""
+    """The Pareto k of the `size` largest weights, with its 95% interval."""
 
     size: int
     k: float
@@ -183,7 +175,7 @@ class TailFit:
 
 
 def _is_run(path: Path) -> bool:
-    """A damaged or missing .h5 file is taken for one too, for the sake of the message."""
+    """A damaged or missing .h5 file counts as a run, so that the user gets the message about runs."""
     try:
         with path.open("rb") as raw, h5py.File(raw, "r") as file:
             return "format" in file.attrs
@@ -195,9 +187,8 @@ def _read_log_weights(path: Path) -> np.ndarray:
     with opening(path, "log_w") as arrays:
         log_w = arrays.column("log_w")
     if not (valid := log_w < math.inf).all():
-        raise InputError(
-            f"In {path}, log weight {valid.argmin()} is {log_w[valid.argmin()]}. Remove such samples."
-        )
+        row = valid.argmin()
+        raise InputError(f"In {path}, log weight {row} is {log_w[row]}. Remove such samples.")
     if np.isfinite(log_w).sum() < 2:
         raise InputError(f"{path} has fewer than two weights above zero. Save more.")
     return log_w
@@ -205,26 +196,24 @@ def _read_log_weights(path: Path) -> np.ndarray:
 
 @torch.no_grad()
 def _reference_from(chain: Run, run: Run) -> Reference:
-    ensemble, aim = chain.ensemble(), chain.ensemble().target
+    """The samples of `chain` as the reference chains of `run`, scored by the run's network if it has one."""
+    ensemble = chain.ensemble()
+    target = ensemble.target
     if not run.same_model(chain.lattice) or chain.at != run.at:
         raise InputError(
             f"{chain.path} and {run.path} differ in their model or couplings. Make a chain with the run's."
         )
-    if not ensemble.serial or aim.scale != 1 or aim.bias is not None:
+    if not ensemble.serial or target.scale != 1 or target.bias is not None:
         raise InputError(
             f"{chain.path} is no plain Markov chain. Make one, as with --set sampler=metropolis."
         )
-    verdict = reweight([ensemble], aim).assessment
-    if verdict.verdict == "unreliable":
-        raise InputError(f"{chain.path} cannot serve as a reference. {' '.join(verdict.reasons)}")
-    x = ensemble.selection(MOST_FROM_REFERENCE)[0]
-    parts, scores = [], []
-    sampler = None if run.ensemble().imported else run.model.sampler
-    size = batch_size(run.lattice, torch.device("cpu"))
-    for some in x.split(size):
-        parts.append(Chunk.of(aim, some))
-        if isinstance(sampler, Density):
-            scores.append(sampler.log_prob(some.to(run.device), run.model.final_target(run.at)).cpu())
-    # A chain that has passed its own checks counts as several.
-    entropy = np.full(PARTS_OF_A_REFERENCE, np.nan)
-    return Reference(parts[0].joined(*parts[1:]), torch.cat(scores) if scores else None, entropy)
+    assessment = reweight([ensemble], target).assessment
+    if assessment.verdict == "unreliable":
+        raise InputError(f"{chain.path} cannot serve as a reference. {' '.join(assessment.reasons)}")
+    batches = ensemble.selection(MOST_FROM_REFERENCE)[0].split(batch_size(run.lattice, torch.device("cpu")))
+    samples, log_q = Chunk.joined(*(Chunk.of(target, x) for x in batches)), None
+    if not run.ensemble().imported and isinstance(network := run.model.sampler, Density):
+        final = run.model.final_target(run.at)
+        log_q = torch.cat([network.log_prob(x.to(run.device), final).cpu() for x in batches])
+    # A chain that has passed its own checks counts as several chains, whose entropies are unknown.
+    return Reference(samples, log_q, np.full(PARTS_OF_A_REFERENCE, np.nan))

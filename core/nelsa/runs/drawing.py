@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from nelsa.interfaces.lattice import Target
-from nelsa.recipes.assembly import Model
+from nelsa.interfaces.sampler import Sampler
 from nelsa.recipes.recipe import Recipe
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
@@ -41,7 +42,7 @@ def unfinished_count(file: h5py.File) -> int:
 
 
 def publish(destination: Destination, processes: ProcessGroup) -> None:
-    """Ends the work on a run. If it was staged, it now replaces the old one. Every process must call this."""
+    """Ends the work on a run, and lets a staged run replace the old one. Every process must call this."""
     if destination.staged:
         # No process may still be reading the successor when it moves.
         processes.gather(None)
@@ -52,43 +53,38 @@ def publish(destination: Destination, processes: ProcessGroup) -> None:
 
 @dataclass
 class Drawing:
-    """One draw into a run file. Each process has its own, and only the leader's locks and writes."""
+    """One draw into a run file. Each process has its own Drawing, and only the leader locks and writes."""
 
-    model: Model
+    sampler: Sampler
     recipe: Recipe
     example: Columns
     target: Target
     destination: Destination
     device: torch.device
     processes: ProcessGroup
-    _preparing: float = 0.0
-    _begun: bool = False
+    #: The seconds that `begin` took to write the file, or None if the draw was begun elsewhere.
+    _preparing: float | None = None
 
     def begin(self, source: Path, n: int) -> None:
-        """Writes the run `source` to the destination, with room for `n` more samples.
-
-        The leader does this.
-        """
+        """The leader writes the run `source` to the destination, with room for `n` more samples."""
         start, adding = time.perf_counter(), source.resolve() == self.destination.path
         self.destination.require_writable()
         with reading(source) as old:
             seed, steps = self._seed(old, adding), len(old["training/step"])
             former = dict(old["samples"].attrs) if adding and "samples" in old else {}
-            kept, groups = (
-                (len(old["samples/log_q"]), read_groups(old["samples"])) if former else (0, np.empty((0, 2)))
-            )
+            kept = len(old["samples/log_q"]) if former else 0
+            groups = read_groups(old["samples"]) if former else np.empty((0, 2))
         self.destination.require_space((kept + n) * sum(row.nbytes for row in self.example.values()))
         evidence = {} if kept else self._evidence(n, steps, seed)
         checking = time.perf_counter() - start
         if kept:
             verify_run(source)
-        sampler = self.model.sampler
-        batch, group = batch_and_group(sampler, self.target.lattice, n, self.device)
+        batch, group = batch_and_group(self.sampler, self.target.lattice, n, self.device)
         attributes = {
             "at": json.dumps(self.target.at),
-            "correlated": sampler.correlated,
-            "serial": isinstance(sampler, MarkovChain),
-            "normalised": sampler.normalised,
+            "correlated": self.sampler.correlated,
+            "serial": isinstance(self.sampler, MarkovChain),
+            "normalised": self.sampler.normalised,
             "groups": np.vstack([groups, [float(n), group]]),
             "streams": np.array([*former.get("streams", []), seed], np.int64),
             "seconds": former.get("seconds", 0.0),
@@ -98,12 +94,12 @@ class Drawing:
         }
         offsets: list[Offsets] = []
 
-        # Each of these closes the source again, since Windows replaces no file that is open.
+        # Both functions close the source again, since Windows cannot replace an open file.
         def lay_out(file: h5py.File) -> None:
             with reading(source) as old:
                 copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
             if not adding:
-                # So that no `run` takes this file for its own unfinished work.
+                # Otherwise `run` could take this file for its own unfinished work.
                 file.attrs["command"] = "sample"
             for name, columns in evidence.items():
                 write_group(file, name, columns)
@@ -117,54 +113,44 @@ class Drawing:
 
         self.destination.chains.unlink(missing_ok=True)
         self.destination.write(lay_out, fill)
-        self._begun, self._preparing = True, time.perf_counter() - start - checking
+        self._preparing = time.perf_counter() - start - checking
 
     def _seed(self, source: h5py.File, adding: bool) -> int:
-        """Each draw's stream follows from that of the draw before it, and a new file's from its name too."""
+        """A draw's seed follows from that of the draw before it and, in a new file, from the file's name."""
         latest = source["samples"].attrs["streams"][-1] if "samples" in source else 0
         model = read_inputs(source).by_content(self.recipe.model_dump(include={"lattice", "sampler"}))
-        purpose = model, self.target.at, int(latest)
-        where = None if adding else self.destination.name.name
-        return stream_seed(
-            self.recipe.seed or 0, "sample", *purpose, source.attrs.get("remedies", "[]"), where
-        )
+        remedies, name = source.attrs.get("remedies", "[]"), None if adding else self.destination.name.name
+        purpose = model, self.target.at, int(latest), remedies, name
+        return stream_seed(self.recipe.seed or 0, "sample", *purpose)
 
     def was_begun(self, source: Path, n: int) -> bool:
         """Whether the destination is a new file for this very draw from `source`, cut short and undamaged."""
         with reading(source) as old, suppress(InputError), reading(self.destination.path) as new:
             same = all(np.array_equal(data, new["state"][name]) for name, data in old["state"].items())
-            begun = (
-                same
-                and unfinished_count(new) == n
-                and [*new["samples"].attrs["streams"]] == [self._seed(old, False)]
-            )
-            if begun:
+            seed = self._seed(old, adding=False)
+            if same and unfinished_count(new) == n and list(new["samples"].attrs["streams"]) == [seed]:
                 verify_run(self.destination.path)
-            return begun
+                return True
         return False
 
     def _evidence(self, n: int, steps: int, seed: int) -> dict[str, Columns]:
         trained = steps * (self.recipe.train.batch or 0)
         rng = generator(stream_seed(seed, "evidence"), self.device)
-        return gather_evidence(self.model.sampler, self.target, n, trained, self.recipe.sample.reference, rng)
+        return gather_evidence(self.sampler, self.target, n, trained, self.recipe.sample.reference, rng)
 
     def complete(self, observer: Observer, every: float) -> None:
-        """Fills the rows that are missing.
-
-        Work is made safe `every` so many seconds, and when a signal comes.
-        """
-        start, processes = time.perf_counter() - self._preparing, self.processes
+        """Fills the missing rows, and commits them to the disk `every` so many seconds and on a signal."""
+        start, processes = time.perf_counter() - (self._preparing or 0), self.processes
         n, batch, seed, present, chains = processes.on_leader(self._state)
-        serial, keep = isinstance(self.model.sampler, MarkovChain), "configurations" in self.example
-        sampling = Sampling(self.model.sampler, self.target, n, batch, seed, self.device, keep, processes)
+        serial, keep = isinstance(self.sampler, MarkovChain), "configurations" in self.example
+        afresh = partial(Sampling, self.sampler, self.target, n, batch, seed, self.device, keep, processes)
+        sampling = afresh()
         if chains:
             sampling.restore(chains)
-            # Chains that are ahead of the rows, as beside an older copy of the run, start again.
+            # The chains restart if they are ahead of the stored rows, as with an older copy of the run file.
             ahead = sum(len(shared_rows(rows, each)) for rows in sampling.unwalked() for each in present)
             if sum(map(len, present)) - ahead < sampling.walked_rows():
-                sampling = Sampling(
-                    self.model.sampler, self.target, n, batch, seed, self.device, keep, processes
-                )
+                sampling = afresh()
         missing = _missing_batches(n, batch, present)
         done = sampling.walked_rows() if serial else max(0, n - len(missing) * batch)
         if done:
@@ -181,22 +167,16 @@ class Drawing:
                 if writer:
                     writer.commit(time.perf_counter() - start, finished)
                     if snapshot:
-                        self.destination.write(
-                            lambda file: write_snapshot(file, snapshot), beside=self.destination.chains
-                        )
+                        lay_out = partial(write_snapshot, snapshot=snapshot)
+                        self.destination.write(lay_out, beside=self.destination.chains)
 
             for batches in stack.enter_context(closing(sampling.rounds(missing))):
                 for each in batches if writer else ():
                     writer.add(each)  # type: ignore[union-attr]
                     weights.add(each.columns["log_w"])
                     fresh += len(each.columns["log_w"])
-                    observer(
-                        Progress(
-                            "sample",
-                            min(1, (done + fresh) / n),
-                            None if serial else weights.effective_samples() / fresh,
-                        )
-                    )
+                    ess = None if serial else weights.effective_samples() / fresh
+                    observer(Progress("sample", min(1, (done + fresh) / n), ess))
                 elapsed, stop = processes.largest(time.perf_counter() - start, interrupts.requested())
                 if stop or elapsed - saved >= every:
                     save()
@@ -207,26 +187,22 @@ class Drawing:
         processes.on_leader(lambda: self.destination.chains.unlink(missing_ok=True))
 
     def _state(self) -> tuple[int, int, int, list[range], dict | None]:
-        """The draw's size, batch and seed; the rows that it has, counted from its first; and its chains."""
-        if not self._begun:
+        """The draw's size, batch and seed; its stored rows, counted from its first; and its saved chains."""
+        if self._preparing is None:
             verify_run(self.destination.working_name)
         with reading(self.destination.path) as file:
             samples, n = file["samples"], unfinished_count(file)
             first, batch = int(samples.attrs["unfinished_from"]), int(samples.attrs["batch"])
             seed, stretches = int(samples.attrs["streams"][-1]), present_rows(samples)
-        present = [
-            range(max(0, rows.start - first), rows.stop - first) for rows in stretches if rows.stop > first
-        ]
-        chains = None
-        if self.destination.chains.exists():
+        present = [range(max(0, r.start - first), r.stop - first) for r in stretches if r.stop > first]
+        chains, path = None, self.destination.chains
+        if path.exists():
             try:
-                with opening(self.destination.chains) as opened:
+                with opening(path) as opened:
                     chains = read_snapshot(opened.file, torch.device("cpu"))
             except InputError:
-                _log.warning(
-                    "%s is damaged, so the chains of this draw start again.", self.destination.chains
-                )
-        # Those that another draw left behind are of no use.
+                _log.warning("%s is damaged, so the chains of this draw start again.", path)
+        # Chains with another seed were left behind by another draw.
         return n, batch, seed, present, chains if chains and chains["seed"] == seed else None
 
 

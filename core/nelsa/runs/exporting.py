@@ -1,12 +1,14 @@
-"""A run in other formats: CSV and npz of its samples, and pyerrors' json.gz."""
+"""Exports a run: its samples as CSV or npz, or its observables as pyerrors' json.gz."""
 
 import csv
 import gzip
+import itertools
 import json
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,17 +16,16 @@ from typing import Any, TextIO
 import numpy as np
 from pydantic_core import to_json
 
-from nelsa.analysis.results import make_result
+from nelsa.analysis.results import entries, make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.inputs import PathName
-from nelsa.runs.run import Run
+from nelsa.runs.run import Run, as_run
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.jackknife import jackknife_error
-from nelsa.statistics.weights import WeightSummary
 from nelsa.storage.staging import replacing
 
 # pyerrors takes no shorter series.
@@ -40,30 +41,31 @@ def export(
     unchecked: bool = False,
     overwrite: bool = False,
 ) -> Path:
-    """The ending of `out` chooses the format: .csv, .npz or .json.gz.
-
-    The weights are those at the couplings `at`.
-    """
-    run, out = run if isinstance(run, Run) else Run(run, "cpu"), Path(out)
-    writers = {".csv": _write_samples, ".npz": _write_arrays, ".json.gz": _write_pyerrors}
+    """Write a .csv, .npz or .json.gz file, as `out` ends, with the weights at the couplings `at`."""
+    run, out = as_run(run), Path(out)
+    writers: dict[str, Callable[[Run, Target, Path], None]] = {
+        ".csv": _write_csv,
+        ".npz": _write_npz,
+        ".json.gz": partial(_write_pyerrors, unchecked=unchecked),
+    }
     ending = next((each for each in writers if out.name.casefold().endswith(each)), None)
     if ending is None:
         raise InputError(f"Cannot tell a format from the name {out}. End it in {', '.join(writers)}.")
     target = Target(run.lattice, run.couplings(at or {}))
     with interrupts.deferred(), replacing(out, overwrite, [run.path]) as draft:
-        writers[ending](run, target, draft, unchecked)
+        writers[ending](run, target, draft)
     return out
 
 
-def as_text(cell: Any) -> Any:
-    """Spreadsheets would run text that begins like a formula."""
+def _escaped(cell: Any) -> Any:
+    """Quotes text that begins like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 @contextmanager
 def _csv_file(path: Path, header: Iterable[str]) -> Iterator[TextIO]:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerow(map(as_text, header))
+        csv.writer(file).writerow(map(_escaped, header))
         yield file
 
 
@@ -71,41 +73,35 @@ def write_table(rows: Sequence[Mapping[str, Any]], out: PathName, overwrite: boo
     """Rows, such as those of `Result.rows`, as CSV."""
     header = list(dict.fromkeys(name for row in rows for name in row))
     with replacing(Path(out), overwrite) as draft, _csv_file(draft, header) as file:
-        csv.writer(file).writerows([as_text(row.get(name)) for name in header] for row in rows)
+        csv.writer(file).writerows([_escaped(row.get(name)) for name in header] for row in rows)
 
 
 def _columns(run: Run, target: Target) -> Iterator[dict[str, np.ndarray]]:
-    """The samples, a part at a time. `weight` has the mean 1."""
+    """The exported columns, a chunk of samples at a time. `weight` has the mean 1."""
     ensemble = run.ensemble()
-    summary = WeightSummary(ensemble.n)
-    for chunk in ensemble.chunks():
-        summary.add(chunk.log_weight(target))
+    log_mean = ensemble.log_mean_weight(target)
     for chunk in ensemble.chunks():
         log_w = chunk.log_weight(target)
-        columns = {"weight": (log_w - summary.log_mean()).exp(), "log_w": log_w, "log_q": chunk.log_density}
+        columns = {"weight": (log_w - log_mean).exp(), "log_w": log_w, "log_q": chunk.log_density}
         columns |= {f"terms/{name}": value for name, value in chunk.terms.items()}
         # Stored observables belong to the couplings that were sampled.
         observables = chunk.measured if target.at == ensemble.target.at else chunk.averaged(target)
         yield {name: value.numpy() for name, value in (columns | observables).items()}
 
 
-def _write_samples(run: Run, target: Target, path: Path, unchecked: bool) -> None:
+def _write_csv(run: Run, target: Target, path: Path) -> None:
     parts = _columns(run, target)
     first = next(parts)
-    header = [
-        f"{name}{list(index) or ''}"
-        for name, column in first.items()
-        for index in np.ndindex(column.shape[1:])
-    ]
+    header = [key for name, column in first.items() for key, _ in entries(name, column.shape[1:])]
     with _csv_file(path, header) as file:
-        for columns in (part for group in ([first], parts) for part in group):
+        for columns in itertools.chain([first], parts):
             rows = np.hstack([each.reshape(len(each), -1) for each in columns.values()]).tolist()
-            # The same shortest digits as Python's, several times faster.
+            # pydantic writes the same shortest digits as Python does, several times faster.
             file.write(to_json(rows)[2:-2].replace(b"],[", b"\r\n").decode() + "\r\n")
 
 
-def _write_arrays(run: Run, target: Target, path: Path, unchecked: bool) -> None:
-    ensemble, space = run.ensemble(), run.lattice.space
+def _write_npz(run: Run, target: Target, path: Path) -> None:
+    ensemble = run.ensemble()
     with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
 
         def write(name: str, pieces: Iterable[np.ndarray]) -> None:
@@ -132,68 +128,49 @@ def _write_arrays(run: Run, target: Target, path: Path, unchecked: bool) -> None
             if name != "log_q" or not ensemble.correlated:
                 write(name, (np.load(spool) for _ in range(count)))
         if run.recipe.sample.configurations:
-            step = max(1, 2**22 // space.size)
-            starts = range(0, ensemble.n, step)
-            write(
-                "configurations", (run.configurations(k, min(ensemble.n, k + step)).numpy() for k in starts)
-            )
+            step = max(1, 2**22 // run.lattice.space.size)
+            batches = (ensemble.configurations(slice(k, k + step)) for k in range(0, ensemble.n, step))
+            write("configurations", (x.numpy() for x in batches))
 
 
 def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> None:
-    """Each observable's fluctuations over the jackknife's blocks, with the weights taken into them."""
+    """Each observable's fluctuations over the jackknife's blocks, with the weights folded in."""
     ensemble = run.ensemble()
     replicas = reweight([ensemble], target)
     result, name = make_result(replicas, target, "importance", unchecked), f"nelsa-{min(ensemble.streams):x}"
     with np.errstate(all="ignore"):
         derived = run.lattice.derive(dict(replicas.means), target.at)
-    entries = []
-    for key, rows in (
-        (f"{each}{list(i) or ''}", all_rows[:, *i])
-        for each, all_rows in derived.items()
-        for i in np.ndindex(all_rows.shape[1:])
-    ):
+    series = {
+        key: np.moveaxis(array, 0, -1)[index]
+        for each, array in derived.items()
+        for key, index in entries(each, array.shape[1:])
+    }
+    records = []
+    for key, rows in series.items():
         found, blocks = result[key], len(rows) - 1
         if found.value is None or found.error is None or blocks < FEWEST_BLOCKS:
             continue
         deltas = rows[1:].mean() - rows[1:]
-        # As wide as our own jackknife error, so that sums and ratios of the observables get ours too.
+        # The deltas are scaled to nelsa's jackknife error, so that sums and ratios get nelsa's errors too.
         width = replicas.assessment.widening * jackknife_error(rows[1:]) * blocks**0.5
         deltas *= width / max(deltas.std(ddof=1), np.finfo(float).tiny)
         variance = deltas.var(ddof=1) / blocks * (2 * integrated_time(deltas) if ensemble.serial else 1)
         data = [{"id": name, "replica": [{"name": name, "deltas": list(enumerate(deltas.tolist(), 1))}]}]
         # What the blocks cannot show, such as a state that was never seen, is an error of its own.
-        rest = {
-            "id": f"{name}-{key}",
-            "layout": "1, 1",
-            "cov": [1.0],
-            "grad": [[max(0, found.error**2 - variance) ** 0.5]],
-        }
-        entries.append(
-            {
-                "type": "Obs",
-                "layout": "1",
-                "tag": [key],
-                "value": [found.value],
-                "data": data,
-                "cdata": [rest],
-                "reweighted": True,
-            }
-        )
-    if not entries:
+        rest = max(0, found.error**2 - variance) ** 0.5
+        cdata = [{"id": f"{name}-{key}", "layout": "1, 1", "cov": [1.0], "grad": [[rest]]}]
+        header = {"type": "Obs", "layout": "1", "tag": [key], "value": [found.value]}
+        records.append(header | {"data": data, "cdata": cdata, "reweighted": True})
+    if not records:
         raise InputError(
             f"Every observable of {run.path} is withheld. "
             f"{' '.join(result.reasons)} --unchecked exports them even so."
         )
-    about = {
-        "at": result.at,
-        "verdict": result.verdict,
-        "reasons": result.reasons,
-        "correlated": ensemble.correlated,
-    }
+    about = {"at": result.at, "verdict": result.verdict, "reasons": result.reasons}
     document = {
         "program": f"nelsa {metadata.version('nelsa')}",
         "version": "1.1",
-        "description": about,
-        "obsdata": entries,
+        "description": about | {"correlated": ensemble.correlated},
+        "obsdata": records,
     }
     path.write_bytes(gzip.compress(json.dumps(document, allow_nan=False).encode()))

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import h5py
@@ -16,10 +16,10 @@ from nelsa.analysis.imports.arrays import opening
 from nelsa.analysis.imports.findings import examine, surveyed
 from nelsa.analysis.imports.order import interleaving, steps_axis
 from nelsa.analysis.imports.repeats import copies_in_sequence
-from nelsa.analysis.imports.samples import Samples
+from nelsa.analysis.imports.samples import Samples, row_batches
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
-from nelsa.recipes.recipe import Choice, Recipe, RecipeSource, Sample, load_recipe
+from nelsa.recipes.recipe import Choice, Estimate, Recipe, RecipeSource, Sample, load_recipe
 from nelsa.recipes.settings import build
 from nelsa.runs.run import Run
 from nelsa.runtime import interrupts
@@ -73,16 +73,13 @@ def import_ensemble(
         def read(rows: np.ndarray) -> np.ndarray:
             return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
 
-        convert, fingerprint = _survey(
-            ((rows[0], read(rows)) for rows in _batches(n, size)), lattice.space, data
-        )
+        values = ((rows[0], read(rows)) for rows in row_batches(range(n), size))
+        convert, fingerprint = _check_values(values, lattice.space, data)
         samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
         if log_q is None:
             samples = _by_walker(samples, leading, data)
-        kept = Recipe(
-            lattice=choice, sample=Sample(n=n, configurations=keep, reference=given.sample.reference)
-        )
-        kept.estimate.estimator = filled
+        settings = Sample(n=n, configurations=keep, reference=given.sample.reference)
+        kept = Recipe(lattice=choice, sample=settings, estimate=Estimate(estimator=filled))
         attributes = {
             "at": json.dumps(target.at),
             "correlated": log_q is None,
@@ -90,7 +87,7 @@ def import_ensemble(
             "streams": [fingerprint],
             "seconds": 0.0,
             "walkers": samples.walkers,
-            "findings": examine(samples).to_json(),
+            "findings": json.dumps(asdict(examine(samples))),
         }
         offsets: list[Offsets] = []
 
@@ -103,7 +100,7 @@ def import_ensemble(
             offsets.append(set_aside(file, example_row(lattice, keep), n, target, attributes))
 
         def fill(descriptor: int) -> None:
-            for rows in _batches(n, size):
+            for rows in row_batches(range(n), size):
                 density = None if log_q is None else torch.from_numpy(log_q[rows])
                 offsets[0].write(descriptor, int(rows[0]), measure(target, samples.take(rows), density, keep))
 
@@ -132,14 +129,14 @@ def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int
 
 
 def _by_walker(samples: Samples, leading: tuple[int, ...], data: Path) -> Samples:
-    """With the steps of each walker together, which is the order that the errors assume."""
+    """Reorders the samples so that each walker's steps are consecutive, as the errors assume."""
     if len(leading) == 2 and min(leading) > 1:
         first, second = leading
     else:
         # Walkers that take turns leave a period, and so do walkers that follow one another from like starts.
         second = interleaving(samples)
         first, rest = divmod(samples.n, second)
-        # What cannot be untangled, or repeats itself, is left for the tests to name.
+        # Samples that cannot be untangled, or that repeat themselves, are left for the tests to reject.
         if second == 1 or rest or copies_in_sequence(samples):
             return samples
     if steps_axis(samples, (first, second), str(data)) == 1:
@@ -153,22 +150,15 @@ def _checked_log_q(log_q: np.ndarray, n: int, data: Path) -> np.ndarray:
             f"{data} has {n:,} configurations, but {len(log_q):,} values of log_q. Save one for each."
         )
     if not (finite := np.isfinite(log_q)).all():
-        raise InputError(
-            f"In {data}, log_q is {log_q[finite.argmin()]} for configuration {finite.argmin()}. Remove it."
-        )
+        row = finite.argmin()
+        raise InputError(f"In {data}, log_q is {log_q[row]} for configuration {row}. Remove it.")
     return log_q
 
 
-def _batches(n: int, size: int) -> Iterator[np.ndarray]:
-    for start in range(0, n, size):
-        interrupts.check()
-        yield np.arange(start, min(n, start + size))
-
-
-def _survey(
+def _check_values(
     batches: Iterable[tuple[int, np.ndarray]], space: Space, data: Path
 ) -> tuple[Callable[[np.ndarray], Tensor], int]:
-    """How the values become configurations, and a number that is the same for the same samples."""
+    """Refuses invalid values. Returns their conversion to configurations, and a fingerprint of them."""
     # Two states may also be written as 0 and 1. A file must keep to one spelling.
     spellings = [space.values, *[(0, 1)] * (space.q == 2)] if isinstance(space, Discrete) else []
     digest, possible = hashlib.sha256(), list(spellings)

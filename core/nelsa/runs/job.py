@@ -1,4 +1,4 @@
-"""A recipe on its way to a trained run file: begun, continued, or trained on as a remedy."""
+"""Trains a recipe into a run file: chooses and locks the file, writes checkpoints, and applies remedies."""
 
 import copy
 import itertools
@@ -16,12 +16,12 @@ import torch
 from nelsa.interfaces.abilities import settled
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Snapshot
-from nelsa.recipes.assembly import assemble
-from nelsa.recipes.inputs import Inputs, collecting_paths
+from nelsa.recipes.assembly import Model, assemble
+from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
 from nelsa.recipes.recipe import Choice, RecipeSource, Train, load_recipe
 from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runs.drawing import publish, unfinished_count
-from nelsa.runs.stored_models import starting_point
+from nelsa.runs.run import Run, stored_model
 from nelsa.runtime.errors import InputError, RunError
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer
@@ -36,7 +36,7 @@ from nelsa.storage.writing import write_model
 from nelsa.training import growth
 from nelsa.training.loop import Diverged, Training
 
-#: The remedy of training on. Any other is the name of a symmetry to build in.
+#: The remedy of training for longer. Any other remedy is the name of a symmetry to build in.
 TRAIN_ON = "train"
 
 _log = logging.getLogger("nelsa")
@@ -47,7 +47,7 @@ class _Progress(NamedTuple):
 
     seed: int | None
     remedies: list[str]
-    #: Whether it was begun with --overwrite, which then continues it instead of starting again.
+    #: Whether the run was begun with --overwrite. The same command then continues it, and does not restart.
     overwriting: bool
     draws: int
     cut_short: bool
@@ -61,15 +61,12 @@ class Job:
     def __init__(
         self, source: RecipeSource, overrides: Iterable[str], device: torch.device, command: str
     ) -> None:
-        self.recipe, self.device, self.processes = (
-            load_recipe(source, overrides),
-            device,
-            ProcessGroup.of_launcher(device),
-        )
+        self.recipe, self.command = load_recipe(source, overrides), command
+        self.device, self.processes = device, ProcessGroup.of_launcher(device)
         self.inputs = Inputs(Path() if isinstance(source, Mapping) else Path(source).parent)
         self.stem = self.recipe.lattice.name if isinstance(source, Mapping) else Path(source).stem
         #: The recipe as it was given. With the files that it names, it decides whether a run is this job's.
-        self.request, self.command = json.loads(self.recipe.model_dump_json(exclude_none=True)), command
+        self.request = json.loads(self.recipe.model_dump_json(exclude_none=True))
         self.remedies: list[str] = []
         self.earlier_seconds, self.trained, self._overwrite = 0.0, False, False
         self._checkpoint: Snapshot | None = None
@@ -82,10 +79,10 @@ class Job:
             build("lattice", self.recipe.lattice, self.inputs)
 
     @contextmanager
-    def claiming(self, out: Path | None, overwrite: bool) -> Iterator[None]:
-        """Chooses the file, keeps other writers from it, and builds the model that it holds or will hold.
+    def claiming(self, out: PathName | None, overwrite: bool) -> Iterator[None]:
+        """Chooses the file, locks it, and builds the model that it holds or will hold.
 
-        A run that is there already stays until the block has succeeded.
+        An existing run is replaced only once the block has succeeded.
         """
         self._overwrite = overwrite
         with ExitStack() as stack:
@@ -104,12 +101,12 @@ class Job:
             yield
             publish(self.destination, self.processes)
 
-    def _claim(self, out: Path | None, stack: ExitStack) -> tuple[Path, bool, bool]:
+    def _claim(self, out: PathName | None, stack: ExitStack) -> tuple[Path, bool, bool]:
         """The run's name, whether the work goes to its successor, and whether there is work to continue."""
         if out is None and not self._overwrite:
             destination = self._first_free(stack)
         else:
-            destination = Destination(out or Path(f"{self.stem}.h5"))
+            destination = Destination(Path(f"{self.stem}.h5" if out is None else out))
             destination.require_apart(self._sources)
             stack.enter_context(destination)
         self.destination, name, exists = destination, destination.name, destination.final.exists()
@@ -128,7 +125,7 @@ class Job:
         return name, False, exists
 
     def _first_free(self, stack: ExitStack) -> Destination:
-        """The first numbered name that is unused, or is that of this very command, cut short."""
+        """Locks the first numbered name that is unused, or that holds unfinished work of this command."""
 
         def is_free(destination: Destination) -> bool:
             if not destination.final.exists() or self._has_successor(destination):
@@ -157,7 +154,7 @@ class Job:
         return texts.by_content(request) == self.inputs.by_content(self.request)
 
     def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
-        """None unless this recipe and command began the run. One to be continued must be undamaged too."""
+        """None unless this recipe and command began the run, or if a run to be continued is damaged."""
         with suppress(InputError):
             if not self.owns(path):
                 return None
@@ -166,16 +163,14 @@ class Job:
                     return None
                 draws = len(file["samples"].attrs["streams"]) if "samples" in file else 0
                 unsampled = self.command == "run" and (not draws or unfinished_count(file) > 0)
-                progress = _Progress(
-                    read_recipe(file).seed,
-                    json.loads(file.attrs["remedies"]),
-                    bool(file.attrs.get("overwriting", False)),
-                    draws,
+                seed, remedies = read_recipe(file).seed, json.loads(file.attrs["remedies"])
+                overwriting, cut_short = (
+                    bool(file.attrs.get("overwriting")),
                     "checkpoint" in file or unsampled,
                 )
-            if progress.cut_short or successor:
+            if cut_short or successor:
                 verify_run(path)
-            return progress
+            return _Progress(seed, remedies, overwriting, draws, cut_short)
         return None
 
     def _has_successor(self, destination: Destination) -> bool:
@@ -184,7 +179,7 @@ class Job:
             return False
         if self._overwrite or not destination.final.exists():
             return True
-        # Unasked, only a remedy replaces a run, and never one that samples were added to.
+        # Without --overwrite, only a remedy replaces a run, and never one that samples were added to.
         old = self._progress(destination.name)
         if old is None or old.draws != 1 or old.seed != new.seed:
             return False
@@ -192,16 +187,24 @@ class Job:
 
     def _begin(self) -> None:
         recipe = self.recipe
-        recipe.seed = self.processes.on_leader(
-            lambda: secrets.randbits(48) if recipe.seed is None else recipe.seed
-        )
-        self.model, self.gradient = assemble(
-            recipe, self.device, self.inputs, starting_point(recipe, self.inputs)
-        )
-        size = stored_bytes(
-            copy.deepcopy(self.model.lattice).cpu(), recipe.sample.n or 0, recipe.sample.configurations
-        )
+        seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
+        recipe.seed = self.processes.on_leader(lambda: seed)
+        self.model, self.gradient = assemble(recipe, self.device, self.inputs, self._warm_start())
+        lattice = copy.deepcopy(self.model.lattice).cpu()
+        size = stored_bytes(lattice, recipe.sample.n or 0, recipe.sample.configurations)
         self.processes.on_leader(lambda: self.destination.require_space(size))
+
+    def _warm_start(self) -> Model | None:
+        """The model of the run `train.start`. If the recipe names no sampler, it gets that run's."""
+        if self.recipe.train.start is None:
+            return None
+        path = self.inputs.locate(self.recipe.train.start)
+        model = stored_model(path, torch.device("cpu"))
+        with reading(path) as file:
+            sampler = json.loads(file.attrs.get("request", file.attrs["recipe"])).get("sampler")
+        if sampler and self.recipe.sampler is None:
+            self.recipe.sampler = Choice.read(sampler, f"the recipe of {path}")
+        return model
 
     def _load(self) -> None:
         self.destination.wait_until_visible()
@@ -230,57 +233,42 @@ class Job:
             if smaller is not None:
                 model.sampler.inherit(smaller.sampler)
             seed = stream_seed(self.recipe.seed or 0, "train", rounds, *([] if last else [index]))
-            place = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
-            with growth.holding(settled(model.sampler) if index else []):
-                target = Target.of(model.lattice)
+            stage_state = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
+            sampler, target, optimizer = model.sampler, Target.of(model.lattice), stage.train.optimizer
+            with growth.freezing(settled(sampler) if index else []):
                 training = Training(
-                    model.sampler,
-                    target,
-                    gradient,
-                    stage.train.optimizer,
-                    model.strategies,
-                    seed,
-                    self.device,
-                    self.processes,
+                    sampler, target, gradient, optimizer, model.strategies, seed, self.device, self.processes
                 )
                 if self._checkpoint:
                     training.restore(self._checkpoint)
                     if not last:
                         model.modules().load_state_dict(self._checkpoint["state"])
-                self._run(training, stage.train, place, observer, every)
+                self._run(training, stage.train, stage_state, observer, every)
             smaller, self._checkpoint = model, None
             self.earlier_seconds += training.elapsed
         self._write(training.history(), self.earlier_seconds, None)
         self.trained = True
 
     def _run(
-        self, training: Training, settings: Train, place: Snapshot, observer: Observer, every: float
+        self, training: Training, settings: Train, stage_state: Snapshot, observer: Observer, every: float
     ) -> None:
-        """`place` goes into each checkpoint: which stage this is, and the weights if it is not the last."""
+        """`stage_state` goes into each checkpoint: the stage of growth, and its weights unless it is last."""
 
         def save() -> None:
             seconds = self.earlier_seconds + training.elapsed
-            self._write(training.history(), seconds, training.snapshot() | place)
+            self._write(training.history(), seconds, training.snapshot() | stage_state)
 
         rounds = self.remedies.count(TRAIN_ON)
         if rounds and not training.done:
             save()
         steps = settings.steps and settings.steps * 2**rounds
+        batch, rate = settings.batch or 0, settings.learning_rate or 0
         try:
-            training.run(
-                steps,
-                settings.seconds,
-                settings.batch or 0,
-                settings.learning_rate or 0,
-                observer,
-                save,
-                every,
-            )
+            training.run(steps, settings.seconds, batch, rate, observer, save, every)
         except Diverged as stop:
             self._write(training.history(), self.earlier_seconds + training.elapsed, None, "stopped")
-            raise RunError(
-                f"{stop} The last good state is saved in {self.destination.working_name}."
-            ) from None
+            name = self.destination.working_name
+            raise RunError(f"{stop} The last good state is saved in {name}.") from None
 
     def _write(
         self, history: Mapping[str, Any], seconds: float, checkpoint: Snapshot | None, command: str = ""
@@ -298,14 +286,10 @@ class Job:
 
         self.processes.on_leader(lambda: self.destination.write(lay_out))
 
-    def _history(self) -> dict[str, Any]:
-        with reading(self.destination.path) as file:
-            return {name: column[:] for name, column in file["training"].items()}
-
-    def apply(self, remedy: str) -> None:
-        """The run that called for the remedy stays, until a successor with new samples is complete."""
+    def apply(self, remedy: str, run: Run) -> None:
+        """Begins a successor to `run`, which stays until the successor has all its new samples."""
         self.processes.on_leader(self.destination.require_writable)
-        history = self.processes.on_leader(self._history)
+        history = self.processes.on_leader(run.history)
         self.remedies.append(remedy)
         self.destination.staged = True
         if remedy == TRAIN_ON:

@@ -1,7 +1,8 @@
-"""A run file, opened."""
+"""`Run`, through which users read a run file, add samples to it and estimate from it."""
 
 import copy
 import json
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -13,23 +14,21 @@ import torch
 
 from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.analysis.histograms import Histogram, density_of_states, histogram
-from nelsa.analysis.imports.ensemble import ImportedEnsemble
+from nelsa.analysis.imports.findings import ImportedEnsemble
+from nelsa.analysis.imports.sharing import require_independent
 from nelsa.analysis.observables import Derive, Extended, Observe, Observed
 from nelsa.analysis.results import Result, make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.estimator import Ensemble, Estimator
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.recipes.assembly import Model
+from nelsa.recipes.assembly import Model, build_model
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import Choice, Sample
 from nelsa.recipes.settings import build, check_settings
 from nelsa.recipes.validation import spelling
 from nelsa.runs.drawing import Drawing, publish, unfinished_count
-from nelsa.runs.pooling import require_poolable
-from nelsa.runs.resampling import resample
-from nelsa.runs.stored_models import stored_model
 from nelsa.runtime import interrupts
-from nelsa.runtime.devices import choose_device
+from nelsa.runtime.devices import choose_device, require_memory
 from nelsa.runtime.errors import InputError, suggest
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
@@ -37,7 +36,7 @@ from nelsa.runtime.progress import Observer, silent
 from nelsa.runtime.streams import generator
 from nelsa.sampling.columns import example_row
 from nelsa.statistics.jackknife import Replicas
-from nelsa.storage.reading import read_lattice, read_recipe, reading
+from nelsa.storage.reading import load_state, read_inputs, read_lattice, read_recipe, reading
 from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
 
@@ -62,10 +61,6 @@ class Run:
         """The lattice, the trained sampler and the strategies, on this run's device."""
         return stored_model(self.path, self.device)
 
-    def _samples_attribute(self, name: str, default: Any) -> Any:
-        with reading(self.path) as file:
-            return file["samples"].attrs.get(name, default) if "samples" in file else default
-
     @property
     def n(self) -> int:
         with reading(self.path) as file:
@@ -80,16 +75,16 @@ class Run:
     @property
     def at(self) -> dict[str, float]:
         """The couplings that the samples were drawn for."""
-        return json.loads(self._samples_attribute("at", json.dumps(self.lattice.couplings)))
+        with reading(self.path) as file:
+            attributes = file["samples"].attrs if "samples" in file else {}
+            return json.loads(attributes.get("at", json.dumps(self.lattice.couplings)))
 
     @property
     def seconds(self) -> dict[str, float]:
         with reading(self.path) as file:
-            train = float(file["training"].attrs["seconds"])
-        return {"train": train} | {
-            phase: float(self._samples_attribute(name, 0))
-            for phase, name in (("check", "seconds_of_checks"), ("sample", "seconds"))
-        }
+            attributes = file["samples"].attrs if "samples" in file else {}
+            check, sample = (float(attributes.get(name, 0)) for name in ("seconds_of_checks", "seconds"))
+            return {"train": float(file["training"].attrs["seconds"]), "check": check, "sample": sample}
 
     @cached_property
     def result(self) -> Result:
@@ -98,9 +93,8 @@ class Run:
 
     def title(self, at: Mapping[str, float] | None = None) -> str:
         couplings = (f"{name} = {value:.10g}" for name, value in (at or self.at).items())
-        return ", ".join(
-            [f"{self.recipe.lattice.name} {' x '.join(map(str, self.lattice.extents))}", *couplings]
-        )
+        shape = " x ".join(map(str, self.lattice.extents))
+        return ", ".join([f"{self.recipe.lattice.name} {shape}", *couplings])
 
     def history(self) -> dict[str, np.ndarray]:
         """The `step`, `seconds`, `ess` and `mean_log_w` of each step of the latest round of training."""
@@ -108,7 +102,7 @@ class Run:
             return {name: column[:] for name, column in file["training"].items()}
 
     def remedies(self) -> list[str]:
-        """What `run` did about unreliable verdicts: "train" for training on, or a symmetry built in."""
+        """What `run` did about unreliable verdicts: "train" for more training, or a symmetry built in."""
         with reading(self.path) as file:
             return json.loads(file.attrs.get("remedies", "[]"))
 
@@ -133,12 +127,34 @@ class Run:
         return kind(self.path, self.lattice)
 
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
-        return self.lattice.space.unpack(self.ensemble().column("configurations", slice(start, stop)))
+        return self.ensemble().configurations(slice(start, stop))
 
     @reporting_exhaustion()
     def resample(self, n: float, *, seed: int = 0, **at: float) -> torch.Tensor:
-        """`n` configurations distributed as p, here or at the couplings `at`. They form a Markov chain."""
-        return resample(self, n, seed=seed, **at)
+        """`n` configurations distributed as p, at the run's couplings or at others, as in `beta=0.45`.
+
+        The samples are cut into `n` stretches of equal weight, and one is drawn from each by its weight.
+        They keep their order, so a heavy sample repeats only in a row, as in a Markov chain, and they are
+        analysed as one. They are nearly independent if `n` is well below the run's effective size.
+        """
+        count = _sample_count(n, "the number of configurations")
+        ensemble, target = self.ensemble(), Target(self.lattice, self.couplings(at))
+        if count > ensemble.n:
+            raise InputError(
+                f"{self.path} has {ensemble.n:,} samples, not {count:,}. Ask for fewer, or draw more."
+            )
+        size = ensemble.configurations(slice(1)).nbytes
+        require_memory(count * (2 * size + 32), "Holding the configurations", "Ask for fewer.")
+        result = self.estimate("importance", unchecked=False, **target.at)
+        if result.verdict == "unreliable":
+            reasons = result.reasons
+        else:
+            # If a mean is withheld, as for a chain in one phase, the samples are not those of p either.
+            doubts = reweight([ensemble], target).assessment.doubts.items()
+            reasons = [each.reason for name, each in doubts if each.widening == math.inf and name != "log_z"]
+        if reasons:
+            raise InputError(f"{self.path} cannot give configurations distributed as p. {reasons[0]}")
+        return ensemble.configurations_at(ensemble.stratified_rows(target, count, seed))
 
     def couplings(self, changes: Mapping[str, float]) -> dict[str, float]:
         """This run's couplings with `changes`, which must be ones that the lattice can reweight."""
@@ -168,9 +184,7 @@ class Run:
 
         Work is saved every `checkpoint` seconds, and the same call continues it.
         """
-        settings = self.recipe.sample
-        n = Sample.read({"n": settings.n if n is None else n}, "the number of samples").n
-        assert n is not None
+        n = _sample_count(self.recipe.sample.n if n is None else n, "the number of samples")
         couplings = self.couplings(at or {})
         if out is None and couplings != self.at:
             raise InputError("Samples at other couplings go in a file of their own. Name it with --out.")
@@ -192,9 +206,8 @@ class Run:
 
     def _drawing(self, at: Mapping[str, float], destination: Destination, processes: ProcessGroup) -> Drawing:
         example = example_row(self.lattice, self.recipe.sample.configurations)
-        return Drawing(
-            self.model, self.recipe, example, self.model.final_target(at), destination, self.device, processes
-        )
+        target = self.model.final_target(at)
+        return Drawing(self.model.sampler, self.recipe, example, target, destination, self.device, processes)
 
     def _claim(self, stack: ExitStack, drawing: Drawing, n: int, adding: bool, overwrite: bool) -> int:
         """Locks the destination. Returns the size of its unfinished draw, which this call will complete."""
@@ -223,7 +236,7 @@ class Run:
     def draw_as_planned(
         self, destination: Destination, processes: ProcessGroup, observer: Observer, checkpoint: float
     ) -> None:
-        """For the job that holds this run's lock: whatever is missing of the recipe's samples."""
+        """Draws whatever is missing of the recipe's samples. The caller must hold this run's lock."""
 
         def progress() -> tuple[bool, int]:
             with reading(self.path) as file:
@@ -276,6 +289,22 @@ class Run:
         return density_of_states(self.ensemble(), observable)
 
 
+def as_run(source: Run | PathName) -> Run:
+    """A path is opened on the CPU, which is all that analysis needs."""
+    return source if isinstance(source, Run) else Run(source, "cpu")
+
+
+def stored_model(path: Path, device: torch.device) -> Model:
+    """The trained model of a run file, to draw from or to start training from."""
+    with reading(path) as file:
+        if "imported" in file.attrs:
+            raise InputError(f"{path} holds imported samples, and no sampler. Name a run that nelsa trained.")
+        recipe = read_recipe(file)
+        model = build_model(recipe, build("lattice", recipe.lattice, read_inputs(file))[0], device)
+        load_state(file, model.modules())
+    return model
+
+
 @reporting_exhaustion()
 def estimate(
     runs: Sequence[Run | PathName],
@@ -285,14 +314,16 @@ def estimate(
     unchecked: bool = False,
 ) -> list[Result]:
     """One result for each set of couplings, from the samples of all the runs together."""
-    opened = [each if isinstance(each, Run) else Run(each, "cpu") for each in runs]
-    first = opened[0]
+    first, *others = opened = [as_run(each) for each in runs]
     method, name = _estimator(first, estimator)
     points = [first.couplings(changes) for changes in at]
     ensembles = [each.ensemble() for each in opened]
     for ensemble in ensembles:
         method.check(ensemble.correlated)
-    require_poolable(opened)
+    for other in others:
+        if not first.same_model(other.lattice):
+            raise InputError(f"{first.path} and {other.path} are different models. Estimate them one by one.")
+    require_independent(ensembles)
     targets = (Target(first.lattice, point) for point in points)
     return [make_result(_checked(method, ensembles, target), target, name, unchecked) for target in targets]
 
@@ -304,8 +335,8 @@ def _checked(method: Estimator, ensembles: Sequence[Ensemble], target: Target) -
         # Chains at different couplings cannot be pooled, so each is judged at its own.
         apart = len({(str(each.target.at), each.correlated) for each in ensembles}) > 1
         parts = [([each], Target(target.lattice, each.target.at)) for each in ensembles]
-        for part, aim in parts if apart else [(list(ensembles), target)]:
-            replicas.assessment.adopt(reweight(part, aim).assessment)
+        for part, own_target in parts if apart else [(list(ensembles), target)]:
+            replicas.assessment.adopt(reweight(part, own_target).assessment)
     return replicas
 
 
@@ -314,3 +345,9 @@ def _estimator(run: Run, given: EstimatorChoice) -> tuple[Estimator, str]:
     assert choice is not None
     method, filled = build("estimator", choice)
     return method, filled.name
+
+
+def _sample_count(n: float | None, what: str) -> int:
+    count = Sample.read({"n": n}, what).n
+    assert count is not None
+    return count

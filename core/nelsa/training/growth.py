@@ -1,6 +1,6 @@
-"""Trains on smaller lattices first.
+"""Growth: training on smaller lattices first.
 
-Weights that model short distances need as many samples on any lattice, and a small one's cost less.
+Weights that model short distances need as many samples on any lattice, and a small lattice's are cheaper.
 """
 
 import math
@@ -14,26 +14,26 @@ from nelsa.interfaces.sampler import Sampler
 from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.runtime.errors import InputError
 
-# Each larger lattice starts from a trained network, and learns at this many times less the rate.
+# Each larger lattice starts from a trained network, so its learning rate is this many times lower.
 SLOWING = 3
 LARGEST_RAISED_BATCH = 1024
 
 
 @contextmanager
-def holding(weights: Sequence[Tensor]) -> Iterator[None]:
-    """With its few samples, a large lattice would add more noise to these weights than it would remove."""
-    held = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
+def freezing(weights: Sequence[Tensor]) -> Iterator[None]:
+    """Freezes weights to which the few samples of a large lattice would add more noise than they remove."""
+    frozen = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
     try:
         yield
     finally:
-        for weight in held:
+        for weight in frozen:
             weight.requires_grad_()
 
 
 def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
-    """One for each lattice, from the smallest to the recipe's own.
+    """A recipe for each lattice, from the smallest to the recipe's own.
 
-    Each takes all of `steps`, or its share of `seconds`. Smaller lattices get larger batches.
+    Each stage takes all of `steps`, or its share of `seconds`. Smaller lattices get larger batches.
     """
     train, shape = recipe.train, recipe.lattice.settings.get("shape")
     if not train.grow:

@@ -28,7 +28,7 @@ from nelsa.training.shared_step import SharedStep
 
 WARM_UP_STEPS = 10
 MAX_FAILED_STEPS = 20
-# Machines that round differently would drift apart.
+# The leader's weights are broadcast this often, since machines that round differently would drift apart.
 REALIGN_EVERY = 100
 HISTORY = ("step", "seconds", "ess", "mean_log_w")
 
@@ -61,15 +61,14 @@ def fit(
     if (steps is None) == (seconds is None):
         raise InputError("Give exactly one of steps and seconds.")
     choice = Choice.read(optimizer, "the optimizer")
-    training = Training(
-        sampler, base, gradient, choice, strategies, draw_seed(rng), rng.device, ProcessGroup()
-    )
+    seed = draw_seed(rng)
+    training = Training(sampler, base, gradient, choice, strategies, seed, rng.device, ProcessGroup())
     training.run(steps, seconds, batch, learning_rate, observer)
     return training.history()
 
 
 class Training(Resumable):
-    """Every step's random streams follow from the seed and its number, so they need no checkpoint."""
+    """The state of the loop. A step's random streams follow from the seed, so they need no checkpoint."""
 
     remembered = ("done", "elapsed", "failures", "recent_ess", "proven")
 
@@ -91,6 +90,7 @@ class Training(Resumable):
         self._choice = optimizer or Choice(name=DEFAULT_OPTIMIZER)
         self.optimizer, self._rows = self._new_optimizer(), array("d")
         self.done, self.elapsed, self.failures, self.recent_ess = 0, 0.0, 0, 0.0
+        #: The last weights that gave a finite step.
         self.proven = [parameter.detach().clone() for parameter in self.parameters]
 
     def _new_optimizer(self) -> Optimizer:
@@ -130,12 +130,10 @@ class Training(Resumable):
         """`save` is called between steps: `every` so many seconds, and before an interruption."""
         sampler, start, saved = self.sampler, time.perf_counter() - self.elapsed, self.elapsed
         # Two gradients have the same sum in either order, so two threads keep a run reproducible.
-        halved = (
-            sampler.concurrent
-            and self.gradient.concurrent
-            and batch >= sampler.smallest_shared_batch * self.processes.size
-        )
-        count = -int(self.processes.largest(-min(torch.get_num_threads(), 2 if halved else 1))[0])
+        large = batch >= sampler.smallest_shared_batch * self.processes.size
+        most = 2 if large and sampler.concurrent and self.gradient.concurrent else 1
+        # Every process takes the fewest threads that any of them has.
+        count = -int(self.processes.largest(-min(torch.get_num_threads(), most))[0])
         budget = steps or seconds or 0
 
         def spent() -> float:
@@ -146,14 +144,12 @@ class Training(Resumable):
             while spent() < budget:
                 progress, self.done = spent() / budget, self.done + 1
                 if self.done % REALIGN_EVERY == 1:
-                    self.processes.broadcast(
-                        [t for m in (sampler, *self.strategies) for t in m.state_dict().values()]
-                    )
+                    modules = (sampler, *self.strategies)
+                    self.processes.broadcast([t for each in modules for t in each.state_dict().values()])
                 self._step(shared, self._context(progress), batch, learning_rate)
                 observer(Progress("train", progress, self.recent_ess if self.parameters else None))
-                self.elapsed, stop = self.processes.largest(
-                    time.perf_counter() - start, interrupts.requested()
-                )
+                elapsed = time.perf_counter() - start
+                self.elapsed, stop = self.processes.largest(elapsed, interrupts.requested())
                 if (stop or self.elapsed - saved >= every) and spent() < budget:
                     save()
                     (saved,) = self.processes.largest(time.perf_counter() - start)
@@ -166,19 +162,15 @@ class Training(Resumable):
             observer(Progress("train", 1.0, self.recent_ess if self.parameters else None))
 
     def _context(self, progress: float, purpose: str = "strategies") -> Context:
-        return Context(
-            self.sampler,
-            generator(stream_seed(self.seed, self.done, purpose), self.device),
-            self.done,
-            progress,
-        )
+        rng = generator(stream_seed(self.seed, self.done, purpose), self.device)
+        return Context(self.sampler, rng, self.done, progress)
 
     def _step(self, shared: SharedStep, context: Context, batch: int, learning_rate: float) -> None:
         target = self.base
         for strategy in self.strategies:
             target = strategy.target(target, context)
         drawn = shared.backward(target, batch, context, self.parameters)
-        if fault := _fault(drawn, target, self.parameters):
+        if fault := _check_and_normalise(drawn, target, self.parameters):
             self._step_back(fault)
             return
         self.failures = 0
@@ -203,7 +195,7 @@ class Training(Resumable):
 
 
 class _DrawOnly(GradientEstimator):
-    """For a Markov chain, whose strategies alone learn."""
+    """Draws batches and computes no gradient. It serves a Markov chain, whose strategies alone learn."""
 
     def __init__(self, sampler: Sampler) -> None:
         self.chain = Chain(sampler) if isinstance(sampler, MarkovChain) else None
@@ -228,19 +220,15 @@ def _copy(sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
         destination.copy_(source)
 
 
-def _fault(drawn: Batch, target: Target, parameters: Sequence[Tensor]) -> str | None:
-    """What is not finite in this step, if anything. Otherwise the gradient is made ready for use."""
+def _check_and_normalise(drawn: Batch, target: Target, parameters: Sequence[Tensor]) -> str | None:
+    """Names what is not finite in this step. If all is finite, the gradient is scaled to unit length."""
     if not drawn.log_w.isfinite().all():
         return "The sampler's density" if target.action(drawn.terms).isfinite().all() else "The action"
-    return None if _normalise_gradient(parameters) else "The gradient"
-
-
-def _normalise_gradient(parameters: Sequence[Tensor]) -> bool:
-    """Scale the gradient to unit length, so that no single batch dominates. False if it is not finite."""
     grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
     norm = math.hypot(*(float(grad.norm()) for grad in grads))
     if not math.isfinite(norm):
-        return False
+        return "The gradient"
+    # With unit length, no single batch dominates the optimiser's moments.
     for grad in grads:
         grad /= max(norm, 1e-12)
-    return True
+    return None

@@ -24,7 +24,7 @@ class SharedStep:
         self.parts = processes.size * threads.count
         self._offered: list[Tensor] = []
         self._joined = torch.empty(0)
-        self._meeting = threading.Barrier(threads.count, self._exchange)
+        self._barrier = threading.Barrier(threads.count, self._exchange)
 
     def _exchange(self) -> None:
         own = torch.cat(self._offered)
@@ -38,31 +38,28 @@ class SharedStep:
         def work(thread: int) -> Batch | None:
             def join(values: Tensor) -> Tensor:
                 self._offered[thread] = values
-                self._meeting.wait()
+                self._barrier.wait()
                 return self._joined
 
             part = self.processes.rank * count + thread
             rng = generator(stream_seed(self.seed, context.step, part), device)
+            own_context = replace(context, rng=rng, part=part, join=join)
             try:
-                return self.gradient.backward(
-                    target, max(1, n // self.parts), replace(context, rng=rng, part=part, join=join)
-                )
+                return self.gradient.backward(target, max(1, n // self.parts), own_context)
             except threading.BrokenBarrierError:
                 return None  # The thread that failed reports why.
             except BaseException:
-                self._meeting.abort()
+                self._barrier.abort()
                 raise
 
         for parameter in parameters:
             parameter.grad = None
         own = [batch for batch in self.threads.map(work, range(count)) if batch is not None]
-        # This comes first because gloo, which carries it, notices a dead process at once. NCCL may not.
+        # The gather comes first because gloo, which carries it, notices a dead process at once. NCCL may not.
         batches = [batch for each in self.processes.gather(own) for batch in each]
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
         self.processes.sum_in_place(grads)
         for grad in grads:
             grad /= self.parts
-        terms = {
-            name: torch.cat([batch.terms[name].to(device) for batch in batches]) for name in own[0].terms
-        }
+        terms = {name: torch.cat([each.terms[name].to(device) for each in batches]) for name in own[0].terms}
         return Batch(terms, torch.cat([batch.log_w.to(device) for batch in batches]), own[0].from_target)

@@ -1,4 +1,4 @@
-"""Other people's arrays: .npy, .npz, HDF5 and text files, which are never unpickled."""
+"""Reads other programs' arrays from .npy, .npz, HDF5 and text files, which are never unpickled."""
 
 import math
 import zipfile
@@ -31,7 +31,7 @@ class Arrays:
         return spelling(name, self._held) in self._held
 
     def __getitem__(self, name: str) -> Any:
-        """Anything that slices into an array of real numbers."""
+        """A NumPy array or an HDF5 dataset of real numbers. Its slices are NumPy arrays."""
         if name not in self:
             raise InputError(f"{self.path} has no array '{name}'. {suggest(name, self._held)}")
         name = spelling(name, self._held)
@@ -42,11 +42,7 @@ class Arrays:
             if isinstance(self._held, h5py.File):
                 self.files += stored_in(self._held, name)
             array = self._held[name]
-        if (
-            not isinstance(array, np.ndarray | h5py.Dataset)
-            or array.dtype.kind not in "biuf"
-            or not array.shape
-        ):
+        if not (isinstance(array, np.ndarray | h5py.Dataset) and array.dtype.kind in "biuf" and array.shape):
             raise InputError(f"In {self.path}, '{name}' is no array of real numbers. Save it as one.")
         return array
 
@@ -87,17 +83,15 @@ def _as_slice(rising: np.ndarray) -> slice | np.ndarray:
 
 @contextmanager
 def _explaining(path: Path) -> Iterator[None]:
+    """Turns a failure to read into an InputError."""
     try:
         yield
     except InputError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        pickled = "pickle" in str(error) or "Python objects" in str(error)
-        cause = (
-            "it is pickled or is text, and nelsa unpickles nothing"
-            if pickled
-            else getattr(error, "strerror", error)
-        )
+        cause = getattr(error, "strerror", error)
+        if "pickle" in str(error) or "Python objects" in str(error):
+            cause = "it is pickled or is text, and nelsa unpickles nothing"
         raise InputError(
             f"Cannot read {path}: {cause or error}. Check the path, or save plain numbers with numpy.save, "
             "numpy.savez or h5py."

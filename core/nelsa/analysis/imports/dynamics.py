@@ -22,13 +22,13 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
 from nelsa.spaces.discrete import Discrete
 
-# Of the finite differences that give Laplacians, in units of the lattice's `spread`.
+# The step of the finite differences that give Laplacians, in units of the lattice's `spread`.
 STEP = 3e-3
 POWER_ITERATIONS = 100
 
 
 class Motion(NamedTuple):
-    """The sample index is last."""
+    """The features of a batch, and how the dynamics changes them. The sample index is last."""
 
     #: Of shape (features, n).
     values: Tensor
@@ -71,7 +71,7 @@ class Dynamics(ABC):
 
     @abstractmethod
     def motion(self, x: Tensor, at: Couplings) -> Motion:
-        """Under the dynamics that keeps the distribution at the couplings `at`."""
+        """The motion of `x` under the dynamics that keeps the distribution at the couplings `at`."""
 
 
 def _coefficients(columns: list[Tensor], response: Tensor) -> Tensor:
@@ -104,9 +104,8 @@ class HeatBath(Dynamics):
         squared = (counts - counts.mean(0)).square().sum(0)
         jumps = torch.empty(count + 2, *costs.shape)
         jumps[0], jumps[1:count] = changes[0], changes[1:count] - changes[0]
-        jumps[-2] = (
-            differences((counts[1:] - counts[0])[:, None], states).mul_(2 * self._signs[sites, None]).add_(2)
-        )
+        count_changes = differences((counts[1:] - counts[0])[:, None], states)
+        jumps[-2] = count_changes.mul_(2 * self._signs[sites, None]).add_(2)
         jumps[-1] = jumps[-2] / ((squared + 1 + jumps[-2]).clamp_(min=1).sqrt_() + (squared + 1).sqrt())
         values = [actions[0], *(actions[1:count] - actions[0]), squared, (squared + 1).sqrt()]
 
@@ -157,22 +156,18 @@ class Langevin(Dynamics):
             found += [squared, (squared + math.prod(lattice.extents) * lattice.spread**2).sqrt()]
         return found if at == self.at else [*found, lattice.action(terms, at)]
 
+    def _slope(self, feature: Tensor, x: Tensor) -> Tensor:
+        if not feature.requires_grad:
+            return torch.zeros_like(x)
+        (gradient,) = torch.autograd.grad(feature.sum(), x, retain_graph=True)
+        return self.lattice.space.tangent(x.detach(), gradient)
+
     def motion(self, x: Tensor, at: Couplings) -> Motion:
         space = self.lattice.space
         with torch.enable_grad():
             x = space.canonical(x.double()).clone().requires_grad_()
             features = self._features(x, at)
-            slopes = torch.stack(
-                [
-                    space.tangent(
-                        x.detach(), torch.autograd.grad(each.sum(), x, retain_graph=True)[0]
-                    ).flatten(1)
-                    if each.requires_grad
-                    else torch.zeros_like(x).flatten(1)
-                    for each in features
-                ],
-                1,
-            )
+            slopes = torch.stack([self._slope(each, x).flatten(1) for each in features], 1)
         x, force = x.detach(), -slopes[:, 0 if at == self.at else -1]
         count = len(features) - (at != self.at)
         values, slopes = torch.stack(features[:count]).detach(), slopes[:, :count]
@@ -184,9 +179,6 @@ class Langevin(Dynamics):
             linear = values + torch.einsum("nkv,nv->kn", slopes, step.flatten(1))
             laplacian += torch.stack(self._features(space.geodesic(x, step)[0], self.at)) - linear
         laplacian *= 2 / (size**2 * len(self._patterns))
-        return Motion(
-            values,
-            laplacian + torch.einsum("nkv,nv->kn", slopes, force),
-            2 * torch.einsum("nkv,nlv->kln", slopes, slopes),
-            torch.empty(count, 0, len(x)),
-        )
+        drift = laplacian + torch.einsum("nkv,nv->kn", slopes, force)
+        diffusion = 2 * torch.einsum("nkv,nlv->kln", slopes, slopes)
+        return Motion(values, drift, diffusion, torch.empty(count, 0, len(x)))

@@ -1,13 +1,16 @@
-"""Everything that the tests of an import find against it."""
+"""Runs the tests of an import, and enters their findings in every estimate from the imported run."""
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 
+from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.analysis.imports import identities, order
+from nelsa.analysis.imports.identities import LARGEST_GAP_IN_ERRORS
 from nelsa.analysis.imports.normalisation import check_normalisation
 from nelsa.analysis.imports.reflections import changed_means, imbalances
 from nelsa.analysis.imports.repeats import copies_within, hashes_of
@@ -15,9 +18,11 @@ from nelsa.analysis.imports.samples import Samples, Take, in_batches
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime.errors import InputError
 from nelsa.statistics.verdict import Assessment
+from nelsa.storage.reading import reading
 
-# Of fewer samples no estimate is ever shown.
+# No estimate is ever shown from fewer samples.
 FEWEST_EXAMINED = 16
+# The largest gap of an identity, in errors, once the normalisation of log q has failed.
 SUSPECT_GAP = 3.3
 
 
@@ -29,28 +34,40 @@ class Findings:
     doubts: dict[str, tuple[float, str]] = field(default_factory=dict)
     diagnostics: dict[str, float] = field(default_factory=dict)
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
 
-    def enter(self, assessment: Assessment, name: str) -> None:
-        for reason in self.rejections:
-            assessment.reject(f"{name}: {reason}")
-        for mean, doubt in self.doubts.items():
+class ImportedEnsemble(CheckedEnsemble):
+    """The samples of an imported run. Nothing vouches for their sampler, so they face tests of their own."""
+
+    @cached_property
+    def findings(self) -> Findings:
+        """The findings stored at the import, or else what the stored configurations show."""
+        with reading(self.path) as file:
+            if stored := file["samples"].attrs.get("findings"):
+                return Findings(**json.loads(stored))
+            if "configurations" not in file["samples"]:
+                return Findings(["The samples were never tested against the model. Import them again."])
+        log_q = None if self.correlated else self.column("log_q")
+        return examine(surveyed(self.target, self.configurations_at, self.n, log_q, self.name))
+
+    def examine(self, assessment: Assessment) -> None:
+        for reason in self.findings.rejections:
+            assessment.reject(f"{self.name}: {reason}")
+        for mean, doubt in self.findings.doubts.items():
             assessment.doubt(mean, *doubt)
-        for key, value in self.diagnostics.items():
+        for key, value in self.findings.diagnostics.items():
             assessment.diagnostics[key] = max(value, assessment.diagnostics.get(key) or 0)
 
 
 @torch.no_grad()
 def surveyed(target: Target, take: Take, n: int, log_q: np.ndarray | None, name: str) -> Samples:
+    """Reads every configuration once, for its action, its scalar observables and its hash."""
     lattice, series, hashes = target.lattice, {"action": np.empty(n)}, np.empty(n, np.uint64)
     for rows, x in in_batches(take, range(n), target):
         terms = lattice.terms(x)
         series["action"][rows] = action = target.action(terms).numpy()
         if not (finite := np.isfinite(action)).all():
-            raise InputError(
-                f"Configuration {rows[finite.argmin()]} of {name} has no finite action. Remove it."
-            )
+            row = rows[finite.argmin()]
+            raise InputError(f"Configuration {row} of {name} has no finite action. Remove it.")
         hashes[rows] = hashes_of(lattice, x)
         for key, values in lattice.measure(x, terms, target.at).items():
             if values.dim() == 1 and key != "action":
@@ -60,32 +77,26 @@ def surveyed(target: Target, take: Take, n: int, log_q: np.ndarray | None, name:
 
 def examine(samples: Samples) -> Findings:
     """Of the faults that withhold everything, only the first is named, since it upsets the later tests."""
-    found = Findings()
     if samples.n < FEWEST_EXAMINED:
-        found.rejections.append(f"{samples.n} samples are too few to be tested against the model. Save more.")
-        return found
+        return Findings([f"{samples.n} samples are too few to be tested against the model. Save more."])
+    found = Findings()
     copies, violation = copies_within(samples), identities.violation(samples)
     if violation:
         found.diagnostics["identity_gap"] = violation.gap
     # Copies make the identities' errors too small, and a wrong model makes chance look like copying.
-    if copies and violation and violation.gap > identities.LARGEST_GAP_IN_ERRORS * math.sqrt(1 + copies):
+    if copies and violation and violation.gap > LARGEST_GAP_IN_ERRORS * math.sqrt(1 + copies):
         copies = 0
-    reason = _fault_of_order(samples, copies) or _fault_of_model(
-        samples, violation, identities.LARGEST_GAP_IN_ERRORS
-    )
-    if reason := reason or _fault_of_phases(samples, found):
-        found.rejections.append(reason)
-    elif samples.log_q is not None:
+    reason = _fault_of_order(samples, copies) or _fault_of_model(samples, violation, LARGEST_GAP_IN_ERRORS)
+    reason = reason or _fault_of_phases(samples, found)
+    if not reason and samples.log_q is not None:
         doubt, resolution = check_normalisation(samples)
         found.doubts |= {"log_z": doubt} if doubt else {}
-        # Once log q is in doubt, less evidence shows that more than its constant is wrong.
-        if (
-            doubt
-            and doubt.widening == math.inf
-            and (reason := _fault_of_model(samples, violation, SUSPECT_GAP))
-        ):
-            found.rejections.append(reason)
         found.diagnostics |= {} if resolution is None else {"log_q_resolution": resolution}
+        # Once log q is in doubt, weaker evidence is enough to show that more than its constant is wrong.
+        if doubt and doubt.widening == math.inf:
+            reason = _fault_of_model(samples, violation, SUSPECT_GAP)
+    if reason:
+        found.rejections.append(reason)
     return found
 
 

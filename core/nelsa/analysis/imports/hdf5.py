@@ -11,7 +11,7 @@ DEEPEST_NESTING = 16
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    """Takes no lock, which a cluster's file system may lack and a running writer may hold."""
+    """Opens the file without a lock, which a cluster's file system may lack and a running writer may hold."""
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
@@ -55,13 +55,10 @@ def _sources(data: h5py.Dataset, where: str, depth: int) -> list[Path]:
     own, files, mapped = Path(data.file.filename), [], 0
     for source in data.virtual_sources():
         named = own.absolute() if source.file_name == "." else Path(source.file_name)
-        # In HDF5's order. It takes the last part of an absolute name that leads nowhere.
+        # HDF5 tries these places in this order. If an absolute name leads nowhere, it takes the last part.
         relative = Path(named.name) if named.is_absolute() else named
-        places = [named] * named.is_absolute() + [
-            own.parent / relative,
-            relative,
-            own.resolve().parent / relative,
-        ]
+        places = [named] if named.is_absolute() else []
+        places += [own.parent / relative, relative, own.resolve().parent / relative]
         if (path := next((each for each in places if each.is_file()), None)) is None:
             raise InputError(f"{where} takes data from {named}, which is missing. Put that file beside it.")
         with open_hdf5(path) as file:
@@ -79,6 +76,4 @@ def _holds(data: h5py.Dataset, selection: h5py.h5s.SpaceID, count: int) -> bool:
     if selection.get_select_type() == h5py.h5s.SEL_ALL:
         return data.size >= count
     last = selection.get_select_bounds()[1]
-    return len(last) == data.ndim and all(
-        index < extent for index, extent in zip(last, data.shape, strict=True)
-    )
+    return len(last) == data.ndim and all(i < extent for i, extent in zip(last, data.shape, strict=True))

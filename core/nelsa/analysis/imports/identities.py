@@ -52,7 +52,7 @@ def violation(samples: Samples) -> Violation | None:
 
 
 class _Sums:
-    """One pass over the samples, in memory that does not grow with their number."""
+    """The sums of each L f by block, from one pass in memory that does not grow with the samples."""
 
     def __init__(self, samples: Samples, dynamics: Dynamics) -> None:
         self.samples, self.dynamics = samples, dynamics
@@ -68,7 +68,7 @@ class _Sums:
         blocks = min(BLOCKS, len(rows))
         self.fold_of_block = np.arange(blocks) * FOLDS // blocks
         self.sums, self.weights = np.zeros((blocks, width)), np.zeros(blocks)
-        #: Of 1, each L f and each f, with one another.
+        #: For each fold, the mean products of 1, each L f and each f with one another.
         self.products = np.zeros((FOLDS, 1 + 2 * width, 1 + 2 * width))
         total = samples.weights[::stride].sum()
         extreme_rows, extremes = np.zeros(2 * width, int), np.zeros((2 * width, width))
@@ -126,9 +126,8 @@ class _Sums:
             noise = covariance[:width, :width] + events
             scale = np.sqrt(np.maximum(noise.diagonal(), 1e-300))[:, None]
             wanted = covariance[:width, width : width + self.features + 1]
-            found.append(
-                np.linalg.solve(noise / scale / scale.T + 1e-6 * np.eye(width), wanted / scale) / scale
-            )
+            ridged = noise / scale / scale.T + 1e-6 * np.eye(width)
+            found.append(np.linalg.solve(ridged, wanted / scale) / scale)
         return np.stack(found)
 
     def tested(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -163,14 +162,11 @@ def _fitting_coupling(sums: _Sums, tests: np.ndarray) -> str | None:
         def changes(value: float) -> np.ndarray:
             return coefficients.mean(0).T @ (flows({**dynamics.at, name: value}) - declared)
 
+        def residual(guess: np.ndarray) -> float:
+            return (means[0] + changes(start + unit * (guess[0] - 1))[0].mean()) / errors[0]
+
         # The unknown starts at 1, so that the solver's relative steps suit a coupling of 0 too.
-        root = optimize.least_squares(
-            lambda guess: (means[0] + changes(start + unit * (guess[0] - 1))[0].mean()) / errors[0],
-            [1.0],
-            diff_step=1e-3,
-            xtol=1e-4,
-            max_nfev=8,
-        )
+        root = optimize.least_squares(residual, [1.0], diff_step=1e-3, xtol=1e-4, max_nfev=8)
         value = start + unit * float(root.x[0] - 1)
         moved = changes(value)
         widened = np.sqrt(errors**2 + np.square([error_of_mean(each) for each in moved]))

@@ -43,11 +43,9 @@ class SiteMoves:
     def __init__(self, lattice: Lattice, couplings: Sequence[Couplings]) -> None:
         assert isinstance(lattice.space, Discrete)
         self.lattice, self.space, self.couplings = lattice, lattice.space, couplings
-        self._interactions = (
-            [lattice.interactions(Target(lattice, at)) for at in couplings]
-            if isinstance(lattice, Local)
-            else []
-        )
+        self._interactions = []
+        if isinstance(lattice, Local):
+            self._interactions = [lattice.interactions(Target(lattice, at)) for at in couplings]
 
     def __call__(self, x: Tensor, rng: torch.Generator) -> Moves:
         q, sites = self.space.q, torch.arange(self.space.size)
@@ -57,10 +55,8 @@ class SiteMoves:
         occupied = (present == torch.arange(q, dtype=torch.int8)[:, None, None]).float()
         raised = present[sites] + torch.arange(q, dtype=torch.int8)[:, None, None] - q
         states = raised + q * (raised < 0).to(torch.int8)
-        actions, changes = (
-            self._local(occupied, states) if self._interactions else self._general(x, sites, states)
-        )
-        return Moves(sites, states, occupied, actions, changes)
+        found = self._local(occupied, states) if self._interactions else self._general(x, sites, states)
+        return Moves(sites, states, occupied, *found)
 
     def _local(self, occupied: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         q, volume, n = states.shape
@@ -72,9 +68,8 @@ class SiteMoves:
             site = site + np.outer(each.links.sum(1), pair[:, 0])
             links, own = each.links.astype(np.float32), torch.from_numpy(site.T[1:, :, None]).float()
             around = torch.stack([torch.from_numpy(links @ plane.numpy()) for plane in occupied[1:]])
-            fields = torch.tensordot(torch.from_numpy((pair - pair[:, :1])[1:, 1:]).float(), around, 1).add_(
-                own
-            )
+            relative = torch.from_numpy((pair - pair[:, :1])[1:, 1:]).float()
+            fields = torch.tensordot(relative, around, 1).add_(own)
             changes[index] = differences(fields, states)
             # Each bond is in the fields of both its ends.
             actions[index] = fields.add_(own).mul_(occupied[1:]).sum((0, 1), dtype=torch.float64) / 2

@@ -1,4 +1,4 @@
-"""Whether log q is normalised. A constant added to it moves ln Z, and nothing else."""
+"""Tests whether log q is normalised. A constant added to it moves ln Z, and nothing else."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ WIDEST = 1e6
 
 
 class Normalisation(NamedTuple):
-    #: About ln Z.
+    #: The doubt about ln Z, if there is any.
     doubt: Doubt | None
     #: The least offset of log q that would be noticed.
     resolution: float | None = None

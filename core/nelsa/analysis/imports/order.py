@@ -1,4 +1,4 @@
-"""What the order of samples shows: walkers, correlations, and starts that were not thermalised."""
+"""Finds walkers, correlations and unthermalised starts from the order of the samples."""
 
 import math
 
@@ -32,7 +32,7 @@ def _significant(values: np.ndarray) -> bool:
 
 
 def steps_axis(samples: Samples, shape: tuple[int, int], name: str) -> int:
-    """Which of two axes counts the steps of each walker. If nothing tells, the order does no harm."""
+    """Which of two axes counts the steps of each walker. If the samples do not show it, either is safe."""
     ordered, alike = set(), set()
     for series in _standardised(samples):
         distances = []

@@ -5,7 +5,6 @@ No local identity can see it, since few samples lie between the phases.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from nelsa.analysis.imports.samples import Samples, error_of_mean, in_batches, spread_out
+from nelsa.interfaces.estimator import Chunk
 from nelsa.interfaces.lattice import Named, Symmetry, Target
 from nelsa.runtime.streams import generator
 from nelsa.spaces.manifolds import Circle
@@ -24,25 +24,18 @@ LARGEST_GAP_IN_ERRORS = 5
 LARGEST_LOG_ODDS = 30
 
 
-class Imbalance(NamedTuple):
-    reflection: Symmetry
-    #: Such as "h = 0.0041(6)", if another value of a field would account for it.
-    fit: str | None
-
-
 @torch.no_grad()
-def imbalances(samples: Samples) -> Iterator[Imbalance]:
+def imbalances(samples: Samples) -> Iterator[tuple[Symmetry, str]]:
+    """Each reflection whose phases are out of balance, with any field that fits, as in "h = 0.0041(6)"."""
     lattice = samples.target.lattice
     example = lattice.space.random(4, generator(0))
+    # The test rests on the sum of the variables, which means nothing for angles.
     for symmetry in () if isinstance(lattice.space, Circle) else lattice.symmetries():
         image = symmetry.apply(example)
-        reflects = torch.equal(symmetry.apply(image), example) and not torch.allclose(
-            _sum(image), _sum(example)
-        )
-        if reflects and (
-            found := _imbalance(samples, symmetry, _odd_coupling(samples.target, example, image))
-        ):
-            yield found
+        if torch.equal(symmetry.apply(image), example) and not torch.allclose(_sum(image), _sum(example)):
+            fit = _imbalance(samples, symmetry, _odd_coupling(samples.target, example, image))
+            if fit is not None:
+                yield symmetry, fit
 
 
 def _response(target: Target, name: str, terms: Named) -> Tensor:
@@ -58,8 +51,11 @@ def _odd_coupling(target: Target, x: Tensor, image: Tensor) -> str | None:
     return None
 
 
-def _imbalance(samples: Samples, symmetry: Symmetry, field: str | None) -> Imbalance | None:
-    """Under p, the sum of the variables keeps its mean if each sample is reflected at Barker's rate."""
+def _imbalance(samples: Samples, symmetry: Symmetry, field: str | None) -> str | None:
+    """None if the phases are in balance. Otherwise the value of `field` that fits, or "" if none does.
+
+    Under p, the sum of the variables keeps its mean if each sample is reflected at Barker's rate.
+    """
     target, w = samples.target, samples.weights
     changes, costs, slopes = np.zeros((3, samples.n))
     for rows, x in in_batches(samples.take, range(samples.n), target):
@@ -74,9 +70,7 @@ def _imbalance(samples: Samples, symmetry: Symmetry, field: str | None) -> Imbal
         return float(np.mean(w * changes * expit(-costs - shift * slopes)))
 
     # The second error is that of the sum itself: a phase too rare to move it may be missing.
-    error = max(
-        error_of_mean(w * (each - np.mean(w * each))) for each in (changes * expit(-costs), changes / 2)
-    )
+    error = max(error_of_mean(w * (v - np.mean(w * v))) for v in (changes * expit(-costs), changes / 2))
     error = math.hypot(error, 2 * abs(changes).max() * w.max() * 2 * samples.tau / samples.n)
     if abs(balance(0)) <= LARGEST_GAP_IN_ERRORS * error:
         return None
@@ -86,8 +80,8 @@ def _imbalance(samples: Samples, symmetry: Symmetry, field: str | None) -> Imbal
             shift, step = optimize.brentq(balance, -reach, reach), reach / 1000
             spread = error * step / abs(balance(shift + step))
             if spread < abs(shift) / 2:
-                return Imbalance(symmetry, f"{field} = {with_error(target.at[field] + shift, spread)}")
-    return Imbalance(symmetry, None)
+                return f"{field} = {with_error(target.at[field] + shift, spread)}"
+    return ""
 
 
 def _sum(x: Tensor) -> Tensor:
@@ -97,14 +91,6 @@ def _sum(x: Tensor) -> Tensor:
 @torch.no_grad()
 def changed_means(samples: Samples, symmetry: Symmetry) -> list[str]:
     """The names of the means that are not invariant under `symmetry`."""
-    lattice, at = samples.target.lattice, samples.target.at
-
-    def averaged(x: Tensor) -> Named:
-        terms = lattice.terms(x)
-        return lattice.averaged(lattice.measure(x, terms, at), terms, at)
-
-    x = samples.take(spread_out(samples.n, 16))
-    before, after = averaged(x), averaged(symmetry.apply(x))
-    return [
-        name for name, each in before.items() if (each - after[name]).abs().max() > 1e-4 * each.abs().max()
-    ]
+    target, x = samples.target, samples.take(spread_out(samples.n, 16))
+    before, after = (Chunk.of(target, each).averaged(target) for each in (x, symmetry.apply(x)))
+    return [name for name, old in before.items() if (old - after[name]).abs().max() > 1e-4 * old.abs().max()]

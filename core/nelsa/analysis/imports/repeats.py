@@ -14,18 +14,19 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from nelsa.analysis.ensembles import NUMBERS_PER_READ
 from nelsa.analysis.imports.moves import SiteMoves
-from nelsa.analysis.imports.samples import NUMBERS_PER_READ, Samples, in_batches, spread_out
+from nelsa.analysis.imports.samples import Samples, in_batches, spread_out
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.runtime.streams import generator
 from nelsa.spaces.discrete import Discrete
 
-MOST_PROBES, FEWEST_PROBES, MOST_NEIGHBOURS = 2048, 128, 32
+MOST_QUERIES, FEWEST_QUERIES, MOST_NEIGHBOURS = 2048, 128, 32
 LARGEST_EXCESS_IN_ERRORS = 5.5
 # Fewer copies of each sample than this make errors too small by under a tenth.
 FEWEST_COPIES = 0.2
-# Continuous variables are rounded, so that another spelling of them hashes alike. Few are used, since each
-# may round the other way. With fewer than three, rounded values would coincide by chance.
+# Continuous variables are rounded, so that copies saved in another precision hash alike. Few are hashed,
+# since each may round the other way. With fewer than three, rounded values would coincide by chance.
 ROUNDING, MOST_HASHED, FEWEST_HASHED = 2.0**-12, 64, 3
 # A sequence has 2^7 changes of a series, which hold over 64 bits of chance.
 DOUBLINGS = 7
@@ -39,47 +40,47 @@ def _multipliers(count: int) -> np.ndarray:
 
 
 def hashes_of(lattice: Lattice, x: Tensor) -> np.ndarray:
-    """Linear in the variables, modulo 2^64, so that a neighbour's hash costs one addition."""
+    """The hash is linear in the variables, modulo 2^64, so that a neighbour's hash costs one addition."""
     if isinstance(lattice.space, Discrete):
         digits = lattice.space.states(x).flatten(1)
     else:
         chosen = x.flatten(1)[:, :: -(-lattice.space.size // MOST_HASHED)].float()
-        digits = (chosen / (ROUNDING * getattr(lattice, "spread", 1))).round()
+        digits = (chosen / (ROUNDING * lattice.spread)).round()
     return digits.long().numpy().view(np.uint64) @ _multipliers(digits.shape[1])
 
 
-def probe_count(lattice: Lattice) -> int:
-    return min(MOST_PROBES, max(FEWEST_PROBES, NUMBERS_PER_READ // lattice.space.size))
+def query_count(lattice: Lattice) -> int:
+    return min(MOST_QUERIES, max(FEWEST_QUERIES, NUMBERS_PER_READ // lattice.space.size))
 
 
-class Probes(NamedTuple):
-    """Some samples of a run. Those of the highest actions are the least likely to recur by chance."""
+class Queries(NamedTuple):
+    """The samples whose recurrences are counted. Those of high action are least likely to recur by chance."""
 
     rows: np.ndarray
     x: Tensor
-    #: Of mean 1 over the run.
+    #: Scaled to the mean 1 over the run.
     weights: np.ndarray
-    #: The sets of them that are tested, as places in `rows`: first typical ones, and then rare ones.
+    #: The subsets that are tested, as indices in `rows`: first typical ones, and then rare ones.
     tiers: list[np.ndarray]
 
 
-def probe_rows(n: int, rarest: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """`rows` and `tiers`, given the rows of the highest actions in falling order."""
+def query_rows(n: int, rarest: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The `rows` and `tiers` of `Queries`, given the rows of the highest actions in falling order."""
     tiers = [spread_out(n, len(rarest)), rarest, rarest[: len(rarest) // 8 + 1]]
     rows = np.unique(np.concatenate(tiers))
     return rows, [np.searchsorted(rows, each) for each in tiers]
 
 
 class Recurrences:
-    """Counts how often the probes occur among samples of `target`, and how often they would by chance.
+    """Counts how often the queries occur among samples of `target`, and how often they would by chance.
 
     By detailed balance, p(x) sigmoid(-dS) = p(y) sigmoid(dS) for a neighbour y whose action is higher by dS.
     So the counts of the neighbours predict that of x, with no need for Z.
     """
 
-    def __init__(self, probes: Probes, target: Target) -> None:
-        self.probes, self._lattice = probes, target.lattice
-        own = hashes_of(target.lattice, probes.x)[:, None]
+    def __init__(self, queries: Queries, target: Target) -> None:
+        self.queries, self._lattice = queries, target.lattice
+        own = hashes_of(target.lattice, queries.x)[:, None]
         keys, self._shares = own, np.zeros((len(own), 0))
         if isinstance(target.lattice.space, Discrete):
             steps, costs = self._neighbours(target)
@@ -89,21 +90,20 @@ class Recurrences:
         self._places, self._counts = places.reshape(keys.shape), np.zeros(keys.shape)
 
     def _neighbours(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
-        """The changes of the hash and of the action, in each probe's cheapest moves."""
+        """The changes of the hash and of the action, in each query's cheapest moves."""
         site_moves, rng, steps, costs = SiteMoves(target.lattice, [target.at]), generator(0), [], []
         multipliers = _multipliers(target.lattice.space.size)
-        for _, x in in_batches(lambda rows: self.probes.x[rows], range(len(self.probes.x)), target):
+        for _, x in in_batches(lambda rows: self.queries.x[rows], range(len(self.queries.x)), target):
             sites, states, _, _, changes = site_moves(x, rng)
-            cost, move = (
-                changes[0].flatten(0, 1).topk(min(MOST_NEIGHBOURS, states[1:, :, 0].numel()), 0, False)
-            )
+            every_cost = changes[0].flatten(0, 1)
+            cost, move = every_cost.topk(min(MOST_NEIGHBOURS, len(every_cost)), 0, largest=False)
             rise = (states[1:] - states[0]).flatten(0, 1).gather(0, move).long().numpy().view(np.uint64)
             steps.append((rise * multipliers[sites[move % len(sites)].numpy()]).T)
             costs.append(cost.double().numpy().T)
         return np.concatenate(steps), np.concatenate(costs)
 
     def add(self, hashes: np.ndarray, weights: np.ndarray, start: int = 0, apart: int | None = None) -> None:
-        """Counts consecutive samples. With `apart`, those within so many rows of a probe do not count."""
+        """Counts consecutive samples. With `apart`, those within so many rows of a query do not count."""
         places = np.searchsorted(self._keys, hashes).clip(max=len(self._keys) - 1)
         rows = np.flatnonzero(self._keys[places] == hashes)
         self._counts += np.bincount(places[rows], weights[rows], len(self._keys))[self._places]
@@ -111,17 +111,17 @@ class Recurrences:
             rows = rows[np.argsort(places[rows], kind="stable")]
             ranks, totals = places[rows] * len(hashes) + rows, np.append(0, weights[rows].cumsum())
             for sign, offset in ((1, -apart), (-1, apart + 1)):
-                edge = (self.probes.rows[:, None] - start + offset).clip(0, len(hashes))
+                edge = (self.queries.rows[:, None] - start + offset).clip(0, len(hashes))
                 self._counts += sign * totals[np.searchsorted(ranks, self._places * len(hashes) + edge)]
 
     def copies(self) -> float:
-        """How many copies a probe has beyond chance, on average; 0 unless that is significant."""
+        """How many copies a query has beyond chance, on average; 0 unless that is significant."""
         if not self._shares.size and self._lattice.space.size < FEWEST_HASHED:
             return 0.0
-        # Sums of weights are too coarse to count probes that are far lighter than the rest.
-        units = self.probes.weights.clip(min=1e-6)
+        # Sums of weights are too coarse to count queries that are far lighter than the rest.
+        units = self.queries.weights.clip(min=1e-6)
         seen, expected = self._counts[:, 0] / units, (self._shares * self._counts[:, 1:]).sum(1) / units
-        for tier in self.probes.tiers:
+        for tier in self.queries.tiers:
             by_state = np.bincount(self._places[tier, 0], (seen - expected)[tier].clip(-1e100, 1e100))
             significant = by_state.sum() > LARGEST_EXCESS_IN_ERRORS * np.sqrt(by_state @ by_state + 1)
             # A coupling that is slightly wrong would leave a significant excess too, but a small one.
@@ -160,11 +160,11 @@ def copies_within(samples: Samples) -> float:
     """How many copies each sample has elsewhere among them, on average; 0 if too few to matter."""
     if copies := copies_in_sequence(samples):
         return copies
-    count = min(samples.n, probe_count(samples.target.lattice))
+    count = min(samples.n, query_count(samples.target.lattice))
     action = samples.series["action"]
     highest = np.argpartition(-action, count - 1)[:count]
-    rows, tiers = probe_rows(samples.n, highest[np.argsort(-action[highest])])
-    found = Recurrences(Probes(rows, samples.take(rows), samples.weights[rows], tiers), samples.target)
+    rows, tiers = query_rows(samples.n, highest[np.argsort(-action[highest])])
+    found = Recurrences(Queries(rows, samples.take(rows), samples.weights[rows], tiers), samples.target)
     # A chain stays where it is, and comes back to where it just was. Its errors allow for that.
     apart = 0 if samples.log_q is not None else round(20 * samples.tau)
     for start in range(0, samples.n, ROWS_AT_ONCE):

@@ -1,11 +1,10 @@
-"""The samples that the tests of an import work on, wherever they are kept."""
+"""`Samples`, on which the tests of an import work, and the batching and error bars that the tests share."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Target
@@ -13,39 +12,31 @@ from nelsa.runtime import interrupts
 from nelsa.spaces.discrete import Discrete
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.jackknife import jackknife_error
-from nelsa.storage.reading import StoredEnsemble
 
 # Batches of so many numbers stay in cache, with the arrays that are made from them.
 NUMBERS_AT_ONCE = 2**18
-NUMBERS_PER_READ = 2**22
 BLOCKS = 1024
 
 #: Gives the configurations with these row numbers.
 Take = Callable[[np.ndarray], Tensor]
 
 
-def in_batches(take: Take, rows: range | np.ndarray, target: Target) -> Iterator[tuple[np.ndarray, Tensor]]:
-    space = target.lattice.space
-    size = max(1, NUMBERS_AT_ONCE // (space.size * (space.q - 1 if isinstance(space, Discrete) else 2)))
+def row_batches(rows: range | np.ndarray, size: int) -> Iterator[np.ndarray]:
     for start in range(0, len(rows), size):
         interrupts.check()
-        some = np.asarray(rows[start : start + size])
-        yield some, take(some)
+        some = rows[start : start + size]
+        yield np.arange(some.start, some.stop, some.step) if isinstance(some, range) else some
 
 
-def stored_configurations(ensemble: StoredEnsemble, rows: np.ndarray) -> Tensor:
-    """Those with the given row numbers, which must not decrease."""
-    space, parts = ensemble.target.lattice.space, []
-    block = rows // max(1, NUMBERS_PER_READ // space.size)
-    for some in np.split(rows, np.flatnonzero(np.diff(block)) + 1):
-        interrupts.check()
-        stored = ensemble.column("configurations", slice(int(some[0]), int(some[-1]) + 1))
-        parts.append(space.unpack(stored[some - some[0]]))
-    return torch.cat(parts)
+def in_batches(take: Take, rows: range | np.ndarray, target: Target) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Row numbers and their configurations, in batches whose single-site moves fit in cache."""
+    space = target.lattice.space
+    size = max(1, NUMBERS_AT_ONCE // (space.size * (space.q - 1 if isinstance(space, Discrete) else 2)))
+    return ((some, take(some)) for some in row_batches(rows, size))
 
 
 def spread_out(n: int, most: int) -> np.ndarray:
-    """At most so many of `n` row numbers, one from each of equal stretches, so that no period is met."""
+    """Up to `most` of `n` row numbers, one at random from each stretch, so that they match no period."""
     edges = np.linspace(0, n, min(n, most) + 1).astype(int)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
@@ -56,19 +47,19 @@ def block_sums(series: np.ndarray) -> np.ndarray:
 
 
 def error_of_mean(series: np.ndarray) -> float:
-    """With autocorrelation."""
+    """The standard error, which allows for autocorrelation."""
     return float(jackknife_error(block_sums(series - series.mean()), correlated=True)) / len(series)
 
 
 def autocorrelation_time(series: np.ndarray) -> float:
-    """In samples. It comes from blocks, so that it costs little for any length."""
+    """The integrated time, in samples. It comes from blocks, so that it costs little for any length."""
     sums, variance = block_sums(series - series.mean()), series.var()
     return max(0.5, integrated_time(sums) * (sums @ sums) / (2 * len(series) * variance)) if variance else 0.5
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Configurations stay in their file. A few numbers for each are in memory."""
+    """Imported samples. The configurations stay in their file, and a few numbers for each are in memory."""
 
     target: Target
     take: Take
@@ -91,7 +82,7 @@ class Samples:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Of mean 1."""
+        """The weights, scaled to the mean 1."""
         w = np.exp(self.log_w - self.log_w.max())
         return w / w.mean()
 
@@ -100,7 +91,7 @@ class Samples:
         return autocorrelation_time(self.series["action"])
 
     def transposed(self, walkers: int) -> Samples:
-        """Walker after walker, from samples that are step after step."""
+        """Reorders samples that are stored step by step, so that each walker's steps are consecutive."""
         order = np.arange(self.n).reshape(-1, walkers).T.ravel()
         return replace(
             self,
