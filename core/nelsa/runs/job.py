@@ -154,7 +154,7 @@ class Job:
         return texts.by_content(request) == self.inputs.by_content(self.request)
 
     def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
-        """None unless this recipe and command began the run, or if a run to be continued is damaged."""
+        """None if another recipe or command began the run, or if a run to be continued is damaged."""
         with suppress(InputError):
             if not self.owns(path):
                 return None
@@ -164,10 +164,8 @@ class Job:
                 draws = len(file["samples"].attrs["streams"]) if "samples" in file else 0
                 unsampled = self.command == "run" and (not draws or unfinished_count(file) > 0)
                 seed, remedies = read_recipe(file).seed, json.loads(file.attrs["remedies"])
-                overwriting, cut_short = (
-                    bool(file.attrs.get("overwriting")),
-                    "checkpoint" in file or unsampled,
-                )
+                overwriting = bool(file.attrs.get("overwriting"))
+                cut_short = "checkpoint" in file or unsampled
             if cut_short or successor:
                 verify_run(path)
             return _Progress(seed, remedies, overwriting, draws, cut_short)
