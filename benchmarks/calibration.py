@@ -19,6 +19,7 @@ import torch
 import nelsa
 import nelsa.analysis.results
 from common import header, row
+from nelsa.analysis import results as analysed
 
 DRAWS = 200
 FEWEST_SHOWN = 100
@@ -84,7 +85,7 @@ def results_of(family, seed, folder):
     """For each case, the results of one trained sampler's share of the draws."""
     torch.set_num_threads(1)
     # Results are not held to their exact values here, which would withhold the very misses that are counted.
-    nelsa.results.held_to_exact_values = lambda result, *_: result
+    analysed.held_to_exact_values = lambda result, *_: result
     (recipe, *overrides), folder = family.words.split(), Path(folder, family.title, str(seed))
     settings = [*overrides, f"seed={seed}", "sample.configurations=false"]
     trained, found = nelsa.train(recipe, folder / "trained.h5", overrides=settings), defaultdict(list)

@@ -23,7 +23,8 @@ def _borrowed(value: Any) -> Any:
 def _uncounted(context: Any, builder: Any, kind: Any, item: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         parts = [
-            _uncounted(context, builder, kind[i], builder.extract_value(item, i)) for i in range(len(kind))
+            _uncounted(context, builder, kind.types[i], builder.extract_value(item, i))
+            for i in range(len(kind))
         ]
         return context.make_tuple(builder, kind, parts)
     if isinstance(kind, types.Array):
