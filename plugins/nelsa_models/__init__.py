@@ -30,7 +30,6 @@ RECIPES = {
     "first-order-metropolis": "The two phases of the 10-state Potts model, from a chain",
 }
 
-
 LATTICES = [
     ("ising", "ising:Ising", "Ising spins on chains and on square, triangular and cubic lattices"),
     ("potts", "potts:Potts", "The q-state Potts model"),
@@ -44,8 +43,7 @@ LATTICES = [
 
 @hookimpl
 def nelsa_components() -> list[Component]:
-    lattices = [Component("lattice", name, f"{__name__}.{path}", text) for name, path, text in LATTICES]
-    recipes = [
-        Component("recipe", name, f"{__name__}:recipes/{name}.toml", text) for name, text in RECIPES.items()
-    ]
-    return lattices + recipes
+    found = [Component("lattice", name, f"{__name__}.{path}", text) for name, path, text in LATTICES]
+    for name, text in RECIPES.items():
+        found.append(Component("recipe", name, f"{__name__}:recipes/{name}.toml", text))
+    return found

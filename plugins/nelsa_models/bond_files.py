@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +35,7 @@ class _Line(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """A bond between the sites `low` and `high`, as the file numbers them, or a field if they are one."""
+    """A bond between the sites `low` and `high`, as the file numbers them, or a field if they are equal."""
 
     line: _Line
     low: int
@@ -44,27 +43,22 @@ class _Entry(NamedTuple):
     value: float
 
 
-def _content(file: TextFile) -> Iterator[_Line]:
-    for number, line in enumerate(file.text.split("\n"), 1):
-        if text := line.partition("#")[0].strip():
-            yield _Line(file.name, number, text)
-
-
 def read_bonds(file: TextFile, dialect: str, vartype: str | None = None) -> Bonds:
-    """`vartype` stands in for the header of a `coo` file that has none."""
-    lines = [line for line in _content(file) if not (dialect == "sgs" and SGS_HEADER.match(line.text))]
+    """Parses a bond file. `vartype` applies to a `coo` file whose header does not state one."""
+    every = [_Line(file.name, number, text.strip()) for number, text in enumerate(file.text.split("\n"), 1)]
+    lines = [line._replace(text=text) for line in every if (text := line.text.partition("#")[0].strip())]
+    lines = [line for line in lines if not (dialect == "sgs" and SGS_HEADER.match(line.text))]
     if not lines:
         raise InputError(f"{file.name} holds no bonds. Check that it is the right file.")
     header = lines.pop(0) if dialect in ("sg", "gset") else None
     volume, count = _sizes(header, dialect) if header else (None, len(lines))
     entries = [_entry(line, dialect) for line in lines]
     if header and count != len(entries):
-        raise header.fault(
-            f"{count} bonds are announced, but {len(entries)} follow, fields included. Is the file complete?"
-        )
+        counts = f"{count} bonds are announced, but {len(entries)} follow, fields included."
+        raise header.fault(f"{counts} Is the file complete?")
     labels = np.array([(entry.low, entry.high) for entry in entries])
     if dialect == "coo":
-        # To dimod a number is only a name: one that does not occur is no variable.
+        # dimod treats site numbers as labels, so a number that does not occur is not a site.
         names, sites = np.unique(labels, return_inverse=True)
         volume = len(names)
     else:
@@ -78,13 +72,13 @@ def read_bonds(file: TextFile, dialect: str, vartype: str | None = None) -> Bond
     if is_field.all():
         raise InputError(f"{file.name} holds fields, but no bonds. Check that it is the whole file.")
     fields = np.bincount(sites[is_field, 0], values[is_field], volume).astype(float)
-    return Bonds(sites[~is_field], values[~is_field], fields, dialect == "coo" and _is_binary(file, vartype))
+    return Bonds(sites[~is_field], values[~is_field], fields, dialect == "coo" and _is_binary(every, vartype))
 
 
-def _is_binary(file: TextFile, vartype: str | None) -> bool:
-    for number, text in enumerate(file.text.split("\n"), 1):
-        if header := VARTYPE_HEADER.match(text):
-            line, stated = _Line(file.name, number, text.strip()), header[1].upper()
+def _is_binary(lines: list[_Line], vartype: str | None) -> bool:
+    for line in lines:
+        if header := VARTYPE_HEADER.match(line.text):
+            stated = header[1].upper()
             if stated not in ("SPIN", "BINARY"):
                 raise line.fault("the vartype must be SPIN or BINARY.")
             if vartype not in (None, stated):
@@ -94,7 +88,7 @@ def _is_binary(file: TextFile, vartype: str | None) -> bool:
 
 
 def _whole(text: str) -> int:
-    """Takes 1.0e+00 too, which is how numpy.savetxt writes site numbers."""
+    """Parses an integer. It accepts 1.0e+00 too, which is how numpy.savetxt writes site numbers."""
     if not float(text).is_integer():
         raise ValueError(text)
     return int(float(text))
@@ -120,9 +114,8 @@ def _entry(line: _Line, dialect: str) -> _Entry:
         low, high = sorted((_whole(first), _whole(second)))
         value = float(number)
     except ValueError:
-        hint = " A file that begins with two numbers is 'sg' or 'gset'." * (
-            dialect in ("sgs", "coo") and len(words) == 2
-        )
+        looks_like_header = dialect in ("sgs", "coo") and len(words) == 2
+        hint = " A file that begins with two numbers is 'sg' or 'gset'." if looks_like_header else ""
         raise line.fault(f"a bond is two site numbers and a coupling, as in 1 2 -0.5.{hint}") from None
     if low < 0 or high > MAX_SITES:
         raise line.fault(f"sites are numbered from 0 or 1, up to {MAX_SITES:,}.")

@@ -1,44 +1,33 @@
 """The Ising model."""
 
-from abc import abstractmethod
-
 import numpy as np
 from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
-from nelsa_models.common.spins import (
-    Beta,
-    Boundary,
-    Exchange,
-    MagneticField,
-    Shape,
-    SpinModel,
-    Tiling,
-    count,
-    grid,
-    potentials,
-)
+from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, Tiling, grid
+from nelsa_models.common.spins import SpinModel, count, potentials
 from nelsa_models.ising_exact import solve
 
 SPINS = np.array([-1.0, 1.0])
 
 
 class IsingSpins(SpinModel):
-    """Spins of +-1 in a field, with any bonds."""
+    """Spins of +-1 in a field. Every bond has the strength J, unless a subclass gives them their own."""
 
     reweightable = ("beta", "J", "h")
 
     def __init__(self, geometry: Geometry, beta: float, J: float, h: float) -> None:
         super().__init__(geometry, (-1, 1), {"beta": beta, "J": J, "h": h})
 
-    @abstractmethod
-    def bond_strengths(self) -> np.ndarray | float: ...
+    def bond_strengths(self) -> np.ndarray | float:
+        return 1.0
 
-    @abstractmethod
-    def bond_sum(self, x: Tensor) -> Tensor: ...
+    def bond_sum(self, x: Tensor) -> Tensor:
+        first, second = self.geometry.bond_ends(x)
+        return count(first.mul_(second), 0)
 
     def site_fields(self, at: Couplings) -> np.ndarray | float:
-        """The field on each spin, or the one on all."""
+        """The field on each spin, or one number if it is uniform."""
         return at["h"]
 
     def terms(self, x: Tensor) -> Named:
@@ -76,13 +65,6 @@ class Ising(IsingSpins):
         geometry: Tiling = "square",
     ) -> None:
         super().__init__(grid(shape, boundary, geometry), beta, J, h)
-
-    def bond_strengths(self) -> float:
-        return 1.0
-
-    def bond_sum(self, x: Tensor) -> Tensor:
-        first, second = self.geometry.bond_ends(x)
-        return count(first.mul_(second), 0)
 
     def exact(self, at: Couplings) -> dict[str, float]:
         known = solve(self.geometry, at["beta"], at["J"], at["h"])

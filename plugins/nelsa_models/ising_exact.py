@@ -1,9 +1,8 @@
 """Exact thermodynamics of finite Ising lattices.
 
-The sums cancel heavily in cold or frustrated systems, so they are done in as many digits as that needs.
+The sums cancel heavily in cold or frustrated systems, so they use mpmath with as many digits as they need.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import mpmath as mp
@@ -47,22 +46,21 @@ def chain_log_z(length: int, periodic: bool, coupling: Any, field: Any) -> Any:
     return mp.log((end.T * transfer ** (length - 1) * end)[0])
 
 
-def _log_z_function(geometry: Geometry, J: float, h: float) -> Callable[[Any], Any] | None:
-    shape = geometry.shape
-    if len(shape) == 1:
-        return lambda beta: chain_log_z(shape[0], geometry.periodic[0], beta * J, beta * h)
-    if len(geometry.directions) == len(shape) == 2 and all(geometry.periodic) and h == 0 and J != 0:
-        return lambda beta: torus_log_z(max(shape), min(shape), beta * J)
-    return None
-
-
 def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, float]:
     """log_z, energy and specific_heat, or nothing where no closed form is known."""
-    log_z = _log_z_function(geometry, J, h)
-    frustrated_length = sum(geometry.shape) if J < 0 and len(geometry.shape) == 2 else 0
+    shape = geometry.shape
+    is_chain = len(shape) == 1
+    is_torus = len(geometry.directions) == len(shape) == 2 and all(geometry.periodic) and h == 0 and J != 0
+    frustrated_length = sum(shape) if J < 0 and is_torus else 0
     digits = 80 + int(beta * (abs(J) + abs(h)) * (4 + frustrated_length))
-    if log_z is None or beta == 0 or digits > MAX_DIGITS:
+    if not (is_chain or is_torus) or beta == 0 or digits > MAX_DIGITS:
         return {}
+
+    def log_z(beta: Any) -> Any:
+        if is_chain:
+            return chain_log_z(shape[0], geometry.periodic[0], beta * J, beta * h)
+        return torus_log_z(max(shape), min(shape), beta * J)
+
     with mp.workdps(digits):
         centre = mp.mpf(beta)
         step = centre * mp.mpf(10) ** -15
@@ -77,7 +75,7 @@ def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, floa
 def torus_density_of_states(rows: int, columns: int) -> dict[int, int]:
     """The number of configurations at each energy H, for J = 1 and h = 0 (Beale, Phys. Rev. Lett. 76, 78).
 
-    Z exp(-2 V beta) is a polynomial of degree V in exp(-4 beta), whose coefficients these are.
+    These numbers are the coefficients of Z exp(-2 V beta), a polynomial of degree V in exp(-4 beta).
     """
     volume = rows * columns
     with mp.workdps(50 + 2 * volume):

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, FieldAction, Geometry, InputError, Means, Named
-from nelsa_models.common.fields import VectorModel, by_index, site_sum
-from nelsa_models.common.spins import Shape
+from nelsa_models.common.fields import VectorModel, site_sum
+from nelsa_models.common.settings import Shape
 
 Bounded = Annotated[float, Field(ge=-1e4, le=1e4)]
 Mu2 = Annotated[Bounded | None, Field(description="For S = sum (d phi)^2/2 + mu2/2 phi^2 + lam/24 phi^4")]
@@ -81,11 +81,8 @@ class Phi4(VectorModel):
         v = self.vectors(x).double()
         squares, grid = v.square().sum(1), v.view(*self.extents, -1)
         ahead = sum((grid.roll(-1, axis) for axis in range(1, len(self.extents))), grid.roll(-1, 0))
-        return {
-            "bond_sum": site_sum(ahead.view_as(v) * v),
-            "square_sum": site_sum(squares),
-            "quartic_sum": site_sum(squares.square()),
-        }
+        sums = {"bond_sum": ahead.view_as(v) * v, "square_sum": squares, "quartic_sum": squares.square()}
+        return {name: site_sum(values) for name, values in sums.items()}
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         return self.local_action(at).total(terms["bond_sum"], terms["square_sum"], terms["quartic_sum"])
@@ -98,7 +95,7 @@ class Phi4(VectorModel):
 
     def derive(self, means: Means, at: Couplings) -> Means:
         plain = {name: means[name] for name in ("field_squared", "log_z") if name in means}
-        return self.order(means) | plain | self.decay(means["correlator"])
+        return self.magnetic_observables(means) | plain | self.correlator_observables(means["correlator"])
 
     def exact(self, at: Couplings) -> dict[str, float]:
         hopping, quadratic, quartic = self.local_action(at)
@@ -109,23 +106,21 @@ class Phi4(VectorModel):
         variances = 1 / (2 * (quadratic - hopping * np.asarray(sum(cosines))))
         count, along_time = self.components, variances.reshape(len(variances), -1)[:, 0]
         squared = count * along_time[0] / self.geometry.volume
-        size = math.sqrt(2 * squared / count) * math.exp(
-            math.lgamma((count + 1) / 2) - math.lgamma(count / 2)
-        )
+        gamma_ratio = math.exp(math.lgamma((count + 1) / 2) - math.lgamma(count / 2))
         means = {
             "magnetization": 0,
-            "abs_magnetization": size,
+            "abs_magnetization": math.sqrt(2 * squared / count) * gamma_ratio,
             "m2": squared,
             "m4": (1 + 2 / count) * squared**2,
-        }
-        means |= {
             "field_squared": count * variances.mean(),
             "log_z": count * np.log(math.tau * variances).sum() / 2,
+            "correlator": count * np.fft.ifft(along_time).real[: len(along_time) // 2 + 1],
         }
-        means["correlator"] = count * np.fft.ifft(along_time).real[: len(along_time) // 2 + 1]
         with np.errstate(all="ignore"):
             known = self.derive({name: np.asarray(mean) for name, mean in means.items()}, at)
         if hopping and "effective_mass" in known:
-            # Far out, the correlator above is lost in rounding.
+            # At large distances the correlator is lost in rounding, so the mass comes from its closed form.
             known["effective_mass"][:] = math.acosh(quadratic / hopping - len(self.extents) + 1)
-        return {name: value for name, value in by_index(known).items() if math.isfinite(value)}
+        # Results name the entries of an array by index, as in "correlator[2]".
+        entries = ((name, *entry) for name, values in known.items() for entry in np.ndenumerate(values))
+        return {f"{name}{list(i) or ''}": float(value) for name, i, value in entries if math.isfinite(value)}

@@ -8,7 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, LocalAction, Named
-from nelsa_models.common.spins import Beta, Boundary, Exchange, Shape, SpinModel, Tiling, count, grid
+from nelsa_models.common.settings import Beta, Boundary, Exchange, Shape, Tiling, grid
+from nelsa_models.common.spins import SpinModel, count
 
 
 class Potts(SpinModel):

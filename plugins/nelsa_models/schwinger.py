@@ -11,19 +11,18 @@ from nelsa_models.common.correlators import effective_mass
 from nelsa_models.u1 import Beta, Shape, WilsonGauge, WilsonLoops
 from nelsa_models.wilson import determinant
 
-WIDEST = 512
+MAX_WIDTH = 512
 
 Kappa = Annotated[float, Field(ge=0.001, le=0.45, description="The hopping parameter, 1 / (2 m + 4)")]
-Fermionic = Annotated[
-    bool, Field(description="Measure the condensate, the sign and the pion; that costs four determinants")
-]
+Fermionic = Annotated[bool, Field(description="Measure the fermionic observables")]
 
 
 class Schwinger(WilsonGauge):
     """U(1) links and two flavours of Wilson fermion: S = -beta sum cos P - 2 ln|det D|.
 
     D = 1 - kappa sum_mu [(1 - g_mu) U_mu(x) delta(x + mu, y) + (1 + g_mu) U_mu(y)* delta(x - mu, y)], and
-    is antiperiodic in time. Its determinant costs O(T L^3), so the longer extent should come first.
+    is antiperiodic in time. Its determinant costs O(T L^3), so the longer extent should come first. The
+    fermionic observables (the condensate, the sign and the pion correlator) cost four determinants.
     """
 
     quenched = False
@@ -37,10 +36,8 @@ class Schwinger(WilsonGauge):
         fermionic: Fermionic = True,
         wilson_loops: WilsonLoops = None,
     ) -> None:
-        if shape[1] > WIDEST:
-            raise InputError(
-                f"'schwinger' takes L up to {WIDEST}, but the shape is {shape}. Choose a smaller L."
-            )
+        if shape[1] > MAX_WIDTH:
+            raise InputError(f"'schwinger' takes L up to {MAX_WIDTH}, not {shape[1]}. Choose a smaller L.")
         super().__init__(shape, {"beta": beta, "kappa": kappa}, wilson_loops)
         require_memory(determinant.working_bytes(*shape), "The determinant", "Choose a smaller shape.")
         self.fermionic = fermionic
@@ -50,9 +47,7 @@ class Schwinger(WilsonGauge):
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         if at["kappa"] != self.couplings["kappa"]:
-            raise InputError(
-                "'schwinger' cannot change kappa, which is inside the determinant. Make a new run."
-            )
+            raise InputError("'schwinger' cannot change kappa, as the determinant holds it. Make a new run.")
         return super().action(terms, at) - 2 * terms["log_det"]
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:

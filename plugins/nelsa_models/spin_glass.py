@@ -5,38 +5,32 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from nelsa import Couplings, Geometry, InputError, Named, TextFile
 from nelsa_models.bond_files import read_bonds
-from nelsa_models.common.spins import Beta, Boundary, Exchange, MagneticField, Shape, grid
+from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, grid
 from nelsa_models.ising import IsingSpins
 
 MAX_COMPLETE_GRAPH = 2048
 
-Model = Annotated[
-    Literal["ea", "sk"],
-    Field(description="Edwards-Anderson on a grid, or Sherrington-Kirkpatrick on all pairs"),
-]
+Model = Annotated[Literal["ea", "sk"], Field(description="Edwards-Anderson, or Sherrington-Kirkpatrick")]
 Distribution = Annotated[
-    Literal["gaussian", "bimodal"], Field(description="N(0, 1) or +-1; over sqrt(V) for sk")
+    Literal["gaussian", "bimodal"], Field(description="N(0, 1) or +-1; divided by sqrt(V) for sk")
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="Chooses the draw of bonds")]
 File = Annotated[TextFile | None, Field(description="A bond file, in place of a shape and a draw")]
 Dialect = Annotated[Literal["sgs", "sg", "gset", "coo"] | None, Field(description="The bond file's dialect")]
-Vartype = Annotated[
-    Literal["SPIN", "BINARY"] | None, Field(description="Of a coo file that does not say; SPIN by default")
-]
+Vartype = Annotated[Literal["SPIN", "BINARY"] | None, Field(description="For a coo file; SPIN by default")]
 
 
 class SpinGlass(IsingSpins):
     """H = -J sum J_ij s_i s_j - sum h_i s_i - h sum s_i, with the J_ij drawn from a seed or read from a file.
 
-    Only a file has the fields h_i. If its vartype is BINARY, its J_ij and h_i multiply (1 + s) / 2.
+    Drawn bonds lie on a grid for `ea`, and between all pairs for `sk`. Only a file has the fields h_i. If its
+    vartype, from its header or the setting, is BINARY, its J_ij and h_i multiply (1 + s) / 2.
     """
 
-    pairs: Tensor
-    strengths: Tensor
     fields: Tensor | None
 
     def __init__(
@@ -74,8 +68,8 @@ class SpinGlass(IsingSpins):
         else:
             raise InputError("A spin glass needs either a shape, or a bond file with its format. Give one.")
         super().__init__(geometry, beta, J, h)
-        self.register_buffer("pairs", torch.from_numpy(geometry.bonds))
-        self.register_buffer("strengths", torch.from_numpy(strengths))
+        self.pairs = nn.Buffer(torch.from_numpy(geometry.bonds))
+        self.strengths = nn.Buffer(torch.from_numpy(strengths))
         # A model with no fields of its own stores neither them nor their term.
         self.register_buffer("fields", torch.from_numpy(fields) if fields.any() else None)
         self.binary = binary
@@ -92,7 +86,7 @@ class SpinGlass(IsingSpins):
         return at["h"] + own / 2 + at["J"] * np.bincount(ends, strengths, self.geometry.volume)
 
     def _variables(self, x: Tensor) -> Tensor:
-        """What the bonds and the fields multiply, as (site, sample)."""
+        """The variables in the Hamiltonian, spins or bits, as (site, sample)."""
         spins = x.flatten(1).T.contiguous().double()
         return (1 + spins) / 2 if self.binary else spins
 
@@ -115,7 +109,5 @@ class SpinGlass(IsingSpins):
 
 def _complete_graph(shape: list[int]) -> Geometry:
     if len(shape) != 1 or not 2 <= shape[0] <= MAX_COMPLETE_GRAPH:
-        raise InputError(
-            f"The sk model takes shape = [N], with N from 2 to {MAX_COMPLETE_GRAPH}, not {shape}."
-        )
+        raise InputError(f"The sk model takes shape = [N], N from 2 to {MAX_COMPLETE_GRAPH}, not {shape}.")
     return Geometry.graph(shape[0], np.stack(np.triu_indices(shape[0], 1), 1))

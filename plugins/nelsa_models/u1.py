@@ -12,15 +12,13 @@ from nelsa import Couplings, GaugeField, Geometry, InputError, Means, Named
 from nelsa.toolkit import wrap
 from nelsa_models.common.closed_angles import ClosedAngles
 
-USUAL_LOOPS = [[2, 1], [2, 2], [3, 3]]
+DEFAULT_LOOPS = [[2, 1], [2, 2], [3, 3]]
 
 Pair = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=2, max_length=2)]
 Shape = Annotated[Pair, Field(description="The extents [T, L]; time comes first")]
 Beta = Annotated[float, Field(ge=0, le=1000, description="The plaquette coupling")]
-WilsonLoops = Annotated[
-    Annotated[list[Pair], Field(max_length=256)] | None,
-    Field(description="Sides of the loops to measure, such as [[2, 1], [2, 2]]"),
-]
+Loops = Annotated[list[Pair], Field(max_length=256)]
+WilsonLoops = Annotated[Loops | None, Field(description="Sides of the loops to measure, such as [[2, 1]]")]
 
 
 class WilsonGauge(GaugeField):
@@ -31,10 +29,10 @@ class WilsonGauge(GaugeField):
 
     def __init__(self, shape: list[int], couplings: Couplings, loops: list[list[int]] | None) -> None:
         super().__init__(Geometry.grid(shape), couplings)
-        self.wilson_loops = [each for each in USUAL_LOOPS if _fits(each, shape)] if loops is None else loops
+        self.wilson_loops = [each for each in DEFAULT_LOOPS if _fits(each, shape)] if loops is None else loops
         for loop in self.wilson_loops:
             if not _fits(loop, shape):
-                raise InputError(f"The Wilson loop {loop} does not fit the shape {shape}. Leave it out.")
+                raise InputError(f"The Wilson loop {loop} does not fit the shape {shape}. Omit it.")
         self._loops = {f"wilson_{a}x{b}": (a, b) for a, b in self.wilson_loops}
 
     def plaquette_coupling(self, at: Couplings) -> float:
@@ -59,16 +57,15 @@ class WilsonGauge(GaugeField):
             measured[name] = enclosed.cos().flatten(0, 1).mean(0, dtype=torch.float64)
         winding = links[:, 0].sum(1).T
         measured["polyakov_loop"] = winding.cos().mean(0)
-        # Farther apart, the loops enclose so many plaquettes that only noise is left.
+        # Only adjacent Polyakov loops are paired: more distant ones give nothing but noise.
         return measured | {"polyakov_pair": (winding - winding.roll(1, 0)).cos().mean(0)}
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
         return measured | {"charge_squared": measured["charge"].square()}
 
     def derive(self, means: Means, at: Couplings) -> Means:
-        first = {
-            name: means[name] for name in ("log_z", "plaquette", "charge", "charge_squared") if name in means
-        }
+        leading = ("log_z", "plaquette", "charge", "charge_squared")
+        first = {name: means[name] for name in leading if name in means}
         return first | {"topological_susceptibility": means["charge_squared"] / self.geometry.volume} | means
 
     def exact(self, at: Couplings) -> dict[str, float]:

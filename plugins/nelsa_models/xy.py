@@ -8,7 +8,8 @@ from torch import Tensor
 from nelsa import Couplings, FieldAction, Geometry, Means, Named
 from nelsa_models.common.closed_angles import ClosedAngles
 from nelsa_models.common.fields import VectorModel, site_sum
-from nelsa_models.common.spins import Beta, Shape, potentials
+from nelsa_models.common.settings import Beta, Shape
+from nelsa_models.common.spins import potentials
 
 
 class XY(VectorModel):
@@ -39,10 +40,8 @@ class XY(VectorModel):
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         volume = self.geometry.volume
         currents = self._differences(x).sin_().view(-1, volume, len(x)).sum(1)
-        return super().measure(x, terms, at) | {
-            "energy": -terms["bond_sum"] / volume,
-            "current_squared": currents.square().mean(0) / volume,
-        }
+        own = {"energy": -terms["bond_sum"] / volume, "current_squared": currents.square().mean(0) / volume}
+        return super().measure(x, terms, at) | own
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
         energy = measured["energy"]
@@ -56,8 +55,8 @@ class XY(VectorModel):
             "specific_heat": beta**2 * volume * (means["e2"] - energy**2),
             **(potentials(means["log_z"], energy, beta, volume) if "log_z" in means else {}),
             "helicity_modulus": -energy / len(self.extents) - beta * means["current_squared"],
-            **self.order(means, beta),
-            **self.decay(means["correlator"]),
+            **self.magnetic_observables(means, beta),
+            **self.correlator_observables(means["correlator"]),
         }
 
     def exact(self, at: Couplings) -> dict[str, float]:

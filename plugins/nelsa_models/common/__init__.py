@@ -1,1 +1,1 @@
-"""What several models share."""
+"""Settings, observables and exact results that several models share."""

@@ -1,6 +1,6 @@
 """Exact results for angles that are independent, except that they add up to whole turns.
 
-Such are the bonds of an XY ring, and the plaquettes of two-dimensional U(1) gauge theory on a torus.
+The bonds of an XY ring are such angles, as are the plaquettes of two-dimensional U(1) theory on a torus.
 """
 
 import math
@@ -27,7 +27,7 @@ class ClosedAngles:
         return ive(self._orders + shift, self.beta) / ive(0, self.beta)
 
     def mean_cosine(self, summed: int = 1) -> float:
-        """<cos> of the sum of that many of the angles."""
+        """<cos> of the sum of `summed` of the angles."""
         products = self._ratios(1) ** summed * self._ratios(0) ** (self.count - summed)
         return float(products.sum() / self._powers.sum())
 
@@ -36,7 +36,8 @@ class ClosedAngles:
         count = self.count
         if count < 3:
             return 0.0
-        # Minus the second derivative of sum_n f(n + theta / 2 pi)^count, where f is one angle's transform.
+        # <Q^2> is minus the second derivative of sum_n f(n + theta / 2 pi)^count, where f is the Fourier
+        # transform of one angle's weight.
         nodes, weights = roots_legendre(4 * len(self._orders))
         weights = weights * np.exp(self.beta * (np.cos(np.pi * nodes) - 1))
         waves = np.exp(1j * np.pi * np.outer(self._orders, nodes)) * weights / weights.sum()

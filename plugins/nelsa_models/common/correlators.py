@@ -1,4 +1,4 @@
-"""Correlators along the first axis, for t from 0 to half of its `period`, and what follows from them."""
+"""Correlators along the first axis, for t from 0 to half of its `period`, and the masses that they give."""
 
 import numpy as np
 import torch

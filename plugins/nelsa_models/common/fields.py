@@ -1,4 +1,4 @@
-"""What the scalar fields share: their magnetisation and their correlator."""
+"""The base class of the scalar fields, with their magnetisation and their correlator."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class VectorModel(LocalField):
         named = ("magnetization", "abs_magnetization", "correlator")
         return {name: measured[name] for name in named} | {"m2": squared, "m4": squared.square()}
 
-    def order(self, means: Means, beta: float = 1.0) -> Means:
+    def magnetic_observables(self, means: Means, beta: float = 1.0) -> Means:
         return {
             "magnetization": means["magnetization"],
             "abs_magnetization": means["abs_magnetization"],
@@ -37,27 +37,15 @@ class VectorModel(LocalField):
             "binder": 1 - means["m4"] / (3 * means["m2"] ** 2),
         }
 
-    def decay(self, correlator: np.ndarray) -> Means:
+    def correlator_observables(self, correlator: np.ndarray) -> Means:
         period = self.extents[0]
         if period == 1:
             return {"correlator": correlator}
-        return {
-            "correlation_length": correlation_length(correlator, period),
-            "correlator": correlator,
-            "effective_mass": effective_mass(correlator, period),
-        }
+        length, mass = correlation_length(correlator, period), effective_mass(correlator, period)
+        return {"correlation_length": length, "correlator": correlator, "effective_mass": mass}
 
     def defaults(self) -> dict[str, Any]:
         return {"sampler": "multiscale", "chain": "wolff"}
-
-
-def by_index(known: dict[str, Any]) -> dict[str, float]:
-    """Exact values under the names that results give them, such as "correlator[2]"."""
-    return {
-        f"{name}{list(index) or ''}": float(value)
-        for name, values in known.items()
-        for index, value in np.ndenumerate(values)
-    }
 
 
 def site_sum(values: Tensor) -> Tensor:

@@ -1,46 +1,27 @@
-"""What the spin models share: their settings and their thermodynamics."""
+"""The base class of the spin models, with their thermodynamics."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from nelsa import Couplings, Geometry, Local, Means, Named
+from nelsa import Couplings, Local, Means, Named
 
-BYTE_RUN = 64
-
-Shape = Annotated[
-    list[Annotated[int, Field(ge=1)]],
-    Field(min_length=1, max_length=3, description="Extents, such as [16, 16]"),
-]
-Beta = Annotated[float, Field(ge=0, le=1000, description="Inverse temperature")]
-Exchange = Annotated[float, Field(ge=-1000, le=1000, description="Coupling; negative for an antiferromagnet")]
-MagneticField = Annotated[float, Field(ge=-1000, le=1000, description="Magnetic field")]
-Boundary = Annotated[
-    Literal["periodic", "open"] | list[Literal["periodic", "open"]],
-    Field(description="For all axes, or a list with one for each"),
-]
-Tiling = Annotated[Literal["square", "triangular"], Field(description="square also means chain or cubic")]
-
-
-def grid(shape: Sequence[int], boundary: str | Sequence[str], tiling: str = "square") -> Geometry:
-    periodic = boundary == "periodic" if isinstance(boundary, str) else [b == "periodic" for b in boundary]
-    return Geometry.grid(shape, periodic, tiling == "triangular")
+# The sum of this many values from -1 to 1 fits in an int8.
+BYTE_BLOCK = 64
 
 
 def count(values: Tensor, axis: int) -> Tensor:
-    """The exact sum of values from -1 to 1. Runs are summed as bytes first, which saves widening them all."""
+    """The exact sum of values from -1 to 1. Blocks are summed as int8 first, which saves widening them."""
     rows = values.movedim(axis, 0)
-    whole = len(rows) - len(rows) % BYTE_RUN
-    runs = rows[:whole].unflatten(0, (-1, BYTE_RUN)).sum(1, dtype=torch.int8)
-    return (runs.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
+    whole = len(rows) - len(rows) % BYTE_BLOCK
+    blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
+    return (blocks.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
 
 
 def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, Any]:
-    """What follows from ln Z and the energy per site. At beta = 0 there is no free energy."""
+    """The free energy and entropy, from ln Z and the energy per site. At beta = 0 there is no free energy."""
     per_site = log_z / volume
     free_energy = {"free_energy": -per_site / beta} if beta else {}
     return {**free_energy, "entropy": per_site + beta * energy, "log_z": log_z}

@@ -32,7 +32,7 @@ def observables(links: Tensor, kappa: float) -> Named:
 
 
 def working_bytes(time: int, space: int) -> int:
-    """For one configuration's gradient, at most."""
+    """An upper bound on the memory that the gradient of one configuration needs."""
     return 16 * 20 * time * space**2
 
 
@@ -40,9 +40,8 @@ def _evaluate(links: Tensor, kappa: float, depth: int) -> list[Tensor]:
     growth = max(1 + 1 / (2 * kappa), 2 * kappa / (1 - 2 * kappa))
     stretch = max(1, int(math.log(LARGEST_GROWTH) / math.log(growth)))
     angles = np.ascontiguousarray(links.detach().cpu().numpy(), float)
-    return [
-        torch.from_numpy(each).to(links.device) for each in sweeps.evaluate(angles, kappa, stretch, depth)
-    ]
+    results = sweeps.evaluate(angles, kappa, stretch, depth)
+    return [torch.from_numpy(each).to(links.device) for each in results]
 
 
 class _Differentiable(torch.autograd.Function):

@@ -38,7 +38,7 @@ def set_row(to: np.ndarray, i: int, factor: complex, source: np.ndarray, j: int)
 
 @inlined
 def dot(first: np.ndarray, i: int, second: np.ndarray, j: int) -> complex:
-    """Without conjugation."""
+    """The product of row `i` of `first` and row `j` of `second`, without conjugation."""
     real = imag = 0.0
     for c in range(first.shape[2]):
         real += first[i, 0, c] * second[j, 0, c] - first[i, 1, c] * second[j, 1, c]

@@ -21,7 +21,7 @@ def decay_of(kappa: float) -> float:
 
 @inlined
 def loop_of(hops: np.ndarray, kappa: float) -> complex:
-    """(rho H)^L, which is a number."""
+    """(rho H)^L, which is a multiple of the identity, as a number."""
     loop, decay = 1 + 0j, decay_of(kappa)
     for hop in hops:
         loop *= decay * hop
@@ -39,7 +39,7 @@ def solve(state: np.ndarray, hops: np.ndarray, kappa: float, out: np.ndarray) ->
         add_row(out, size + x, -decay * hops[x], state, ahead)
         add_row(out, size + x, decay * hops[behind].conjugate(), state, behind)
 
-    # Each factor of B is undone along the open row first, and then corrected for what comes round.
+    # Each factor of B is inverted as if the row were open, and then corrected for the periodic boundary.
     for x in range(size - 2, -1, -1):
         add_row(out, size + x, decay * hops[x], out, size + x + 1)
     set_row(out, 0, closing, out, size)
