@@ -4,49 +4,28 @@ from nelsa import Component, hookimpl
 
 # All but LBFGS, which needs a loss without noise, and SparseAdam, which needs sparse gradients.
 TORCH = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD Muon NAdam RAdam RMSprop Rprop SGD"
-COMPONENTS = [
-    (
-        "gradient",
-        "reinforce",
-        "gradients.reinforce:Reinforce",
-        "Score-function gradient from the sampler's own draws",
-    ),
-    (
-        "gradient",
-        "reparameterization",
-        "gradients.pathwise:Reparameterization",
-        "Differentiates through a flow's draws",
-    ),
-    (
-        "gradient",
-        "path",
-        "gradients.pathwise:Path",
-        "The same without its noisiest term; the default for flows",
-    ),
-    (
-        "gradient",
-        "likelihood",
-        "gradients.likelihood:Likelihood",
-        "Supervised training, on a chain or a stored run",
-    ),
-    ("optimizer", "soap", "optimizers.soap:Soap", "Adam in the eigenbasis of the gradients; the default"),
-    *(
-        ("optimizer", name.lower(), f"optimizers.from_torch:{name}", f"torch's {name}")
-        for name in TORCH.split()
-    ),
-    ("strategy", "anneal", "strategies.anneal:Anneal", "Cools the target during training"),
-    ("strategy", "range", "strategies.coupling_range:Range", "One network for a range of a coupling"),
-    ("strategy", "population", "strategies.population:Population", "A mixture of networks, with selection"),
-    ("strategy", "symmetrize", "strategies.symmetrize:Symmetrize", "Builds a symmetry into any sampler"),
-    (
-        "strategy",
-        "multicanonical",
-        "strategies.multicanonical:Multicanonical",
-        "Flattens the energy histogram",
-    ),
+# Each row has a name, a path within its subpackage, and a summary.
+GRADIENTS = [
+    ("reinforce", "reinforce:Reinforce", "Score-function gradient from the sampler's own draws"),
+    ("reparameterization", "pathwise:Reparameterization", "Differentiates through a flow's draws"),
+    ("path", "pathwise:Path", "The same without its noisiest term; the default for flows"),
+    ("likelihood", "likelihood:Likelihood", "Supervised training, on a chain or a stored run"),
+]
+OPTIMIZERS = [("soap", "soap:Soap", "Adam in the eigenbasis of the gradients; the default")]
+OPTIMIZERS += [(name.lower(), f"from_torch:{name}", f"torch's {name}") for name in TORCH.split()]
+STRATEGIES = [
+    ("anneal", "anneal:Anneal", "Cools the target during training"),
+    ("range", "coupling_range:Range", "One network for a range of a coupling"),
+    ("population", "population:Population", "A mixture of networks, with selection"),
+    ("symmetrize", "symmetrize:Symmetrize", "Builds a symmetry into any sampler"),
+    ("multicanonical", "multicanonical:Multicanonical", "Flattens the energy histogram"),
 ]
 
 
 @hookimpl
 def nelsa_components() -> list[Component]:
-    return [Component(kind, name, f"{__name__}.{path}", summary) for kind, name, path, summary in COMPONENTS]
+    return [
+        *(Component("gradient", name, f"{__name__}.gradients.{at}", text) for name, at, text in GRADIENTS),
+        *(Component("optimizer", name, f"{__name__}.optimizers.{at}", text) for name, at, text in OPTIMIZERS),
+        *(Component("strategy", name, f"{__name__}.strategies.{at}", text) for name, at, text in STRATEGIES),
+    ]

@@ -62,7 +62,7 @@ def test_a_network_for_part_of_a_range_inherits_the_density_at_each_coupling(sam
 
 
 def test_a_population_that_restarts_a_member_keeps_the_weights_that_are_held(rng, monkeypatch):
-    monkeypatch.setattr("nelsa_training.strategies.population.YOUTH_STEPS", 2)
+    monkeypatch.setattr("nelsa_training.strategies.population.PRETRAINING_STEPS", 2)
     lattice = ising((8, 8), beta=0.1)
     first = network(lattice)
     strategy = nelsa.create(

@@ -1,4 +1,4 @@
-"""Supervised training."""
+"""Supervised training: maximum likelihood on samples from a Markov chain or a stored run."""
 
 from typing import Annotated
 
@@ -7,21 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 import nelsa
-from nelsa import (
-    Batch,
-    Context,
-    Density,
-    GradientEstimator,
-    InputError,
-    Lattice,
-    MarkovChain,
-    Target,
-)
+from nelsa import Batch, Context, Density, GradientEstimator, InputError, Lattice, MarkovChain, Target
 from nelsa.toolkit import Chain, Choice, InputPath, Resumable, Snapshot, build
 
 MOST_STORED_SITES = 2**30
 MOST_STORED_SAMPLES = 2**22
-SAMPLES_TO_SETTLE = 64
+RETHERMALIZATION_SAMPLES = 64
 
 Teacher = Annotated[Choice | None, Field(description="A Markov chain to learn from; by default the model's")]
 StoredRun = Annotated[InputPath | None, Field(description="A run file to learn from, in place of a chain")]
@@ -41,9 +32,8 @@ class Likelihood(GradientEstimator):
         self.sampler = sampler
         self.source: _FromChain | _FromRun
         if run is None:
-            chain = chain or Choice.read(
-                lattice.defaults().get("chain", "metropolis"), "the lattice's defaults"
-            )
+            default = lattice.defaults().get("chain", "metropolis")
+            chain = chain or Choice.read(default, "the lattice's defaults")
             built, self.chain = build("sampler", chain, lattice=lattice)
             if not isinstance(built, MarkovChain):
                 raise InputError(f"'{chain.name}' is no Markov chain. To learn from a network, name its run.")
@@ -68,25 +58,26 @@ class Likelihood(GradientEstimator):
         self.source.restore(snapshot)
 
 
-class _FromChain(Resumable):
-    def __init__(self, sampler: MarkovChain) -> None:
-        self.chain = Chain(sampler)
-        self.aim: list | None = None
+class _FromChain(Chain):
+    """A chain that thermalises again whenever its target changes."""
+
+    #: The couplings and the scale of the last target.
+    aim: list | None = None
 
     def draw(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        chain, aim = self.chain.thermalized(target, rng), [dict(target.at), target.scale]
+        chain, aim = self.thermalized(target, rng), [dict(target.at), target.scale]
         if self.aim not in (None, aim):
-            chain.advance(SAMPLES_TO_SETTLE, target, rng)
+            chain.advance(RETHERMALIZATION_SAMPLES, target, rng)
             chain.tune(target, rng)
         self.aim = aim
         return chain.advance(n, target, rng)
 
     def snapshot(self) -> Snapshot:
-        return self.chain.snapshot() | {"aim": self.aim}
+        return super().snapshot() | {"aim": self.aim}
 
     def restore(self, snapshot: Snapshot) -> None:
         self.aim = snapshot["aim"]
-        self.chain.restore(snapshot)
+        super().restore(snapshot)
 
 
 class _FromRun(Resumable):
@@ -94,9 +85,7 @@ class _FromRun(Resumable):
 
     def __init__(self, run: nelsa.Run, lattice: Lattice) -> None:
         if not run.same_model(lattice):
-            raise InputError(
-                f"{run.path} holds another model, so it cannot teach this one. Name a run of this model."
-            )
+            raise InputError(f"{run.path} holds another model. Name a run of the model being trained.")
         ensemble, self.space = run.ensemble(), lattice.space
         verdict = nelsa.reweight([ensemble], Target(run.lattice, lattice.couplings)).assessment
         if verdict.verdict == "unreliable":
@@ -111,6 +100,6 @@ class _FromRun(Resumable):
         if target != self.target:
             self.target = target
             self.cumulative = self.samples.log_weight(target).softmax(0).cumsum(0)
-        luck = torch.rand(n, generator=rng, device=rng.device, dtype=torch.float64).cpu()
-        rows = torch.searchsorted(self.cumulative[:-1], luck).numpy()
+        uniform = torch.rand(n, generator=rng, device=rng.device, dtype=torch.float64).cpu()
+        rows = torch.searchsorted(self.cumulative[:-1], uniform).numpy()
         return self.space.unpack(self.packed[rows]).to(rng.device)

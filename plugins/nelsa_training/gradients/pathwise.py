@@ -1,4 +1,4 @@
-"""Gradients that pass through the samples."""
+"""Pathwise gradients, which differentiate through the samples."""
 
 import torch
 from torch import Tensor
@@ -23,8 +23,8 @@ class Reparameterization(GradientEstimator):
             )
         self.sampler = sampler
 
-    def stand_in(self, x: Tensor, log_q: Tensor, target: Target) -> Tensor:
-        """What is differentiated in the place of log q."""
+    def surrogate(self, x: Tensor, log_q: Tensor, target: Target) -> Tensor:
+        """The quantity that is differentiated in place of log q."""
         return log_q
 
     def backward(self, target: Target, n: int, context: Context) -> Batch:
@@ -32,7 +32,7 @@ class Reparameterization(GradientEstimator):
         terms = target.lattice.terms(x)
         action = target.action(terms)
         if x.requires_grad:
-            (self.stand_in(x, log_q, target) + action).mean().backward()
+            (self.surrogate(x, log_q, target) + action).mean().backward()
         return Batch({name: term.detach() for name, term in terms.items()}, (-action - log_q).detach())
 
 
@@ -42,7 +42,7 @@ class Path(Reparameterization):
     log q is differentiated through the samples alone, so there is no noise when q = p.
     """
 
-    def stand_in(self, x: Tensor, log_q: Tensor, target: Target) -> Tensor:
+    def surrogate(self, x: Tensor, log_q: Tensor, target: Target) -> Tensor:
         return through_samples(self.sampler, x, target)
 
 

@@ -10,23 +10,16 @@ from nelsa import Batch, Context, Density, GradientEstimator, Target
 
 LEAST_ESS = 0.4
 
-Explore = Annotated[
-    float, Field(ge=0, le=1, description="About this share of the training draws is pushed off course")
-]
-
-
-Alpha = Annotated[
-    float,
-    Field(ge=0, le=1, description="From KL(q || p) at 0 to KL(p || q) at 1, which fears large weights more"),
-]
+Explore = Annotated[float, Field(ge=0, le=1, description="Roughly the share of training draws to perturb")]
+Alpha = Annotated[float, Field(ge=0, le=1, description="From KL(q || p) at 0 to KL(p || q) at 1")]
 
 
 class Reinforce(GradientEstimator):
     """The gradient of KL(q || p), as <(b - log w) grad log q> with a leave-one-out baseline b.
 
-    It needs no gradient of the action, and has no noise when q = p. Draws that explore turn it into the
-    gradient of Var(log w) / 2 over those draws, which has the same optimum. With `alpha`, w^alpha takes
-    the place of log w, for an alpha-divergence. While few draws would carry it, alpha is lowered.
+    It needs no gradient of the action, and has no noise when q = p. Perturbed draws turn it into the gradient
+    of Var(log w) / 2 over those draws, which has the same optimum. With `alpha`, w^alpha replaces log w, for
+    an alpha-divergence, which penalises large weights more. While a few draws dominate, alpha is lowered.
     """
 
     concurrent = True
@@ -42,15 +35,15 @@ class Reinforce(GradientEstimator):
         if log_q.requires_grad:
             every = context.join(log_w)
             signal = _powered(every, self.alpha) if self.alpha else every
-            # Centring on the mean and dividing by one less than all leaves each sample out of its baseline.
+            # Centring on the mean and dividing by N - 1 leaves each sample out of its own baseline.
             own = signal[context.part * n : (context.part + 1) * n]
-            # Through a scalar, since handing torch a gradient makes it import sympy.
+            # The loss is a scalar, because passing a gradient to backward() makes torch import sympy.
             (log_q @ (signal.mean() - own) * len(signal) / (n * (len(signal) - 1))).backward()
         return Batch(terms, log_w)
 
 
 def _powered(log_w: Tensor, alpha: float) -> Tensor:
-    """w^a / (a <w^a>), for the largest a up to `alpha` at which those weights keep their least ESS."""
+    """w^a / (a <w^a>), for the largest a up to `alpha` at which the ESS of w^a is at least LEAST_ESS."""
     powers = alpha * torch.logspace(0, -3, 64, dtype=log_w.dtype, device=log_w.device)[:, None]
     weights = (powers * log_w).softmax(1) * len(log_w)
     chosen = (weights[:-1].square().mean(1) > 1 / LEAST_ESS).sum()

@@ -18,15 +18,13 @@ class TorchOptimizer(Optimizer):
             raise InputError("An optimizer takes no 'lr', since the rate decays. Set train.learning_rate.")
         self.parameters = [each for each in parameters if each.numel()] or [torch.zeros(1)]
         # Views of the weights as matrices, since some optimisers take nothing else.
-        self.matrices = [
-            each.detach().view(-1, each.shape[-1] if each.dim() else 1) for each in self.parameters
-        ]
+        self.matrices = [w.detach().view(-1, w.shape[-1] if w.dim() else 1) for w in self.parameters]
         try:
             self.inner = self.algorithm(self.matrices, **options)
-            # Some settings fail only in a step, so a stand-in for the weights takes one.
-            stand_in = self.matrices[0].new_zeros(2, 2)
-            stand_in.grad = torch.ones_like(stand_in)
-            self.algorithm([stand_in], **options).step()
+            # Some settings fail only in a step, so one is taken on a dummy matrix.
+            dummy = self.matrices[0].new_zeros(2, 2)
+            dummy.grad = torch.ones_like(dummy)
+            self.algorithm([dummy], **options).step()
         except (TypeError, ValueError, LookupError, RuntimeError, AssertionError) as error:
             name = f"torch.optim.{self.algorithm.__name__}"
             raise InputError(f"{name} refuses these settings: {error}. See its manual.") from None

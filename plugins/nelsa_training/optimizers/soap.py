@@ -1,4 +1,4 @@
-"""The default optimiser."""
+"""SOAP, the default optimiser."""
 
 import math
 
@@ -18,7 +18,7 @@ class Soap(Optimizer):
     """Adam in the eigenbases of G G^T and G^T G (Vyas et al., arXiv:2409.11321).
 
     A parameter is a stack of independent matrices over its last two axes; a vector is one column.
-    This is no `torch.optim.Optimizer`, because making one imports the compiler, which takes seconds.
+    It does not subclass `torch.optim.Optimizer`, whose constructor spends seconds importing the compiler.
     """
 
     def __init__(self, parameters: list[Tensor]) -> None:
@@ -28,24 +28,20 @@ class Soap(Optimizer):
 
     def snapshot(self) -> Snapshot:
         places = {weight: place for place, weight in enumerate(self._weights)}
-        return {
-            "stacks": [
-                each.snapshot() | {"weights": [places[w] for w in each.weights]} for each in self.stacks
-            ]
-        }
+        stacks = [each.snapshot() | {"weights": [places[w] for w in each.weights]} for each in self.stacks]
+        return {"stacks": stacks}
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.stacks = [
-            _Stack([self._weights[place] for place in each["weights"]]) for each in snapshot["stacks"]
-        ]
-        for stack, each in zip(self.stacks, snapshot["stacks"], strict=True):
-            stack.restore(each)
+        self.stacks = []
+        for saved in snapshot["stacks"]:
+            self.stacks.append(_Stack([self._weights[place] for place in saved["weights"]]))
+            self.stacks[-1].restore(saved)
         stacked = {weight for stack in self.stacks for weight in stack.weights}
         self._unseen = [weight for weight in self._weights if weight not in stacked]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
-        # Weights of one shape that begin to learn together are updated together, in far fewer calls.
+        # Weights of one shape that get their first gradient in the same step are batched, to save calls.
         arriving: dict[tuple[int, ...], list[Tensor]] = {}
         for weight in self._unseen:
             if weight.grad is not None:
@@ -83,9 +79,8 @@ class _Stack(Resumable):
         self.power.lerp_(self._rotated(grad).square(), 1 - POWER_DECAY)
         direction = self._rotated(self.mean) / self.power.sqrt().add_(1e-12)
         debias = math.sqrt(1 - POWER_DECAY**self.steps) / (1 - MEAN_DECAY**self.steps)
-        for weight, move in zip(
-            self.weights, self._rotated(direction, back=True).split(self.counts), strict=True
-        ):
+        moves = self._rotated(direction, back=True).split(self.counts)
+        for weight, move in zip(self.weights, moves, strict=True):
             weight.sub_(move.view(weight.shape), alpha=learning_rate * debias)
         for side, gram in self.grams.items():
             factor = grad if side == "rows" else grad.mT

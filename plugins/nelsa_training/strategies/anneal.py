@@ -1,16 +1,16 @@
-"""Annealing."""
+"""Annealing: training starts on a hotter target, and cools it."""
 
 from dataclasses import replace
 from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import nn
 
 from nelsa import Batch, Context, Density, Lattice, Local, Strategy, Target
 
-# In terms of the largest cost of changing one site: 3.5 at the square lattice's critical point, 2.7 at
-# the cubic one's.
+# A model whose flip cost exceeds COLD is heated to HOT at first. The cost is 3.5 at the square lattice's
+# critical point, and 2.7 at the cubic lattice's.
 COLD_FLIP_COST = 3.6
 HOT_FLIP_COST = 2.8
 
@@ -18,10 +18,8 @@ FROZEN_ESS = 0.9
 FROZEN_CHECK_EVERY = 5
 FROZEN_CHECK_DRAWS = 256
 
-Start = Annotated[
-    float | None,
-    Field(gt=0, le=1, description="The first factor on the action; by default, one that melts the model"),
-]
+Factor = Annotated[float, Field(gt=0, le=1)]
+Start = Annotated[Factor | None, Field(description="The first factor on S; by default it melts the model")]
 Share = Annotated[float, Field(gt=0, lt=1, description="The share of training spent on cooling")]
 
 
@@ -32,15 +30,13 @@ class Anneal(Strategy):
     reweighted, so that excitations too rare to occur at the real one are still measured.
     """
 
-    coldest: Tensor
-
     def __init__(
         self, lattice: Lattice, sampler: Density, *, start: Start = None, share: Share = 0.4
     ) -> None:
         super().__init__()
         self.start = _melting_factor(lattice) if start is None else start
         self.share = share
-        self.register_buffer("coldest", torch.tensor(1.0, dtype=torch.float64))
+        self.coldest = nn.Buffer(torch.tensor(1.0, dtype=torch.float64))
 
     def target(self, base: Target, context: Context) -> Target:
         heat = max(0.0, 1 - context.progress / self.share)
@@ -66,7 +62,7 @@ def _melting_factor(lattice: Lattice) -> float:
 def _freezing_factor(target: Target, context: Context) -> float:
     """The least factor at which the model's samples would serve nearly as well at a third of the temperature.
 
-    It is found by reweighting from the present target. Far from there that errs on the hot side, so
+    It is found by reweighting from the current target. Far from that target the estimate is too hot, so
     cooling may pause until the next check, but never overshoots.
     """
     x, log_q = context.sampler.sample(FROZEN_CHECK_DRAWS, target, context.rng)

@@ -9,7 +9,7 @@ from nelsa import Batch, Context, Density, InputError, Lattice, Sampler, Strateg
 from nelsa.toolkit import spelling, suggest
 from nelsa_training.strategies.interpolated import Curriculum, Interpolated
 
-Degree = Annotated[int, Field(ge=1, le=16, description="Of the polynomials that give the weights")]
+Degree = Annotated[int, Field(ge=1, le=16, description="The degree of each weight's polynomial")]
 
 
 class Range(Strategy):
@@ -25,9 +25,8 @@ class Range(Strategy):
         super().__init__()
         for name in ends:
             if spelling(name, lattice.couplings) not in lattice.couplings:
-                raise InputError(
-                    f"'range' names the unknown coupling '{name}'. {suggest(name, lattice.couplings)}"
-                )
+                hint = suggest(name, lattice.couplings)
+                raise InputError(f"'range' names the unknown coupling '{name}'. {hint}")
         if len(ends) != 1:
             raise InputError("'range' takes one coupling with its two ends, as in beta = [0.0, 1.0].")
         ((name, (self.low, self.high)),) = ends.items()
@@ -37,18 +36,14 @@ class Range(Strategy):
         for end in (self.low, self.high):
             lattice.check(lattice.couplings | {self.coupling: end})
         if self.coupling not in lattice.reweightable and not lattice.space.countable:
-            raise InputError(
-                f"This lattice cannot vary '{self.coupling}' within a run. Make a run at each value."
-            )
+            raise InputError(f"This lattice cannot vary '{self.coupling}' in a run. Make one for each value.")
 
     def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
         train.update(steps=5 * train["steps"], learning_rate=train["learning_rate"] / 2)
 
     def wrap(self, sampler: Sampler) -> Sampler:
         assert isinstance(sampler, Density)
-        return Interpolated(
-            sampler, lambda target: target.at[self.coupling], self.low, self.high, self.degree
-        )
+        return Interpolated(sampler, lambda each: each.at[self.coupling], self.low, self.high, self.degree)
 
     def target(self, base: Target, context: Context) -> Target:
         value = self.low + (self.high - self.low) * self.curriculum.choose(context)

@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextvars import ContextVar, Token
 from typing import Self
 
 import torch
@@ -20,7 +19,7 @@ DECAY = 0.7
 GOLDEN = (math.sqrt(5) - 1) / 2
 CELLS = 24
 
-# Kept for each thread, as several may draw at different couplings at once.
+# The coupling, mapped to [-1, 1]. Each thread has its own, as several may draw at different couplings.
 _place: ContextVar[float] = ContextVar("place", default=0.0)
 
 
@@ -51,7 +50,7 @@ class Interpolated(Wrapper):
         if isinstance(inner, Wrapper):
             raise InputError("Only one of 'range', 'population' and 'multicanonical' can be used. Keep one.")
         self.inner, self.coordinate, self.low, self.high = inner, coordinate, low, high
-        # The network as it is without series, in a tuple so that it is neither trained nor saved.
+        # A copy without the series. The tuple keeps torch from training or saving it.
         self.degree, self._plain = degree, (copy.deepcopy(inner),)
         for module in list(inner.modules()):
             for name, _ in list(module.named_parameters(recurse=False)):
@@ -60,16 +59,12 @@ class Interpolated(Wrapper):
     def _place_of(self, value: float) -> float:
         return min(1.0, max(-1.0, 2 * (value - self.low) / (self.high - self.low) - 1))
 
-    @contextmanager
-    def _at(self, target: Target) -> Iterator[None]:
-        token = _place.set(self._place_of(self.coordinate(target)))
-        try:
-            yield
-        finally:
-            _place.reset(token)
+    def _at(self, target: Target) -> Token[float]:
+        """A context in which the weights are those for this target."""
+        return _place.set(self._place_of(self.coordinate(target)))
 
     def _coefficients(self, name: str) -> nn.Parameter:
-        """The series that stands for the plain network's weight of this name."""
+        """The Chebyshev coefficients of the plain network's weight `name`."""
         owner, _, weight = name.rpartition(".")
         return self.inner.get_submodule(owner).get_parameter(f"parametrizations.{weight}.original")
 
@@ -123,13 +118,12 @@ class Interpolated(Wrapper):
 
 
 class Curriculum(nn.Module):
-    """Chooses each step's place in [0, 1]: half evenly, and half where the weights still vary most."""
-
-    spread: Tensor
+    """Chooses each step's point in [0, 1]: half of them uniformly, and half where the ESS is lowest."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("spread", torch.ones(CELLS, dtype=torch.float64))
+        #: A running mean of 1 - ESS in each cell of the interval.
+        self.spread = nn.Buffer(torch.ones(CELLS, dtype=torch.float64))
         self._cell = 0
 
     def choose(self, context: Context) -> float:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nelsa import Density, Draw, Target
 from nelsa_training.strategies.interpolated import Interpolated
@@ -13,19 +13,17 @@ from nelsa_training.strategies.mixture import Mixture
 DEGREE = 6
 SURVEY_POINTS = 96
 SURVEY_DRAWS = 1024
-# Spread evenly over the rungs, so that the ends of the spectrum, with few levels, are still drawn often.
+# This share is spread evenly over the rungs, so that the sparse ends of the spectrum are still drawn often.
 EVEN_SHARE = 0.2
 
 
 class Ladder(Mixture):
-    """Trains at one `target.scale` at a time, and draws from the mixture over the rungs `scales`."""
-
-    scales: Tensor
+    """Trains at one `target.scale` at a time, and draws from a mixture over `scales`, the ladder's rungs."""
 
     def __init__(self, network: Density, hottest: float, coldest: float, rungs: int) -> None:
         super().__init__(network, rungs)
         self.network = Interpolated(network, lambda target: target.scale, hottest, coldest, DEGREE)
-        self.register_buffer("scales", torch.linspace(hottest, coldest, rungs, dtype=torch.float64))
+        self.scales = nn.Buffer(torch.linspace(hottest, coldest, rungs, dtype=torch.float64))
 
     def parts(self, target: Target) -> list[tuple[Density, Target]]:
         return [(self.network, replace(target, scale=scale, bias=None)) for scale in self.scales.tolist()]
@@ -41,7 +39,7 @@ class Ladder(Mixture):
 
     @torch.no_grad()
     def flatten_histogram(self, base: Target, rng: torch.Generator, actions: Tensor) -> Tensor:
-        """Place the rungs and set their shares. Returns the bias that this amounts to, at `actions`."""
+        """Places the rungs and sets their shares. Returns the equivalent bias, evaluated at `actions`."""
         survey = np.linspace(self.network.low, self.network.high, SURVEY_POINTS)
         log_z, mean = np.array([self._survey(replace(base, scale=scale), rng) for scale in survey.tolist()]).T
         mean = np.minimum.accumulate(mean)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nelsa import Density, Draw, Target
 from nelsa_training.strategies.wrapper import Wrapper
@@ -12,11 +12,9 @@ from nelsa_training.strategies.wrapper import Wrapper
 class Mixture(Wrapper):
     """q = sum_k share_k q_k."""
 
-    log_shares: Tensor
-
     def __init__(self, like: Density, size: int) -> None:
         super().__init__(like)
-        self.register_buffer("log_shares", torch.zeros(size, dtype=torch.float64).log_softmax(0))
+        self.log_shares = nn.Buffer(torch.zeros(size, dtype=torch.float64).log_softmax(0))
 
     @abstractmethod
     def parts(self, target: Target) -> list[tuple[Density, Target]]:
@@ -35,6 +33,6 @@ class Mixture(Wrapper):
         counts = chosen.bincount(minlength=len(self.log_shares)).tolist()
         parts = zip(self.parts(target), counts, strict=True)
         grouped = torch.cat([part.sample(count, aim, rng).x for (part, aim), count in parts if count])
-        # Back into the order in which the components were chosen, so that the draws are independent.
+        # Restore the order in which the components were chosen, so that the draws are independent.
         x = grouped[chosen.argsort(stable=True).argsort()]
         return Draw(x, self.log_prob(x, target))

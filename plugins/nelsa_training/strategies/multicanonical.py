@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import nn
 
 from nelsa import Batch, Context, Density, InputError, Local, MarkovChain, Sampler, Strategy, Target
 from nelsa.toolkit import Bias
@@ -31,21 +31,16 @@ class Multicanonical(Strategy):
     are the bias.
     """
 
-    table: Tensor
-    visited: Tensor
-
     def __init__(self, lattice: Local, sampler: Sampler, *, negative: Negative = True) -> None:
         super().__init__()
         self.at, self.negative = dict(lattice.couplings), negative
         self.flip_cost = lattice.interactions(Target.of(lattice)).flip_cost
         if self.flip_cost == 0:
-            raise InputError(
-                "'multicanonical' needs an action that varies. Set beta above 0; any value will do."
-            )
+            raise InputError("'multicanonical' needs an action that varies. Set beta to any value above 0.")
         self.volume, self.log_volume = lattice.space.size, lattice.space.log_volume
         self.low, self.step, count = _levels(lattice, self.flip_cost)
-        self.register_buffer("table", torch.zeros(count, dtype=torch.float64))
-        self.register_buffer("visited", torch.zeros(count, dtype=torch.bool))
+        self.table = nn.Buffer(torch.zeros(count, dtype=torch.float64))
+        self.visited = nn.Buffer(torch.zeros(count, dtype=torch.bool))
         self.is_chain = isinstance(sampler, MarkovChain)
         self.curriculum = Curriculum()
         # Cold enough for the ground state to fill the ensemble, in units of the model's beta.
@@ -63,12 +58,8 @@ class Multicanonical(Strategy):
 
     def wrap(self, sampler: Sampler) -> Sampler:
         if isinstance(sampler, Density):
-            return Ladder(
-                sampler,
-                self.hottest,
-                self.coldest,
-                4 + round(1.5 * math.sqrt(self.volume) * (1 + self.negative) / 2),
-            )
+            rungs = 4 + round(1.5 * math.sqrt(self.volume) * (1 + self.negative) / 2)
+            return Ladder(sampler, self.hottest, self.coldest, rungs)
         if not self.is_chain:
             raise InputError("'multicanonical' needs a network with a density, or 'metropolis'.")
         return sampler
@@ -76,9 +67,8 @@ class Multicanonical(Strategy):
     def target(self, base: Target, context: Context) -> Target:
         if self.is_chain:
             return self.final_target(base)
-        return replace(
-            base, scale=self.hottest + (self.coldest - self.hottest) * self.curriculum.choose(context)
-        )
+        position = self.curriculum.choose(context)
+        return replace(base, scale=self.hottest + (self.coldest - self.hottest) * position)
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:
         if not self.is_chain:
@@ -87,10 +77,10 @@ class Multicanonical(Strategy):
         action = target.lattice.action(batch.terms, target.at)
         levels = ((action - self.low) / self.step).round().long().clamp(0, len(self.table) - 1)
         counts = levels.bincount(minlength=len(self.table)).double()
-        self.visited |= counts > 0
+        self.visited.logical_or_(counts > 0)
         settling = max(0.0, context.progress - EXPLORING_SHARE) / (1 - EXPLORING_SHARE)
-        # A batch that stayed among few levels must not raise them into a wall.
-        self.table += (FINAL_INCREMENT**settling * counts * self.visited.sum() / len(levels)).log1p()
+        # The logarithm keeps a batch that visited few levels from raising their bias into a barrier.
+        self.table.add_((FINAL_INCREMENT**settling * counts * self.visited.sum() / len(levels)).log1p())
         known = self.visited.nonzero()[:, 0].cpu()
         filled = np.interp(np.arange(len(self.table)), known, self.table.cpu()[known])
         self.table.copy_(torch.from_numpy(filled if self.negative else np.maximum.accumulate(filled)))
@@ -99,7 +89,7 @@ class Multicanonical(Strategy):
         if isinstance(context.sampler, Ladder):
             actions = self.low + self.step * torch.arange(len(self.table)).to(self.table)
             self.table.copy_(context.sampler.flatten_histogram(base, context.rng, actions))
-        self.table -= self.table.max()
+        self.table.sub_(self.table.max())
 
     def final_target(self, base: Target) -> Target:
         if base.at != self.at:

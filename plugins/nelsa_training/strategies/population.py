@@ -15,11 +15,11 @@ from nelsa_training.optimizers.soap import Soap
 from nelsa_training.strategies.mixture import Mixture
 
 SELECTION_ENDS_AT = 0.5
-JUDGING_DRAWS = 512
-YOUTH_STEPS, YOUTH_BATCH, YOUTH_RATE = 120, 64, 0.03
+EVALUATION_DRAWS = 512
+PRETRAINING_STEPS, PRETRAINING_BATCH, PRETRAINING_RATE = 120, 64, 0.03
 # Two members cover the same states if they differ by less than this, beyond what their quality explains.
 SAME_STATES_NATS = 3.0
-# No member is starved: one that looks useless may hold a mode that its draws undervalue.
+# Every member keeps a part of this share: one that looks useless may hold a mode that its draws undervalue.
 SMALLEST_SHARE = 0.05
 
 Size = Annotated[int, Field(ge=2, le=64, description="The number of networks")]
@@ -27,7 +27,7 @@ Rounds = Annotated[int, Field(ge=0, le=100, description="Rounds of selection, in
 
 
 class Members(Mixture):
-    """Each training step draws from one member, whose gradient it gets, and weighs by the whole mixture.
+    """Each training step draws from one member and trains it, with weights from the whole mixture's density.
 
     That is an unbiased gradient of the mixture's divergence, with a baseline for each member.
     """
@@ -45,9 +45,7 @@ class Members(Mixture):
     def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
         x, own = self.listed[self.active].training_sample(n, target, rng, explore)
         with torch.no_grad():
-            every = [
-                own if k == self.active else each.log_prob(x, target) for k, each in enumerate(self.listed)
-            ]
+            every = [own if k == self.active else q.log_prob(x, target) for k, q in enumerate(self.listed)]
             mixed = (self.log_shares[:, None] + torch.stack(every)).logsumexp(0)
         return Draw(x, mixed + own - own.detach())
 
@@ -60,9 +58,9 @@ class Members(Mixture):
 class Population(Strategy):
     """Trains a mixture of networks, so that together they cover modes that each alone would drop.
 
-    In each round of selection, members that only repeat a better one start afresh, and may find another
-    mode. If a symmetry of the model leads to states that all neglect, one of them begins there. At the end,
-    each member's share is set to the probability that it accounts for.
+    In each round of selection, members that duplicate a better one are reinitialised, and may find another
+    mode. If a symmetry leads to states that all members neglect, one new member is pretrained on them. At the
+    end, each member's share is set to the probability that it accounts for.
     """
 
     remembered = ("rounds_done",)
@@ -75,7 +73,7 @@ class Population(Strategy):
         if type(members[1]) is not type(sampler):
             raise InputError("'population' cannot be joined with 'range' or 'multicanonical'. Keep one.")
         self.new_sampler, self.rounds, self.rounds_done = new_sampler, rounds, 0
-        # In a tuple, so that the members are saved once, as the sampler.
+        # The tuple hides the members from torch, so that they are saved only once, as the sampler.
         self._mixture = (Members(members),)  # type: ignore[arg-type]
 
     def adjust_defaults(self, train: dict[str, Any], sample: dict[str, Any]) -> None:
@@ -98,22 +96,22 @@ class Population(Strategy):
             kept = [member for member in self._mixture[0].listed if member not in replaced]
             neglected = _neglected_states(Members(kept).to(context.rng.device), target, context)
             for member in replaced:
-                # Weights that growth holds fixed could not be learned again.
-                held = {name: w for name, w in member.named_parameters() if not w.requires_grad}
+                # Weights that growth has frozen are kept, since they could not be learned again.
+                frozen = {name: w for name, w in member.named_parameters() if not w.requires_grad}
                 with seeded_initialisation(draw_seed(context.rng)):
-                    member.load_state_dict(self.new_sampler().state_dict() | held)
-                _bring_up(member, neglected if member is replaced[0] else None, target, context)
+                    member.load_state_dict(self.new_sampler().state_dict() | frozen)
+                _pretrain(member, neglected if member is replaced[0] else None, target, context)
 
     @torch.no_grad()
-    def _judge(self, target: Target, context: Context) -> tuple[Tensor, Tensor]:
+    def _evaluate(self, target: Target, context: Context) -> tuple[Tensor, Tensor]:
         """-S of each member's draws as (member, draw), and log q_j of them as (member, j, draw)."""
         (mixture,) = self._mixture
-        draws = [member.sample(JUDGING_DRAWS, target, context.rng).x for member in mixture.listed]
+        draws = [member.sample(EVALUATION_DRAWS, target, context.rng).x for member in mixture.listed]
         log_p = torch.stack([-target.action(target.lattice.terms(x)) for x in draws])
         return log_p, torch.stack([mixture.log_probs(x, target) for x in draws])
 
     def _redundant(self, target: Target, context: Context) -> list[Density]:
-        log_p, log_q = self._judge(target, context)
+        log_p, log_q = self._evaluate(target, context)
         own = log_q.diagonal().T
         fitness, distance = (log_p - own).mean(1), (own[:, None] - log_q).mean(2)
         kept: list[int] = []
@@ -126,7 +124,7 @@ class Population(Strategy):
         if not context.step:
             return
         (mixture,) = self._mixture
-        log_p, log_q = self._judge(self._last_target, context)
+        log_p, log_q = self._evaluate(self._last_target, context)
         size, pooled = len(log_p), log_q.transpose(0, 1).flatten(1)
         weights, shares = (log_p.flatten() - pooled.logsumexp(0)).softmax(0), mixture.log_shares.exp()
         # Expectation-maximisation of the likelihood of the reweighted draws.
@@ -138,22 +136,21 @@ class Population(Strategy):
 @torch.no_grad()
 def _neglected_states(mixture: Members, target: Target, context: Context) -> Tensor | None:
     """The images of the mixture's draws, under a symmetry that leads to far heavier weights."""
-    lattice, drawn = target.lattice, mixture.sample(JUDGING_DRAWS, target, context.rng).x
-    candidates = [drawn, *(symmetry.apply(drawn) for symmetry in lattice.symmetries())]
-    log_w = torch.stack(
-        [target.log_weight(lattice.terms(x), mixture.log_prob(x, target)) for x in candidates]
-    )
+    lattice, drawn = target.lattice, mixture.sample(EVALUATION_DRAWS, target, context.rng).x
+    images = [drawn, *(symmetry.apply(drawn) for symmetry in lattice.symmetries())]
+    log_w = torch.stack([target.log_weight(lattice.terms(x), mixture.log_prob(x, target)) for x in images])
     gain, best = (log_w - log_w[0]).mean(1).max(0)
-    return candidates[best] if gain > SAME_STATES_NATS else None
+    return images[best] if gain > SAME_STATES_NATS else None
 
 
-def _bring_up(member: Density, lesson: Tensor | None, target: Target, context: Context) -> None:
-    """Trains a new member alone, on `lesson` or on its own draws; the run's rate has decayed too far."""
-    optimizer, alone = Soap(list(member.parameters())), Reinforce(member, explore=0)
-    for step in range(YOUTH_STEPS):
+def _pretrain(member: Density, examples: Tensor | None, target: Target, context: Context) -> None:
+    """Trains a new member alone, on `examples` or its own draws, as the run's learning rate has decayed."""
+    optimizer, reinforce = Soap(list(member.parameters())), Reinforce(member, explore=0)
+    for step in range(PRETRAINING_STEPS):
         member.zero_grad()
-        if lesson is None:
-            alone.backward(target, YOUTH_BATCH, context)
+        if examples is None:
+            reinforce.backward(target, PRETRAINING_BATCH, context)
         else:
-            (-member.log_prob(lesson.roll(step * YOUTH_BATCH, 0)[:YOUTH_BATCH], target).mean()).backward()
-        optimizer.step(YOUTH_RATE * (1 - step / YOUTH_STEPS))
+            batch = examples.roll(step * PRETRAINING_BATCH, 0)[:PRETRAINING_BATCH]
+            (-member.log_prob(batch, target).mean()).backward()
+        optimizer.step(PRETRAINING_RATE * (1 - step / PRETRAINING_STEPS))

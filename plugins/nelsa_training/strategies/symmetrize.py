@@ -16,7 +16,7 @@ Name = Annotated[str, Field(description="One of the lattice's symmetries, such a
 
 
 class Symmetrized(Wrapper):
-    """The even mixture of `inner` and its images under the powers of a symmetry."""
+    """The equal-weight mixture of `inner` and its images under the powers of a symmetry."""
 
     def __init__(self, inner: Density, symmetry: Symmetry, order: int) -> None:
         super().__init__(inner)
@@ -28,7 +28,7 @@ class Symmetrized(Wrapper):
             images.append(self.symmetry.apply(images[-1]))
         return images
 
-    def _scattered(self, x: Tensor, rng: torch.Generator) -> Tensor:
+    def _random_images(self, x: Tensor, rng: torch.Generator) -> Tensor:
         powers = torch.randint(self.order, (len(x),), generator=rng, device=rng.device)
         return torch.stack(self._orbit(x))[powers, torch.arange(len(x), device=x.device)]
 
@@ -38,11 +38,11 @@ class Symmetrized(Wrapper):
 
     @torch.no_grad()
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
-        x = self._scattered(self.inner.sample(n, target, rng).x, rng)
+        x = self._random_images(self.inner.sample(n, target, rng).x, rng)
         return Draw(x, self.log_prob(x, target))
 
     def differentiable_sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
-        x = self._scattered(self.inner.differentiable_sample(n, target, rng).x, rng)
+        x = self._random_images(self.inner.differentiable_sample(n, target, rng).x, rng)
         return Draw(x, through_samples(self, x, target))
 
 

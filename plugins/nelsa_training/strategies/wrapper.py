@@ -1,4 +1,4 @@
-"""What samplers that are built around a network take over from it."""
+"""The base class of samplers that wrap one or more networks."""
 
 from typing import Any, Self
 
@@ -6,7 +6,7 @@ from nelsa import Density
 
 
 class Wrapper(Density):
-    """Its networks are the densities among its submodules. They all resemble `like`."""
+    """Takes its defaults and flags from the network `like`. The networks that it wraps are its submodules."""
 
     def __init__(self, like: Density) -> None:
         super().__init__()
