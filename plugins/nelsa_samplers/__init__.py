@@ -3,20 +3,12 @@
 from nelsa import Component, hookimpl
 
 SAMPLERS = [
-    (
-        "multiscale",
-        "multiscale.sampler:Multiscale",
-        "Draws coarse to fine with small networks; the fast default",
-    ),
+    ("multiscale", "multiscale.sampler:Multiscale", "Small networks draw coarse to fine; the fast default"),
     ("van", "raster.van:Van", "Causal convolutions in raster order"),
     ("made", "raster.made:Made", "Masked dense layers, for small systems and any graph"),
     ("affine-flow", "flows.samplers:AffineFlow", "Affine coupling layers, for real fields"),
     ("spline-flow", "flows.samplers:SplineFlow", "Spline coupling layers, for real fields and angles"),
-    (
-        "plaquette",
-        "plaquette.sampler:Plaquette",
-        "Draws gauge-invariant variables; the default for gauge fields",
-    ),
+    ("plaquette", "plaquette.sampler:Plaquette", "Gauge-invariant variables; the default for gauge fields"),
     ("gauge-flow", "flows.samplers:GaugeFlow", "Gauge-equivariant coupling layers"),
     ("hmc", "chains.samplers:HybridMonteCarlo", "Hybrid Monte Carlo, for any differentiable model"),
     ("metropolis", "chains.samplers:Metropolis", "Single-site Markov chain"),

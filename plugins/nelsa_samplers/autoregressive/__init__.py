@@ -1,1 +1,1 @@
-"""What `multiscale`, `van` and `made` share: their base class, and the distributions of one site."""
+"""The base class of `multiscale`, `van` and `made`, and the conditional distributions of one site."""

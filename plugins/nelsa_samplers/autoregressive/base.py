@@ -1,4 +1,4 @@
-"""What the autoregressive samplers share."""
+"""The base class of the autoregressive samplers."""
 
 from abc import abstractmethod
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ Symmetric = Annotated[bool, Field(description="Build in the action's symmetry be
 
 
 class Autoregressive(Density):
-    """Draws one site after another into a *field* of shape (row, feature, lane).
+    """Draws one site after another into a buffer, the *field*, of shape (row, feature, lane).
 
     After the sites' rows come a row of ones, for biases, and a row of zeros, for padding.
     """
@@ -50,13 +50,13 @@ class Autoregressive(Density):
         return field
 
     def field_of(self, states: Tensor) -> Tensor:
-        """From states of shape (row, ..., sample)."""
+        """The field that holds these states, which have the shape (row, ..., sample)."""
         field = self.empty_field(states.shape[-1], states.device)
         field[:-2] = self.family.encode(states)
         return field
 
     def states(self, x: Tensor) -> Tensor:
-        """As (site, sample), or for a continuous field as (site, component, sample)."""
+        """The states of `x` as (site, sample), or as (site, component, sample) if they are continuous."""
         if isinstance(self.space, Discrete):
             return self.space.states(x).flatten(1).T
         return x.reshape(len(x), -1, self.volume).permute(2, 1, 0)
@@ -69,7 +69,7 @@ class Autoregressive(Density):
     def noise(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
         """With `explore`, that share of the samples has one discrete site, often an early one, randomised."""
         noise = self.family.noise(rows, n, rng)
-        if explore and rows and isinstance(self.space, Discrete):
+        if explore and rows and self.space.countable:
             samples = torch.arange(round(explore * n), device=noise.device)
             spread = torch.rand(len(samples), generator=rng, device=noise.device)
             noise[(4 * (1 + rows / 4) ** spread - 4).long().clamp_(max=rows - 1), :, samples] *= 1e4

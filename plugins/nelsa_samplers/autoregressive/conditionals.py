@@ -20,7 +20,7 @@ SMALLEST_UNIFORM = 2.0**-24
 
 
 def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
-    """From 0 to 1, both included. On a CPU, torch's own generator takes twice as long."""
+    """Uniform numbers from 0 to 1, both included. On a CPU, torch's own generator takes twice as long."""
     if rng.device.type != "cpu":
         return torch.rand(shape, generator=rng, device=rng.device)
     count = math.prod(shape)
@@ -32,7 +32,7 @@ class Conditional(ABC):
     features: int = 1
     outputs: int = 1
     copies: int = 1
-    #: Whether the network needs a constant input. Without one it is odd.
+    #: Whether the network needs a constant input. Without one it is an odd function.
     biased: bool = True
 
     @abstractmethod
@@ -44,11 +44,11 @@ class Conditional(ABC):
 
     @abstractmethod
     def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        """What `choose` needs, as (site, any, sample)."""
+        """The random numbers that `choose` needs, as (site, any, sample)."""
 
     @abstractmethod
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
-        """Draw, and write the result into `features`."""
+        """Draws the sites, and writes them into `features`."""
 
     @abstractmethod
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
@@ -56,15 +56,15 @@ class Conditional(ABC):
 
 
 class StateConditional(Conditional):
-    """For discrete sites. Its noise, scaled up, makes every state as likely."""
+    """A distribution of a discrete site. Scaling its noise up makes all states equally likely."""
 
     def logits(self, outputs: Tensor) -> Tensor:
-        """Joins the network's outputs for the copies."""
+        """Combines the network's outputs for all copies."""
         return outputs
 
     @abstractmethod
     def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
-        """Exact logits, from the neighbours' features summed with their strengths, which add to `total`."""
+        """The exact logits, from the neighbours' features summed with weights that add up to `total`."""
 
 
 class Binary(StateConditional):
@@ -106,9 +106,8 @@ class Categorical(StateConditional):
         return features
 
     def encode(self, states: Tensor) -> Tensor:
-        features = torch.empty(
-            len(states), self.features, self.copies * states.shape[1], device=states.device
-        )
+        lanes = self.copies * states.shape[1]
+        features = torch.empty(len(states), self.features, lanes, device=states.device)
         self._fill(features, states.float())
         return features
 
@@ -127,7 +126,7 @@ class Categorical(StateConditional):
         return numbers.log_().neg_().log_()
 
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
-        # The Gumbel maximum. Arithmetic on floats is many times faster here than argmax and comparisons.
+        # The Gumbel-max trick. Arithmetic on floats is many times faster here than argmax and comparisons.
         scores = logits - noise
         best = scores.sub_(scores.amax(1, keepdim=True)).sign_().add_(1)
         self._fill(features, best.mul_(self._numbers(best)[:, None]).amax(1))

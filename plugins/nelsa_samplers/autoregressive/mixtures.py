@@ -1,7 +1,7 @@
 """Families of one-site distributions for real and angular variables.
 
-The components of a site's vector are its copies. Their networks give `vectors` outputs that turn with the
-field and then `scalars` that do not, joined as (site, vectors * copies + scalars, sample).
+Each component of a site's vector is one copy. The networks give `vectors` outputs that rotate with the field,
+then `scalars` invariant ones, joined as (site, vectors * copies + scalars, sample).
 """
 
 import math
@@ -21,22 +21,19 @@ TINY = 1e-12
 
 
 class Mixture(Conditional):
-    """Values are (site, component, sample), in units of `unit`."""
+    """Values are (site, component, sample), in units of `unit`.
 
-    vectors: int
-    scalars: int
-    #: The first this many vectors are means, which begin as a sum over the nearest sites.
-    linear: int
+    The first `modes` vectors are the modes' means, which are initialised as a sum over the nearest sites.
+    """
 
-    def __init__(self, copies: int, modes: int, biased: bool, unit: float = 1.0) -> None:
+    def __init__(
+        self, copies: int, modes: int, vectors: int, scalars: int, biased: bool, unit: float
+    ) -> None:
         self.copies, self.modes, self.biased, self.unit = copies, modes, biased, unit
+        self.vectors, self.scalars, self.outputs = vectors, scalars, vectors + scalars
 
     @abstractmethod
     def initial_scalars(self) -> Tensor: ...
-
-    @property
-    def outputs(self) -> int:  # type: ignore[override]
-        return self.vectors + self.scalars
 
     def by_component(self, features: Tensor) -> Tensor:
         return features.view(len(features), self.copies, -1)
@@ -57,7 +54,7 @@ class Mixture(Conditional):
 
 
 def pick(scores: Tensor, normal: Tensor) -> Tensor:
-    """A mode as (site, 1, sample), with the probabilities softmax(scores)."""
+    """Draws a mode as (site, 1, sample), with the probabilities softmax(scores), from normal noise."""
     below = scores.softmax(1)[:, :-1].cumsum(1).sub_(torch.special.ndtr(normal))
     return below.sign_().clamp_(max=0).sum(1, keepdim=True).neg_().nan_to_num_().long()
 
@@ -68,15 +65,13 @@ def log_mixed(scores: Tensor, log_densities: Tensor) -> Tensor:
 
 
 class GaussianPairs(Mixture):
-    """For one real number: pairs of Gaussians, which the sign flip exchanges."""
+    """For one real number: pairs of Gaussians, which the sign flip exchanges. `modes` counts the pairs."""
 
     def __init__(self, pairs: int, biased: bool, unit: float) -> None:
-        super().__init__(1, 2 * pairs, biased, unit)
-        self.vectors = self.scalars = 3 * pairs
-        self.linear = pairs
+        super().__init__(1, pairs, 3 * pairs, 3 * pairs, biased, unit)
 
     def initial_scalars(self) -> Tensor:
-        pairs = self.modes // 2
+        pairs = self.modes
         return torch.tensor([*np.linspace(0.5, 0.1, pairs), *[-0.5] * pairs, *[0] * pairs]).float()
 
     def _modes(self, logits: Tensor) -> tuple[Tensor, ...]:
@@ -98,11 +93,10 @@ class GaussianPairs(Mixture):
 
 
 class WarpedGaussians(Mixture):
-    """For a real vector v: v sqrt(1 + c v^2) is a mixture of round Gaussians. c flattens or hollows it."""
+    """For a real vector v: v sqrt(1 + c v^2) is a mixture of isotropic Gaussians. c flattens their peaks."""
 
     def __init__(self, copies: int, modes: int, biased: bool, unit: float) -> None:
-        super().__init__(copies, modes, biased, unit)
-        self.vectors, self.scalars, self.linear = modes, 2 * modes + 1, modes
+        super().__init__(copies, modes, modes, 2 * modes + 1, biased, unit)
 
     def initial_scalars(self) -> Tensor:
         return torch.tensor([*np.linspace(-0.2, 0.2, self.modes), *[0] * self.modes, 0.3]).float()
@@ -111,7 +105,7 @@ class WarpedGaussians(Mixture):
         means, scalars = self._split(logits)
         log_widths, scores, root = scalars.split(self.modes, 1)
         warp = root.square() / self.copies
-        # So that the warp leaves a vector of typical length as it is.
+        # The stretch makes the warp leave a vector of typical length unchanged.
         stretch = (1 + root.square()).log() / 2
         return means * stretch.exp().unsqueeze(2), log_widths + stretch, scores, warp
 
@@ -130,17 +124,15 @@ class WarpedGaussians(Mixture):
         distances = ((v * (1 + growth).sqrt()).unsqueeze(1) - means).square().sum(2)
         log_jacobian = (count / 2 - 1) * growth.log1p() + (2 * growth).log1p()
         log_densities = log_jacobian - count * log_widths - distances * (-2 * log_widths).exp() / 2
-        return log_mixed(scores, log_densities).double() - len(v) * count * (
-            LOG_TAU / 2 + math.log(self.unit)
-        )
+        constant = len(v) * count * (LOG_TAU / 2 + math.log(self.unit))
+        return log_mixed(scores, log_densities).double() - constant
 
 
 class VonMisesMixture(Mixture):
     """For an angle, held as its cosine and sine: each mode is proportional to exp(pull . v)."""
 
     def __init__(self, modes: int, biased: bool) -> None:
-        super().__init__(2, modes, biased)
-        self.vectors, self.scalars, self.linear = modes, 2 * modes, modes
+        super().__init__(2, modes, modes, 2 * modes, biased, unit=1.0)
 
     def initial_scalars(self) -> Tensor:
         return torch.tensor([*np.linspace(0.5, 1.5, self.modes), *[0] * self.modes]).float()
@@ -160,7 +152,7 @@ class VonMisesMixture(Mixture):
     def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
         pulls, scores = self._modes(logits)
         pull = pulls.gather(1, pick(scores, noise[:, :1]).unsqueeze(2).expand(-1, 1, 2, -1))[:, 0]
-        # A rejection sampler needs any number of random numbers, so the rest of the noise seeds it.
+        # A rejection sampler uses an unknown amount of randomness, so the rest of the noise seeds it.
         seed = noise[0, 1:, :4].cpu().numpy().view(np.uint32).ravel()
         features.copy_(self.encode(draw_von_mises(pull, np.random.default_rng(seed))))
 
@@ -170,7 +162,7 @@ class VonMisesMixture(Mixture):
 
 
 def draw_von_mises(pull: Tensor, rng: np.random.Generator) -> Tensor:
-    """An angle for each vector along the last axis but one, which is kept."""
+    """Draws an angle for each vector along the second-to-last axis, which is kept with length 1."""
     x, y = pull.split(1, -2)
     centre, strength = (each.cpu().numpy() for each in (torch.atan2(y, x), torch.hypot(x, y)))
     return torch.from_numpy(rng.vonmises(centre, strength)).to(pull)

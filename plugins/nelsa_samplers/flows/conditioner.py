@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nelsa import InputError
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.flows.stencils.layer import Stencil, in_blocks
 
-# New layers are close to the identity.
+# A small last layer makes a new coupling close to the identity.
 LAST_LAYER_SCALE = 0.05
 
 
 class Network(NamedTuple):
-    """Hidden channels, with leaky ReLUs. `dilation` is one number, or one for each convolution."""
+    """A leaky-ReLU network's hidden channels. `dilation` is one number, or one for each convolution."""
 
     hidden: Sequence[int] = (16, 16)
     kernel: int = 3
@@ -36,26 +37,24 @@ class Network(NamedTuple):
 
 
 def _taps(extents: tuple[int, ...], kernel: int, dilation: int) -> np.ndarray:
-    """The site that each site reads, as (site, tap)."""
+    """The sites that each site's kernel reads, as (site, tap)."""
     padded = np.pad(np.arange(math.prod(extents)).reshape(extents), dilation * (kernel // 2), "wrap")
     windows = np.lib.stride_tricks.sliding_window_view(padded, extents)
     return windows[(slice(None, None, dilation),) * len(extents)].reshape(-1, math.prod(extents)).T
 
 
 class Conditioner(nn.Module):
-    """Reads the features that are `visible`, as (feature, site), and gives `outputs` at `sites` alone."""
-
-    reads: Tensor
+    """Reads the features that are `visible`, as (feature, site), and computes `outputs` only at `sites`."""
 
     def __init__(
         self, extents: tuple[int, ...], visible: np.ndarray, sites: np.ndarray, outputs: int, network: Network
     ) -> None:
         super().__init__()
         sizes, volume = [len(visible), *network.hidden, outputs], visible.shape[1]
-        #: The activations that training keeps for each sample.
+        #: The number of activations that training keeps for each sample.
         self.floats = visible.size + len(sites) * outputs
         stencils = []
-        # From the last layer back, as each needs the one before it only at the sites that it reads.
+        # The layers are built backwards, since each needs the previous one only at the sites that it reads.
         for depth, dilation in reversed(list(enumerate(network.dilations()))):
             reads = _taps(extents, network.kernel, dilation)[sites]
             is_read = np.bincount(reads.ravel(), minlength=volume) > 0
@@ -65,9 +64,9 @@ class Conditioner(nn.Module):
             stencils.append(Stencil(row_of[reads], len(sites)))
             self.floats += len(sites) * sizes[depth]
         self.stencils = nn.ModuleList(reversed(stencils))
-        # What is not visible is read from a row of zeros.
+        # Masked features are read from a row of zeros.
         rows = np.where(visible, np.arange(visible.size).reshape(visible.shape), visible.size)
-        self.register_buffer("reads", torch.from_numpy(rows.T[sites]), persistent=False)
+        self.reads = constant(rows.T[sites])
         # Each matrix has a column for each (tap, channel), and one for the bias.
         taps = network.kernel ** len(extents)
         weights = [torch.randn(b, taps * a + 1) * (1.5 / (taps * a)) ** 0.5 for a, b in pairwise(sizes)]
@@ -75,7 +74,7 @@ class Conditioner(nn.Module):
         self.weights = nn.ParameterList(weights)
 
     def forward(self, features: Tensor) -> Tensor:
-        """From (feature * site, sample) to (output, site * sample)."""
+        """Maps (feature * site, sample) to (output, site * sample)."""
         seen = functional.pad(features, (0, 0, 0, 1)).index_select(0, self.reads.ravel())
         values = in_blocks(seen.unflatten(0, self.reads.shape))
         for depth, (stencil, weight) in enumerate(zip(self.stencils, self.weights, strict=True)):

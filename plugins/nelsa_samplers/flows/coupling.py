@@ -1,24 +1,37 @@
-"""Coupling layers for scalar fields."""
+"""Coupling layers, for scalar fields and for gauge fields."""
+
+from abc import abstractmethod
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Bijection, InputError, ScalarField
+from nelsa import Bijection, GaugeField, InputError, ScalarField
 from nelsa.toolkit import wrap
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.flows.conditioner import Conditioner, Network
 from nelsa_samplers.flows.transforms import Transform
 
 
-class Coupling(Bijection):
+class Layer(Bijection):
+    """A bijection whose two directions share one method."""
+
+    @abstractmethod
+    def _map(self, x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]: ...
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._map(x, inverse=False)
+
+    def inverse(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self._map(y, inverse=True)
+
+
+class Coupling(Layer):
     """Transforms the `active` sites, given the others.
 
-    With `sign_flip` it commutes with x -> -x. With `rotation` it commutes with turning all angles alike, by
-    measuring them from the mean of the other sites.
+    With `sign_flip` it commutes with x -> -x. With `rotation` it commutes with a global rotation of angles,
+    by measuring them from the mean of the other sites.
     """
-
-    rows: Tensor
-    frozen: Tensor
 
     def __init__(
         self,
@@ -40,18 +53,16 @@ class Coupling(Bijection):
         visible = np.tile(~active.ravel(), (2 if lattice.angular else lattice.components, 1))
         outputs = transform.size * lattice.components
         self.conditioner = Conditioner(lattice.extents, visible, np.flatnonzero(active), outputs, network)
-        rows = np.flatnonzero(np.tile(active.ravel(), lattice.components))
-        self.register_buffer("rows", torch.from_numpy(rows), persistent=False)
-        self.register_buffer("frozen", torch.from_numpy(~active.ravel()).float(), persistent=False)
+        self.rows = constant(np.flatnonzero(np.tile(active.ravel(), lattice.components)))
+        self.frozen = constant(1.0 - active.ravel())
         self.rotation = rotation and lattice.angular and not active.all()
-        self.floats = (1 + sign_flip) * self.conditioner.floats + 12 * len(rows) * transform.size
+        self.floats = (1 + sign_flip) * self.conditioner.floats + 12 * len(self.rows) * transform.size
 
-    def _settings(self, values: Tensor) -> Tensor:
+    def _transform_parameters(self, values: Tensor) -> Tensor:
         n = values.shape[1]
         seen = torch.cat([values, -values], 1) if self.sign_flip else values
-        outputs = self.conditioner(
-            torch.cat([seen.cos(), seen.sin()]) if self.transform.angular else seen / self.unit
-        )
+        features = torch.cat([seen.cos(), seen.sin()]) if self.transform.angular else seen / self.unit
+        outputs = self.conditioner(features)
         if not self.sign_flip:
             return outputs.view(self.transform.size, -1)
         direct, flipped = (half.flatten(1) for half in outputs.view(self.transform.size, -1, 2, n).unbind(2))
@@ -60,17 +71,59 @@ class Coupling(Bijection):
     def _map(self, x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         values, n = x.flatten(1).T.contiguous(), len(x)
         mapping = self.transform.inverse if inverse else self.transform.forward
-        origin = (
-            torch.atan2(self.frozen @ values.sin(), self.frozen @ values.cos()) if self.rotation else None
-        )
-        seen = values if origin is None else values - origin
-        new, log_slopes = mapping(seen.index_select(0, self.rows).ravel() / self.unit, self._settings(seen))
+        origin = torch.atan2(self.frozen @ values.sin(), self.frozen @ values.cos()) if self.rotation else 0
+        seen = values - origin if self.rotation else values
+        old = seen.index_select(0, self.rows).ravel() / self.unit
+        new, log_slopes = mapping(old, self._transform_parameters(seen))
         new = new.view(-1, n) * self.unit
-        values = values.index_copy(0, self.rows, new if origin is None else wrap(new + origin))
+        values = values.index_copy(0, self.rows, wrap(new + origin) if self.rotation else new)
         return values.T.view(x.shape), log_slopes.view(-1, n).sum(0)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self._map(x, inverse=False)
 
-    def inverse(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        return self._map(y, inverse=True)
+class PlaquetteCoupling(Layer):
+    """Moves each `active` link so that the plaquette at its site is transformed.
+
+    The network reads the plaquettes, and with `rectangles` the 2 x 1 loops, that no active link changes.
+    That makes the layer gauge-equivariant (Kanwar et al., arXiv:2003.06413).
+    """
+
+    def __init__(
+        self,
+        lattice: GaugeField,
+        active: np.ndarray,
+        transform: Transform,
+        network: Network = Network(),  # noqa: B008
+        rectangles: bool = False,
+    ) -> None:
+        super().__init__()
+        self.plaquettes, self.extents = lattice.plaquettes, lattice.extents
+        self.transform, self.rectangles = transform, rectangles
+        links = np.flatnonzero(active)
+        directions, sites = np.divmod(links, lattice.geometry.volume)
+        touching = active.ravel()[lattice.sides].sum(0).reshape(self.extents)
+        if not transform.angular or (touching.ravel()[sites] != 1).any():
+            raise InputError(
+                "A plaquette coupling needs a transform of angles, and a mask in which the plaquette at an "
+                "active link's site has no other active link. `link_mask` makes such masks."
+            )
+        changed = [touching]
+        if rectangles:
+            # The link between a rectangle's two plaquettes is not part of it.
+            changed += [touching + np.roll(touching - 2 * active[1 - axis], -1, axis) for axis in (0, 1)]
+        visible = np.tile(np.reshape(changed, (len(changed), -1)) == 0, (2, 1))
+        self.conditioner = Conditioner(self.extents, visible, sites, transform.size, network)
+        self.links, self.sites = constant(links), constant(sites)
+        self.signs = constant(1 - 2 * directions[:, None])
+        self.floats = self.conditioner.floats + 12 * len(sites) * transform.size
+
+    def _map(self, x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        loops = plaquettes = self.plaquettes(x)
+        if self.rectangles:
+            grid = plaquettes.view(*self.extents, -1)
+            loops = torch.cat([grid, grid + grid.roll(-1, 0), grid + grid.roll(-1, 1)]).view(-1, len(x))
+        old = plaquettes.index_select(0, self.sites)
+        mapping = self.transform.inverse if inverse else self.transform.forward
+        new, log_slopes = mapping(old.ravel(), self.conditioner(torch.cat([loops.cos(), loops.sin()])))
+        values = x.flatten(1).T.contiguous()
+        moved = wrap(values.index_select(0, self.links) + self.signs * (new.view_as(old) - old))
+        return values.index_copy(0, self.links, moved).T.view(x.shape), log_slopes.view_as(old).sum(0)

@@ -30,13 +30,12 @@ def link_mask(kind: LinkMask, extents: tuple[int, ...], index: int) -> np.ndarra
     """The active links, as booleans of shape (2, T, L). Eight layers change every link once.
 
     `stripes` takes every fourth line of parallel links (Kanwar et al., arXiv:2003.06413). `sparse` takes
-    every fourth link along each line, two places on in the next (Albergo et al., arXiv:2202.11712).
+    every fourth link along each line, shifted by two in the next line (Albergo et al., arXiv:2202.11712).
     """
     if any(extent % LINK_PERIOD for extent in extents):
-        below, above = (
-            [max(1, round_(e / LINK_PERIOD)) * LINK_PERIOD for e in extents] for round_ in (np.floor, np.ceil)
-        )
-        near = " or ".join(dict.fromkeys(str([int(extent) for extent in each]) for each in (below, above)))
+        below = [max(LINK_PERIOD, extent - extent % LINK_PERIOD) for extent in extents]
+        above = [extent + -extent % LINK_PERIOD for extent in extents]
+        near = below if below == above else f"{below} or {above}"
         raise InputError(
             f"The '{kind}' mask repeats every {LINK_PERIOD} sites, so it cannot tile {list(extents)}. "
             f"Choose multiples of {LINK_PERIOD}, such as {near}, or the sampler 'plaquette', which takes any."

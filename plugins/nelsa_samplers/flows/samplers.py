@@ -1,44 +1,37 @@
-"""The bundled flows."""
+"""The flow samplers: `affine-flow`, `spline-flow` and `gauge-flow`."""
 
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 
-from nelsa import Bijection, Continuous, Density, Flow, GaugeField, InputError, Noise, ScalarField
+from nelsa import Continuous, Density, Flow, GaugeField, InputError, Noise, ScalarField
 from nelsa.toolkit import Choice, build, require_memory, training_bytes
 from nelsa_samplers.flows.conditioner import Network
-from nelsa_samplers.flows.coupling import Coupling
+from nelsa_samplers.flows.coupling import Coupling, PlaquetteCoupling
 from nelsa_samplers.flows.fourier import FourierScaling
-from nelsa_samplers.flows.gauge_coupling import PlaquetteCoupling
 from nelsa_samplers.flows.masks import LinkMask, SiteMask, link_mask, site_mask
 from nelsa_samplers.flows.splines import CircularSpline, Spline
 from nelsa_samplers.flows.stencils.kernels import LANES
 from nelsa_samplers.flows.transforms import Affine, Projections, Transform
 from nelsa_samplers.invariance import is_isotropic, keeps_action
 
-# One layer's activations, for the samples that are drawn at once.
+# The most activations that one layer may hold, for the samples that are drawn at once.
 FLOATS_AT_ONCE, FLOATS_AT_ONCE_ON_GPU = 2**22, 2**30
-# With fewer in a batch, two threads would mostly wait for Python's lock.
+# With fewer activations in a batch, two threads would mostly wait for Python's lock.
 LEAST_SHARED_FLOATS = 2**21
 
 Layers = Annotated[int, Field(ge=1, le=512, description="Coupling layers")]
-Hidden = Annotated[
-    list[Annotated[int, Field(ge=1, le=1024)]],
-    Field(min_length=1, max_length=16, description="Hidden channels of each layer's network"),
-]
-Kernel = Annotated[int, Field(ge=1, le=15, description="The convolutions' odd side")]
+Width = Annotated[int, Field(ge=1, le=1024)]
+Hidden = Annotated[list[Width], Field(min_length=1, max_length=16, description="Each layer's hidden widths")]
+Kernel = Annotated[int, Field(ge=1, le=15, description="The extent of the convolution kernels; odd")]
 Step = Annotated[int, Field(ge=1, le=64)]
 Dilation = Annotated[Step | list[Step], Field(description="One number, or one more than `hidden` has")]
 Sites = Annotated[SiteMask, Field(description="Which sites a layer changes")]
 Links = Annotated[LinkMask, Field(description="Which links a layer changes")]
-SignFlip = Annotated[
-    bool, Field(description="Build in the action's sign flip, at twice the cost, and rotation of angles")
-]
-Fourier = Annotated[
-    bool, Field(description="Begin a real field's flow with a learned scaling of its Fourier modes")
-]
-Bins = Annotated[int, Field(ge=2, le=64, description="Of each spline")]
+SignFlip = Annotated[bool, Field(description="Build in sign flips (at twice the cost) and rotations")]
+Fourier = Annotated[bool, Field(description="Begin a real field's flow by scaling its Fourier modes")]
+Bins = Annotated[int, Field(ge=2, le=64, description="The bins of each spline")]
 Kind = Annotated[Literal["spline", "ncp"], Field(description="Circular splines, or non-compact projections")]
 Mixed = Annotated[int, Field(ge=1, le=64, description="How many projections are mixed")]
 Rectangles = Annotated[bool, Field(description="Give the networks the 2 x 1 loops too")]
@@ -46,6 +39,8 @@ Prior = Annotated[Choice | None, Field(description="A sampler, such as plaquette
 
 
 class LatticeFlow(Flow):
+    """A flow that sizes its batches by its layers' `floats`, the activations of one training sample."""
+
     steps = 1200
 
     def __init__(self, prior: Density, layers: list[Any]) -> None:
@@ -65,40 +60,31 @@ class LatticeFlow(Flow):
         return self.at_once * max(1, 256 // len(self.listed))
 
     def training_bytes(self, batch: int) -> int:
-        # The path gradient holds both directions.
+        # The path gradient keeps the activations of both directions.
         return 8 * max(batch, LANES) * self.floats + training_bytes(self.prior, batch)
 
 
-def _network(
-    lattice: Continuous, layers: int, hidden: list[int], kernel: int, dilation: int | list[int]
-) -> Network:
-    taps, widest = kernel ** len(lattice.extents), max(hidden)
-    size = 4 * layers * taps * (len(hidden) * widest**2 + 2 * (len(hidden) + 2) * lattice.space.size)
+def _checked(network: Network, lattice: Continuous, layers: int) -> Network:
+    """Refuses a network of which `layers` copies would not fit in memory."""
+    taps, depth, widest = network.kernel ** len(lattice.extents), len(network.hidden), max(network.hidden)
+    size = 4 * layers * taps * (depth * widest**2 + 2 * (depth + 2) * lattice.space.size)
     require_memory(size + 8 * lattice.space.size * taps * widest, "This flow", "Choose a smaller one.")
-    return Network(hidden, kernel, dilation)
+    return network
+
+
+def _site_couplings(
+    lattice: ScalarField, transform: Transform, count: int, network: Network, mask: SiteMask, symmetric: bool
+) -> list[Coupling]:
+    sign_flip = symmetric and keeps_action(lattice, torch.neg)
+    rotation = symmetric and is_isotropic(lattice)
+    masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
+    return [Coupling(lattice, each, transform, network, sign_flip, rotation) for each in masks if each.any()]
 
 
 class ScalarFlow(LatticeFlow):
-    def __init__(
-        self,
-        lattice: ScalarField,
-        transform: Transform,
-        count: int,
-        network: Network,
-        mask: SiteMask,
-        symmetric: bool,
-        fourier: bool,
-    ) -> None:
-        sign_flip = symmetric and keeps_action(lattice, torch.neg)
-        rotation = symmetric and is_isotropic(lattice)
-        masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
-        layers: list[Bijection] = [FourierScaling(lattice)] if fourier and not lattice.angular else []
-        layers += [
-            Coupling(lattice, active, transform, network, sign_flip, rotation)
-            for active in masks
-            if active.any()
-        ]
-        super().__init__(Noise(lattice.space, lattice.spread), layers)
+    def __init__(self, lattice: ScalarField, couplings: list[Coupling], fourier: bool) -> None:
+        scaling = [FourierScaling(lattice)] if fourier and not lattice.angular else []
+        super().__init__(Noise(lattice.space, lattice.spread), [*scaling, *couplings])
 
 
 class AffineFlow(ScalarFlow):
@@ -116,8 +102,9 @@ class AffineFlow(ScalarFlow):
         symmetric: SignFlip = True,
         fourier: Fourier = True,
     ) -> None:
-        network = _network(lattice, layers, hidden, kernel, dilation)
-        super().__init__(lattice, Affine(), layers, network, mask, symmetric, fourier)
+        network = _checked(Network(hidden, kernel, dilation), lattice, layers)
+        couplings = _site_couplings(lattice, Affine(), layers, network, mask, symmetric)
+        super().__init__(lattice, couplings, fourier)
 
 
 class SplineFlow(ScalarFlow):
@@ -137,8 +124,9 @@ class SplineFlow(ScalarFlow):
         fourier: Fourier = True,
     ) -> None:
         transform = CircularSpline(bins) if lattice.angular else Spline(bins)
-        network = _network(lattice, layers, hidden, kernel, dilation)
-        super().__init__(lattice, transform, layers, network, mask, symmetric, fourier)
+        network = _checked(Network(hidden, kernel, dilation), lattice, layers)
+        couplings = _site_couplings(lattice, transform, layers, network, mask, symmetric)
+        super().__init__(lattice, couplings, fourier)
 
 
 class GaugeFlow(LatticeFlow):
@@ -165,12 +153,10 @@ class GaugeFlow(LatticeFlow):
         prior: Prior = None,
     ) -> None:
         transform = CircularSpline(bins) if coupling == "spline" else Projections(projections)
-        network = _network(lattice, layers, hidden, kernel, dilation)
+        network = _checked(Network(hidden, kernel, dilation), lattice, layers)
         masks = [link_mask(mask, lattice.extents, index) for index in range(layers)]
         source = Noise(lattice.space) if prior is None else build("sampler", prior, lattice=lattice)[0]
         if not isinstance(source, Density):
-            raise InputError(
-                "A flow's prior needs an exact density, which a Markov chain lacks. Use 'plaquette'."
-            )
+            raise InputError("A flow's prior needs an exact density, which a chain lacks. Use 'plaquette'.")
         couplings = [PlaquetteCoupling(lattice, active, transform, network, rectangles) for active in masks]
         super().__init__(source, couplings)

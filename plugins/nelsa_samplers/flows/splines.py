@@ -9,10 +9,10 @@ from torch.nn.functional import softplus
 from nelsa.toolkit import wrap
 from nelsa_samplers.flows.transforms import Affine, Transform
 
-# As a share of an even bin.
+# The least width of a bin, relative to bins of equal width.
 NARROWEST_BIN = 0.02
 LEAST_SLOPE = 0.01
-# Makes the slope 1 where its parameter is 0.
+# This offset makes the slope 1 where its parameter is 0.
 SLOPE_OFFSET = math.log(math.expm1(1 - LEAST_SLOPE))
 
 

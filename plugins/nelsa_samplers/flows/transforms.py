@@ -65,7 +65,7 @@ class Projections(Transform):
         self.size = count + 1
 
     def _scales(self, parameters: Tensor) -> Tensor:
-        # The offsets keep the projections from learning as one.
+        # The offsets break the symmetry between the projections, which would otherwise stay equal.
         offsets = torch.arange(self.size - 1).to(parameters)[:, None] - (self.size - 2) / 2
         return bounded(parameters[:-1] + offsets / self.size, LARGEST_LOG_SCALE).exp()
 
@@ -84,7 +84,7 @@ class Projections(Transform):
             for halving in range(1, BISECTIONS):
                 x -= (self._project(x, scales)[0] - y).sign() * (math.pi / 2**halving)
         for step in range(NEWTON_STEPS + 1):
-            # At the root, one more step carries the whole derivative.
+            # At the root, the last Newton step alone gives the exact derivative.
             with torch.set_grad_enabled(step == NEWTON_STEPS and torch.is_grad_enabled()):
                 reached, slope = self._project(x, scales)
                 x = x - (reached - y) / slope.detach()

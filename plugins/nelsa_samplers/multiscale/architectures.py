@@ -13,7 +13,7 @@ HIDDEN_SCALE = 5.0
 OUTPUT_SCALE = 3.0
 LINEAR_SCALE = 0.7
 OWN_SCALE = 0.3
-# A unit whose input is this much smaller is nearly linear, and costs no second matrix product.
+# A unit whose input is scaled down this much is nearly linear, so the linear term needs no extra product.
 LINEAR_RANGE = 16
 VECTOR_LINEAR_SCALE = 0.5
 VECTOR_HIDDEN_SCALE = 2.0
@@ -28,8 +28,6 @@ class StateNetworks(BandNetworks):
     """For discrete sites. The activation, sigmoid - 1/2, is odd."""
 
     family: StateConditional
-    unit_scales: Tensor
-    linear_outputs: Tensor
 
     def __init__(
         self, band: Band, context: Tensor, start: int, hidden: int, family: StateConditional
@@ -39,14 +37,11 @@ class StateNetworks(BandNetworks):
         self.own_scale, nearness = OWN_SCALE if band.alike else 1.0, _nearness(context, family.features)
         first = 0.4 * nearness * torch.randn(outputs + hidden, len(nearness))
         first[:outputs] = 0
-        self.shared_first = nn.Parameter(first)
-        self.shared_second = nn.Parameter(torch.zeros(outputs, hidden))
-        self.own_first = nn.Parameter(torch.zeros(classes, *first.shape))
-        self.own_second = nn.Parameter(torch.zeros(classes, outputs, hidden))
+        self.set_weights(first, torch.zeros(outputs, hidden))
         scales = torch.tensor([LINEAR_SCALE / LINEAR_RANGE] * outputs + [HIDDEN_SCALE] * hidden)
         linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
-        self.register_buffer("unit_scales", scales[:, None], persistent=False)
-        self.register_buffer("linear_outputs", linear, persistent=False)
+        self.unit_scales = nn.Buffer(scales[:, None], persistent=False)
+        self.linear_outputs = nn.Buffer(linear, persistent=False)
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
@@ -66,7 +61,6 @@ class VectorNetworks(BandNetworks):
     """
 
     family: Mixture
-    takes_linear: Tensor
 
     def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: Mixture) -> None:
         super().__init__(band, context, start, family)
@@ -74,18 +68,15 @@ class VectorNetworks(BandNetworks):
         first[0] = 0.15 * (torch.arange(context.shape[1]) < 4) / VECTOR_LINEAR_SCALE
         second = torch.zeros(family.vectors + family.scalars, 1 + hidden)
         second[family.vectors :, 0] = family.initial_scalars() / VECTOR_OUTPUT_SCALE
-        self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
-        self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
-        self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
-        self.register_buffer(
-            "takes_linear", (torch.arange(family.vectors) < family.linear)[:, None].float(), False
-        )
+        self.set_weights(first, second)
+        takes_linear = torch.arange(family.vectors) < family.modes
+        self.takes_linear = nn.Buffer(takes_linear[:, None].float(), persistent=False)
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=OWN_SCALE)
         second = self.shared_second.add(self.own_second, alpha=OWN_SCALE) * VECTOR_OUTPUT_SCALE
         to_vectors, to_scalars = second.split([self.family.vectors, self.family.scalars], 1)
-        # Measured from a typical g, so that each weight learns a dependence and not an offset.
+        # g is measured from a typical value, so that each weight learns a dependence and not an offset.
         offset = to_scalars[..., :1] - 0.75 * to_scalars[..., 1:].sum(2, True)
         linear = VECTOR_LINEAR_SCALE * (self.takes_linear + to_vectors[..., :1]) @ first[:, :1]
         first = torch.cat([linear, first[:, 1:] * VECTOR_HIDDEN_SCALE], 1)
@@ -98,7 +89,6 @@ class VectorNetworks(BandNetworks):
         hidden = hidden.unflatten(2, (copies, -1))
         squares = hidden * hidden
         gates = (squares if copies == 1 else squares.sum(2, keepdim=True)).add_(1).rsqrt_()
-        turning = torch.baddbmm(linear, to_vectors, (gates * hidden).flatten(2))
-        return torch.cat(
-            [turning.view(sites, vectors * copies, -1), torch.baddbmm(offset, to_scalars, gates[:, :, 0])], 1
-        )
+        equivariant = torch.baddbmm(linear, to_vectors, (gates * hidden).flatten(2))
+        invariant = torch.baddbmm(offset, to_scalars, gates[:, :, 0])
+        return torch.cat([equivariant.view(sites, vectors * copies, -1), invariant], 1)

@@ -15,16 +15,12 @@ def farthest_first(links: sparse.csr_array, sites: np.ndarray, count: int) -> tu
     Weak bonds count as long. Index -1 pads.
     """
     if links.shape[0] > MAX_SITES:
-        raise InputError(
-            f"'multiscale' takes graphs of up to {MAX_SITES:,} sites, and this has {links.shape[0]:,}. "
-            "Use 'tempering'."
-        )
+        limit = f"'multiscale' takes graphs of up to {MAX_SITES:,} sites"
+        raise InputError(f"{limit}, and this has {links.shape[0]:,}. Use 'tempering'.")
     lengths = abs(links)
     typical = lengths.data.mean() if lengths.data.any() else 1.0
     lengths.data = np.log1p(2 * typical / (lengths.data + 1e-6 * typical))
-    lengths = sparse.csr_array(
-        (lengths.data, lengths.indices.astype(np.int32), lengths.indptr.astype(np.int32)), links.shape
-    )
+    lengths.indices, lengths.indptr = lengths.indices.astype(np.int32), lengths.indptr.astype(np.int32)
     order, context = np.empty(len(sites), int), np.full((len(sites), count), -1)
     from_known = np.full(len(sites), np.inf)
     for place in range(len(sites)):
@@ -39,7 +35,7 @@ def farthest_first(links: sparse.csr_array, sites: np.ndarray, count: int) -> tu
 
 
 def stages(context: np.ndarray) -> np.ndarray:
-    """The earliest stage at which each site can be drawn: one after all that it sees."""
+    """The earliest stage at which each site can be drawn, which is one after the last of its context."""
     stage = np.full(len(context) + 1, -1)
     for place, seen in enumerate(context):
         stage[place] = stage[seen].max() + 1

@@ -6,11 +6,11 @@ from nelsa import Geometry
 
 
 def _halvings(extent: int, count: int) -> list[np.ndarray]:
-    """The coordinates on one axis at each level. A level's even places make up the next."""
+    """The coordinates on one axis at each level. The next level keeps every second one."""
     points, levels = np.arange(extent), []
     for _ in range(count):
         if len(points) % 2:
-            # Halving an odd ring leaves its last gap as it is, so put the widest there.
+            # Halving a ring of odd length leaves its last gap undoubled, so the widest gap is moved there.
             gaps = (points - np.roll(points, 1)) % extent
             points = np.roll(points, -int(gaps.argmax()))
         levels.append(points)
@@ -43,13 +43,12 @@ def stages(geometry: Geometry, colours: list[int]) -> tuple[np.ndarray, np.ndarr
             step = min(cuts, 2**dimensions)
             colour = colour * step + _parity_rank(places // period & 1) * step // 2**dimensions
             cuts, period = cuts // step, period * 2
-        # Where a ring is no multiple of the pattern, its last places would sit beside their own colour.
+        # If the pattern does not divide an extent, its last sites would be next to their own colour.
         left_over = (places >= sizes - sizes % 4) & (sizes % 4 < 3) & (sizes > 4) & geometry.periodic
         keys[sites] = np.column_stack([np.full(len(sites), -level), colour, _parity_rank(left_over)])
     span = keys.max(0) + 1
-    return np.unique((keys[:, 0] * span[1] + keys[:, 1]) * span[2] + keys[:, 2], return_inverse=True)[
-        1
-    ], -keys[:, 0]
+    order = (keys[:, 0] * span[1] + keys[:, 1]) * span[2] + keys[:, 2]
+    return np.unique(order, return_inverse=True)[1], -keys[:, 0]
 
 
 class Neighbourhoods:

@@ -12,23 +12,25 @@ from torch.nn.functional import embedding_bag
 
 from nelsa import Local, LocalField, Target
 from nelsa.toolkit import draw_seed
-from nelsa_samplers.autoregressive.conditionals import Conditional, StateConditional
+from nelsa_samplers.autoregressive.conditionals import StateConditional
 from nelsa_samplers.autoregressive.mixtures import Mixture, draw_von_mises, log_von_mises
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.network import floats_at_once
 from nelsa_samplers.multiscale.quartic import QuarticSite
 
-# The tables of a real field reach this many times the pull of typical neighbours.
+# The tables of a real field cover pulls up to this many times that of typical neighbours.
 PULL_MARGIN = 64
+
+Rng = torch.Generator | None
 
 
 class HeatBath(nn.Module, ABC):
-    """Sites with no bond among them, so that each depends on earlier sites alone."""
+    """Sites with no bond among them, so that each depends on earlier sites alone.
 
-    neighbours: Tensor
+    A site's *pull* is the sum of its neighbours' features, each times the strength of its bond.
+    """
 
-    def __init__(
-        self, links: sparse.csr_array, sites: np.ndarray, row_of: np.ndarray, family: Conditional
-    ) -> None:
+    def __init__(self, links: sparse.csr_array, sites: np.ndarray, row_of: np.ndarray, family: Any) -> None:
         super().__init__()
         self.sites, self.family, self.links = sites, family, links
         self.start = links.shape[0] - len(sites)
@@ -36,18 +38,15 @@ class HeatBath(nn.Module, ABC):
         slots = np.arange(degrees.max(initial=1))
         # Index -1 pads: it reads an appended zero strength, and the field's row of zeros.
         self._entries = np.where(slots < degrees[:, None], links.indptr[sites, None] + slots, -1)
-        neighbours = row_of[np.append(links.indices, -1)[self._entries]]
-        self.register_buffer("neighbours", torch.from_numpy(neighbours), persistent=False)
+        self.neighbours = constant(row_of[np.append(links.indices, -1)[self._entries]])
         self._cached: tuple[object, Any] = (None, None)
 
     @abstractmethod
     def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
-        """The strengths of the links, and whatever else `settle` needs."""
+        """The strengths of the links, and whatever else `score` needs."""
 
     @abstractmethod
-    def settle(
-        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
-    ) -> Tensor:
+    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
         """The log probability of `rows`, given their neighbours' `pull`. With `rng`, draws them first."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -56,26 +55,22 @@ class HeatBath(nn.Module, ABC):
     def by_site(self, strengths: np.ndarray) -> np.ndarray:
         return np.append(strengths, 0)[self._entries]
 
-    def log_probs(
-        self, field: Tensor, target: Target, rng: torch.Generator | None = None
-    ) -> Iterator[Tensor]:
-        """A cache-full of sites at a time. With `rng`, their rows of `field` are drawn first."""
+    def log_probs(self, field: Tensor, target: Target, rng: Rng = None) -> Iterator[Tensor]:
+        """The log probabilities of as many sites at a time as fit the cache. `rng` draws them first."""
         if not len(self.sites):
             return
         key = (target.lattice, dict(target.at), target.scale, field.device)
-        (cached_key, cached) = self._cached
+        cached_key, cached = self._cached
         if key != cached_key:
             strengths, prepared = self.prepare(target)
             self._cached = key, (cached := (self.tensor(self.by_site(strengths)), prepared))
         strength, prepared = cached
         most = max(1, floats_at_once(field.device) // (self.neighbours.shape[1] * field[0].numel()))
-        rows = field[self.start : self.start + len(self.sites)]
+        rows, flat = field[self.start : self.start + len(self.sites)], field.flatten(1)
         for first in range(0, len(self.sites), most):
             part = slice(first, first + most)
-            pull = embedding_bag(
-                self.neighbours[part], field.flatten(1), mode="sum", per_sample_weights=strength[part]
-            )
-            yield self.settle(pull.view_as(rows[part]), rows[part], part, prepared, rng)
+            pull = embedding_bag(self.neighbours[part], flat, mode="sum", per_sample_weights=strength[part])
+            yield self.score(pull.view_as(rows[part]), rows[part], part, prepared, rng)
 
 
 class StateBath(HeatBath):
@@ -87,9 +82,7 @@ class StateBath(HeatBath):
         arrays = self.by_site(local.links.data).sum(1), local.site[self.sites], local.pair
         return local.links.data, tuple(map(self.tensor, arrays))
 
-    def settle(
-        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
-    ) -> Tensor:
+    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
         total, site, pair = prepared
         logits = self.family.heat_bath(pull, total[part], site[part], pair)
         if rng is not None:
@@ -104,9 +97,7 @@ class AngleBath(HeatBath):
         assert isinstance(target.lattice, LocalField)
         return target.scale * target.lattice.local_action(target.at).hopping * self.links.data, None
 
-    def settle(
-        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
-    ) -> Tensor:
+    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
         pull = self.family.by_component(pull)
         if rng is not None:
             rows.copy_(self.family.encode(draw_von_mises(pull, np.random.default_rng(draw_seed(rng)))))
@@ -125,9 +116,7 @@ class QuarticBath(HeatBath):
         site = QuarticSite(local, lattice.components, strongest, self.neighbours.device)
         return hopping * self.links.data, site
 
-    def settle(
-        self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: torch.Generator | None
-    ) -> Tensor:
+    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
         pull, v = self.family.by_component(pull), self.family.by_component(rows)
         if rng is not None:
             v.copy_(prepared.draw(pull, rng))

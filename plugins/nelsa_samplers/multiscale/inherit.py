@@ -8,31 +8,30 @@ from torch import Tensor
 
 from nelsa_samplers.multiscale.network import BandNetworks
 
-# Classes are matched by where this many of their nearest known sites lie.
+# Classes are matched by the positions of this many of their nearest known sites.
 COMPARED = 48
 MOST_MATCHED = 2**22
-# Levels look alike, but couple differently. A halving between two classes counts as this much of a site.
+# Levels look alike, but couple differently. One level between two classes costs as much as this many sites.
 LEVEL_COST = 2
 
 
 class Surroundings(NamedTuple):
-    """What the sites of each class see."""
+    """The context of each class of sites."""
 
-    #: Of the sites seen, in units of the nearest one's, as (class, site, axis).
+    #: The offsets of the context's sites, in units of the nearest one's, as (class, site, axis).
     offsets: np.ndarray
-    #: The logarithm of that unit, in halvings.
+    #: log2 of that unit.
     levels: np.ndarray
 
 
 def surroundings(band: BandNetworks, row_sites: Tensor, extents: tuple[int, ...]) -> Surroundings:
     examples = np.unique(band.classes.cpu().numpy(), return_index=True)[1]
     places = np.stack(np.unravel_index(row_sites.cpu().numpy(), extents), -1).astype(float)
-    # The rows of ones and of zeros have no place.
+    # The rows of ones and of zeros have no position.
     places = np.vstack([places, np.full((2, len(extents)), np.nan)])
     seen = places[band.context.cpu().numpy()[examples, :COMPARED]]
-    offsets = (seen - places[band.rows][examples, None] + (np.array(extents) - 1) // 2) % extents - (
-        np.array(extents) - 1
-    ) // 2
+    half = (np.array(extents) - 1) // 2
+    offsets = (seen - places[band.rows][examples, None] + half) % extents - half
     units = abs(offsets[:, :1]).max(2, keepdims=True)
     offsets = np.nan_to_num(offsets / units, nan=99)
     padded = np.pad(offsets, ((0, 0), (0, COMPARED - offsets.shape[1]), (0, 0)), constant_values=99)
@@ -40,7 +39,7 @@ def surroundings(band: BandNetworks, row_sites: Tensor, extents: tuple[int, ...]
 
 
 def closest_classes(ours: Surroundings, theirs: Surroundings) -> np.ndarray | None:
-    """None if there are too many to compare, as with disorder, where they mean nothing on another lattice."""
+    """The best match for each of our classes. None if disorder makes too many, which would not transfer."""
     if len(ours.levels) * len(theirs.levels) > MOST_MATCHED:
         return None
     nearness = 0.9 ** np.arange(COMPARED)
@@ -53,7 +52,7 @@ def closest_classes(ours: Surroundings, theirs: Surroundings) -> np.ndarray | No
 
 @torch.no_grad()
 def copy_networks(band: BandNetworks, source: BandNetworks, classes: np.ndarray | None) -> None:
-    """Inputs and units that the source lacks begin with no effect."""
+    """Copies the weights. Inputs and units that the source lacks begin with no effect."""
     bias = band.family.features * band.family.biased
     for name, weight in band.named_parameters():
         given = source.get_parameter(name).to(weight)

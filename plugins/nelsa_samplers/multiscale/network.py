@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from nelsa_samplers.autoregressive.conditionals import Conditional
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
 
 
 def floats_at_once(device: torch.device) -> int:
-    """How many inputs one matrix product should take: on a CPU, what stays in its last cache."""
+    """How many inputs one matrix product should take: on a CPU, as many as fit its last-level cache."""
     return 2**20 if device.type == "cpu" else 2**27
 
 
@@ -34,26 +35,29 @@ class Piece(NamedTuple):
 class BandNetworks(nn.Module, ABC):
     """A network for each site of a band. Its sites are the `rows` of the field."""
 
-    context: Tensor
-    classes: Tensor
-
     def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
         self.family, self.stage_sizes = family, band.stage_sizes
         self.rows, self.class_count = slice(start, start + len(context)), int(band.classes.max()) + 1
-        self.register_buffer("context", context, persistent=False)
-        self.register_buffer("classes", torch.from_numpy(band.classes), persistent=False)
+        self.context = nn.Buffer(context, persistent=False)
+        self.classes = constant(band.classes)
+
+    def set_weights(self, first: Tensor, second: Tensor) -> None:
+        """Both layers have shared weights, and a correction for each class, which begins at zero."""
+        self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
+        self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
+        self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
 
     @abstractmethod
     def class_weights(self) -> list[Tensor]:
-        """What `logits` takes, with the class of site as the first axis."""
+        """The weights that `logits` takes, with the class of site as the first axis."""
 
     @abstractmethod
     def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
-        """What the family takes, from inputs of shape (site, input, lane)."""
+        """The parameters of the sites' distributions, from inputs of shape (site, input, lane)."""
 
     def pieces(self, field: Tensor, weights: Sequence[Tensor], by_stage: bool) -> Iterator[Piece]:
-        """Cuts the band so that a piece's inputs fit the cache, as do the weights gathered at once."""
+        """Splits the band so that each piece's inputs, and the weights gathered at once, fit the cache."""
         room = floats_at_once(field.device)
         most = max(1, room // (self.context.shape[1] * field[0].numel()))
         runs = self.stage_sizes if by_stage else [len(self.context)]
@@ -69,7 +73,7 @@ class BandNetworks(nn.Module, ABC):
             yield from (Piece(each[0], each[1], each[2], each[3:]) for each in zip(*parts, strict=True))
 
     def draw(self, field: Tensor, noise: Tensor) -> Tensor:
-        """Fill the band's rows of `field`, and return their log probability."""
+        """Fills the band's rows of `field`, and returns their log probability."""
         weights, log_q = self.class_weights(), field.new_zeros((), dtype=torch.float64)
         waiting: list[Tensor] = []
         scored = drawn = self.rows.start
@@ -98,7 +102,7 @@ class BandNetworks(nn.Module, ABC):
 class _WithGradient(torch.autograd.Function):
     """Gives a band's log probability its gradient, by evaluating the networks again piece by piece.
 
-    That stays in the cache, where saved activations would take a hundred times the field's memory.
+    Recomputing stays in the cache, while saved activations would take a hundred times the field's memory.
     """
 
     @staticmethod

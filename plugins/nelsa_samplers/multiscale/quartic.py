@@ -15,8 +15,8 @@ from nelsa_samplers.multiscale import unimodal
 FEWEST_KNOTS, MOST_KNOTS = 512, 2**14
 # SciPy's Bessel functions give NaN beyond about 1e9.
 LARGEST_BESSEL_ARGUMENT = 1e8
-# A site that refuses this many offers from the envelope is drawn in polar coordinates instead.
-MOST_OFFERS = 64
+# A site that rejects this many proposals from the envelope is drawn in polar coordinates instead.
+MOST_PROPOSALS = 64
 POLAR_DRAWS_AT_ONCE = 4096
 NODES, WEIGHTS = roots_legendre(64)
 
@@ -38,7 +38,7 @@ class QuarticSite:
                 "Raise the quartic coupling, or make the mass term less negative."
             )
         cubics = CubicSpline(np.arange(self.knots + 1), log_normalisers).c
-        # Each knot's envelope serves the cell after it.
+        # Each cell between two knots has one envelope.
         tables = np.vstack([cubics, self._envelope((pulls[1:] + pulls[:-1]) / 2)])
         padded = torch.from_numpy(np.append(tables, np.full((5, 1), np.nan), 1)).to(device)
         self._cubics, self._stiffness = padded[:4], padded[4].float()
@@ -65,7 +65,7 @@ class QuarticSite:
     def _radial(self, pulls: np.ndarray) -> tuple[unimodal.LogDensity, np.ndarray]:
         """The log density of |v| for a column of |pull|, not normalised, and a length that |v| stays below.
 
-        It has one peak: but for a power, it is concave in v^2.
+        The density has one peak: apart from a power of |v|, its log is concave in v^2.
         """
 
         def log_density(r: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -83,14 +83,13 @@ class QuarticSite:
 
     def _place(self, pull: Tensor) -> tuple[Tensor, Tensor]:
         length = pull.abs() if self.components == 1 else pull.square().sum(1, keepdim=True).sqrt_()
-        place = (
-            length.add_(1).log_().div_(self.spacing).nan_to_num_(self.knots).clamp_(max=self.knots).ravel()
-        )
+        place = length.add_(1).log_().div_(self.spacing).ravel()
+        place.nan_to_num_(self.knots).clamp_(max=self.knots)
         cell = place.floor()
         return cell.int(), place.sub_(cell)
 
     def log_prob(self, pull: Tensor, v: Tensor) -> Tensor:
-        """For arrays of shape (site, component, sample), summed over the sites."""
+        """The log density of arrays of shape (site, component, sample), summed over the sites."""
         pull, v = pull.double(), v.double()
         cell, rest = self._place(pull)
         cubic, *lower = (row.index_select(0, cell) for row in self._cubics)
@@ -101,25 +100,25 @@ class QuarticSite:
         return pull.mul_(v).sum((0, 1)) - potential - cubic.view_as(squares).sum(0)
 
     def draw(self, pull: Tensor, rng: torch.Generator) -> Tensor:
-        """By rejection from the Gaussian envelope, which is quick unless the potential is a deep well."""
+        """Draws by rejection from the Gaussian envelope, which is quick unless the well is deep."""
         c = self._stiffness.index_select(0, self._place(pull)[0])
         pulls = pull.transpose(0, 1).flatten(1)
         means, widths = pulls / (2 * c), (2 * c).rsqrt_()
         _, quadratic, quartic = self.action
         touching = (c - quadratic) / (2 * quartic) if quartic else c
         drawn, pending = means, None
-        for _ in range(MOST_OFFERS):
+        for _ in range(MOST_PROPOSALS):
             v = torch.randn(means.shape, generator=rng, device=rng.device).mul_(widths).add_(means)
             chance = v.square().sum(0).sub_(touching).square_().mul_(-quartic).exp_()
-            refused = (chance < torch.rand(chance.shape, generator=rng, device=rng.device)).nonzero()[:, 0]
+            rejected = (chance < torch.rand(chance.shape, generator=rng, device=rng.device)).nonzero()[:, 0]
             if pending is None:
-                drawn, pending = v, refused
+                drawn, pending = v, rejected
             else:
                 drawn.index_copy_(1, pending, v)
-                pending = pending[refused]
+                pending = pending[rejected]
             if not len(pending):
                 break
-            means, widths, touching = (each.index_select(-1, refused) for each in (means, widths, touching))
+            means, widths, touching = (each.index_select(-1, rejected) for each in (means, widths, touching))
         else:
             assert pending is not None
             stream = np.random.default_rng(draw_seed(rng))
@@ -129,7 +128,7 @@ class QuarticSite:
         return drawn.view(self.components, len(pull), -1).transpose(0, 1)
 
     def _draw_polar(self, pulls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A vector for each row of `pulls`: its length, then its angle to the pull. No well slows this."""
+        """Draws each vector's length, then its angle to its row of `pulls`. Deep wells do not slow this."""
         strength = np.linalg.norm(pulls, axis=1, keepdims=True)
         along = np.where(strength > 0, pulls / np.maximum(strength, 1e-300), np.eye(1, self.components))
         r = unimodal.draw(*self._radial(strength), rng)

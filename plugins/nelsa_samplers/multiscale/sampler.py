@@ -1,4 +1,4 @@
-"""The coarse-to-fine sampler."""
+"""The `multiscale` sampler, which draws a lattice coarse to fine."""
 
 from typing import Annotated, Any, Self
 
@@ -10,27 +10,25 @@ from torch import Tensor, nn
 from nelsa import Draw, Local, LocalField, ScalarField, Target
 from nelsa.toolkit import require_memory
 from nelsa_samplers.autoregressive.base import Autoregressive, Symmetric
-from nelsa_samplers.autoregressive.conditionals import StateConditional, conditional_for
+from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
 from nelsa_samplers.multiscale.layout import plan
 from nelsa_samplers.multiscale.network import BandNetworks
-from nelsa_samplers.multiscale.sizes import default_sizes, default_training, field_sizes, field_training
+from nelsa_samplers.multiscale.sizes import field_sizes, field_training, spin_sizes, spin_training
 
 Count = Annotated[int, Field(ge=1, le=1024)]
+ByLevel = Count | list[Count] | None
 BY_LEVEL = "; one number, or a list from the finest level to the coarser ones"
-ContextSizes = Annotated[
-    Count | list[Count] | None, Field(description="Earlier sites that each one sees" + BY_LEVEL)
-]
-HiddenSizes = Annotated[Count | list[Count] | None, Field(description="Hidden units" + BY_LEVEL)]
-Colours = Annotated[Count | list[Count] | None, Field(description="Stages for each sublattice" + BY_LEVEL)]
+ContextSizes = Annotated[ByLevel, Field(description="Earlier sites that each one sees" + BY_LEVEL)]
+HiddenSizes = Annotated[ByLevel, Field(description="Hidden units" + BY_LEVEL)]
+Colours = Annotated[ByLevel, Field(description="Stages for each sublattice" + BY_LEVEL)]
 ExactLast = Annotated[bool, Field(description="Draw an independent set of sites last, exactly")]
-Modes = Annotated[
-    Annotated[int, Field(ge=1, le=64)] | None,
-    Field(description="Of each site's mixture, for continuous fields"),
-]
+ModeCount = Annotated[int, Field(ge=1, le=64)]
+Modes = Annotated[ModeCount | None, Field(description="The modes of each continuous site's mixture")]
 
 
 class Multiscale(Autoregressive):
@@ -41,12 +39,10 @@ class Multiscale(Autoregressive):
     autoregressive networks (Bialas, Korcyl and Stebel, arXiv:2203.10989), RiGCS and arXiv:2604.10209.
     """
 
-    # Its operations are large enough for torch's own threads, which need no turns at Python's lock.
+    # Its operations are large enough for torch's own threads, which do not wait for Python's lock.
     smallest_shared_batch = 8192
-    # Once grown, it needs no gradient of the fine levels, which is half of the work, and half the steps.
+    # A grown network needs half the steps, and skips the fine levels' gradient, which is half of each step.
     grown_cost = 1 / 4
-    site_rows: Tensor
-    row_sites: Tensor
 
     def __init__(
         self,
@@ -63,7 +59,7 @@ class Multiscale(Autoregressive):
         bath: type[HeatBath]
         if isinstance(lattice, Local):
             super().__init__(lattice, conditional_for(lattice, symmetric))
-            sizes, networks, bath = default_sizes(lattice), StateNetworks, StateBath
+            sizes, networks, bath = spin_sizes(lattice), StateNetworks, StateBath
             links, shared = lattice.interactions(Target.of(lattice)).links, lattice.homogeneous
         else:
             sizes, networks = field_sizes(lattice), VectorNetworks
@@ -79,8 +75,7 @@ class Multiscale(Autoregressive):
         order = np.concatenate([*(band.sites for band in bands.values()), last])
         # Index -1 pads, with the row of zeros.
         row_of = np.append(np.argsort(order), len(order) + 1)
-        self.register_buffer("site_rows", torch.from_numpy(row_of[:-1]), persistent=False)
-        self.register_buffer("row_sites", torch.from_numpy(order), persistent=False)
+        self.site_rows, self.row_sites = constant(row_of[:-1]), constant(order)
         self.sizes, self.extents = sizes, lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         start = 0
@@ -94,7 +89,7 @@ class Multiscale(Autoregressive):
 
     def default_training(self) -> dict[str, Any]:
         classes = sum(band.class_count for band in self.networks)
-        schedule = default_training if isinstance(self.family, StateConditional) else field_training
+        schedule = spin_training if self.space.countable else field_training
         return schedule(self.volume, classes, self.sizes)
 
     def training_bytes(self, batch: int) -> int:
@@ -106,37 +101,31 @@ class Multiscale(Autoregressive):
         return list(self.bands[1:].parameters())
 
     def inherit(self, other: Self) -> None:
-        ours, theirs = (
-            (type(each.family), each.family.outputs, each.family.biased) for each in (self, other)
-        )
+        ours, theirs = ((type(f), f.outputs, f.biased) for f in (self.family, other.family))
         if ours != theirs or not other.networks:
             return
+        classes: np.ndarray | None
         for depth, band in enumerate(reversed(self.networks), 1):
             source = other.networks[max(0, len(other.networks) - depth)]
             if band.context.shape == source.context.shape and torch.equal(band.context, source.context):
                 classes = np.arange(band.class_count) % source.class_count
             else:
-                views = (
-                    surroundings(each, owner.row_sites, owner.extents)
-                    for each, owner in ((band, self), (source, other))
-                )
-                classes = closest_classes(*views)  # type: ignore[assignment]
+                seen = surroundings(band, self.row_sites, self.extents)
+                classes = closest_classes(seen, surroundings(source, other.row_sites, other.extents))
             copy_networks(band, source, classes)
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         family, field = self.family, self.empty_field(n, rng.device)
         log_q = field.new_zeros(n, dtype=torch.float64)
         noise = self.noise(self.exact.start, n, rng, explore)
-        for band in self.networks:
-            log_q = log_q + band.draw(field, noise)
+        log_q = sum((band.draw(field, noise) for band in self.networks), log_q)
         log_q = sum(self.exact.log_probs(field, target, rng), log_q)
         return Draw(self.configurations(family.decode(field[:-2]).index_select(0, self.site_rows)), log_q)
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
         field = self.field_of(self.states(x.detach()).index_select(0, self.row_sites))
         log_q = field.new_zeros(len(x), dtype=torch.float64)
-        for band in self.networks:
-            log_q = log_q + band.log_prob(field)
+        log_q = sum((band.log_prob(field) for band in self.networks), log_q)
         return sum(self.exact.log_probs(field, target), log_q)
 
 

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 from nelsa import Local, ScalarField, Target
 
-# At these volumes a step is mostly overhead, so large batches come cheap.
+# At these volumes a step is mostly overhead, so large batches cost little.
 SMALL = range(200, 512)
 SMALLEST_GROWN = 32
+# A model whose flip cost exceeds this is cooled by the strategy `anneal`, and so is not grown.
 COLD_FLIP_COST = 3.6
 
 
@@ -17,11 +18,11 @@ class Sizes(NamedTuple):
     #: Disorder and frustration need this many times the usual training.
     effort: int = 1
     modes: int = 1
-    #: Training begins on a lattice that has been halved so many times.
+    #: Training begins on a lattice whose extents have been halved this many times.
     halvings: int = 0
 
 
-def default_sizes(lattice: Local) -> Sizes:
+def spin_sizes(lattice: Local) -> Sizes:
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
     if len(lattice.geometry.bonds) > 8 * volume:
@@ -40,7 +41,7 @@ def default_sizes(lattice: Local) -> Sizes:
     if volume > 8192:
         return Sizes([28, 40, 44], [9, 15, 15], [16, 8, 8], halvings=_halvings(lattice))
     if volume > SMALL.stop and lattice.space.q == len(lattice.geometry.directions) == 2:
-        # On the finest level, a unit for each of the four neighbours does most of what can be done.
+        # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
         return Sizes([20, 32], [5, 9], [8, 4], halvings=_halvings(lattice))
     if volume <= 1024:
         return Sizes([20, 28], [11, 15], [8, 4])
@@ -48,11 +49,9 @@ def default_sizes(lattice: Local) -> Sizes:
 
 
 def _halvings(lattice: Local) -> int:
-    """Of a torus, while its extents stay whole and large. A cold model is annealed instead."""
-    if (
-        not all(lattice.geometry.periodic)
-        or lattice.interactions(Target.of(lattice)).flip_cost > COLD_FLIP_COST
-    ):
+    """How often a torus can be halved while its extents stay whole and large."""
+    is_cold = lattice.interactions(Target.of(lattice)).flip_cost > COLD_FLIP_COST
+    if is_cold or not all(lattice.geometry.periodic):
         return 0
     extents = lattice.geometry.shape
     return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in extents) for k in (1, 2, 3))
@@ -63,8 +62,8 @@ def _prefers_unequal_states(lattice: Local) -> bool:
     return bool(local.links.sum() * (local.pair.diagonal().mean() - local.pair.mean()) > 0)
 
 
-def default_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
-    """Longer for more sites, and for more classes of site to learn."""
+def spin_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
+    """Training is longer for more sites, and for more classes of site."""
     steps = 100 * sizes.effort * round(max(3, 0.7 * volume**0.5 * max(1, classes / 60) ** 0.25))
     if volume in SMALL and sizes.effort == 1:
         return {"steps": 100 * round(0.0045 * steps), "batch": 2048, "learning_rate": 0.018}

@@ -10,17 +10,17 @@ import numpy as np
 
 LogDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-# A density counts where it is within this many e-folds of its peak.
+# The *bulk* of a density is where its log lies within this of its peak.
 DEPTH = 40
 CELLS = 32
 # Each round narrows an interval up to sixteenfold, so these exhaust float64.
 MOST_ROUNDS = 14
-# Far more than the peak can exceed the highest of the points that span the bulk.
+# This is far more than the log density's peak can exceed its highest value on the grid.
 PEAK_MARGIN = 0.5
 
 
 def bulk(log_density: LogDensity, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The two ends of the part of [0, high] that counts, and a bound on the log density, each a column."""
+    """The two ends of the bulk within [0, high], and an upper bound on the log density, each a column."""
     low, high, top = np.zeros_like(high), high.copy(), np.empty_like(high)
     rows = np.arange(len(high))
     for _ in range(MOST_ROUNDS):

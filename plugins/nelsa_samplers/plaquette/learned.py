@@ -7,13 +7,14 @@ import torch
 from scipy.special import ive
 from torch import Tensor, nn
 
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.network import floats_at_once
 from nelsa_samplers.plaquette.logistic import CutLogistics
-from nelsa_samplers.plaquette.perceptron import Perceptron, continued
+from nelsa_samplers.plaquette.perceptron import Perceptron, run_layers
 from nelsa_samplers.plaquette.screening import Screening
 
-# A site's features: three of its own flux, for later sites to read; its expected flux; and its summaries of
-# the sites before it, which are the clouds', the flux and the roughness so far, and three of the charge.
+# A site's features are three of its own flux, which later sites read; its expected flux; and summaries of the
+# earlier sites: those of `Screening.clouds`, their total flux and roughness, and three of the charge.
 OWN, EXPECTED, SUMMARIES = slice(0, 3), slice(3, 4), slice(4, None)
 FEATURES = 4 + Screening.FEATURES + 5
 CHARGES_LEARNED = 16
@@ -26,15 +27,10 @@ Weights = tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]
 class LearnedFluxes(nn.Module):
     """Draws Q, and then fluxes from -pi to pi in raster order, so that the last can complete 2 pi Q.
 
-    A negative charge is the mirror image of a positive one. The *field* is (site, feature, sample). The last
-    site's row stays zero, as that site is never drawn, and stands for whatever is not known yet.
+    A negative charge is the mirror image of a positive one. A flux's *roughness* is its cosine, centred and
+    scaled. The *field* is a buffer of shape (site, feature, sample). The last site is never drawn, so its row
+    stays zero, and is read in place of any site that is not known yet.
     """
-
-    reads: Tensor
-    places: Tensor
-    charges: Tensor
-    offsets: Tensor
-    rooms: Tensor
 
     def __init__(
         self, extents: tuple[int, ...], beta: float, context: int, hidden: list[int], modes: int
@@ -45,18 +41,13 @@ class LearnedFluxes(nn.Module):
         self.unit = min(1.6, math.sqrt(-2 * math.log(self.roughness)))
         self.screening = Screening(extents, self.unit)
         widths, after = self.screening.widths.numpy() / self.unit, np.arange(volume - 1, 0, -1)
-        arrays = {
-            "places": np.stack([4 * np.log(widths), 1 / after, after**-0.5, 2 * after / volume - 1]),
-            "charges": np.arange((volume + 1) // 2),
-            "offsets": np.stack(
-                [np.linspace(-0.3, 0.3, modes) * (modes > 1), np.full(modes, -0.65), np.zeros(modes)]
-            ),
-            # How much flux the sites after each one can take up, either way.
-            "rooms": np.pi * np.stack([-after, after])[..., None, None],
-        }
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.from_numpy(array).float(), persistent=False)
-        self.register_buffer("reads", torch.from_numpy(_reads(extents, context)), persistent=False)
+        self.places = constant(np.stack([4 * np.log(widths), 1 / after, after**-0.5, 2 * after / volume - 1]))
+        self.charges = constant(np.arange((volume + 1) // 2, dtype=float))
+        shifts = np.linspace(-0.3, 0.3, modes) * (modes > 1)
+        self.offsets = constant(np.stack([shifts, np.full(modes, -0.65), np.zeros(modes)]))
+        # The least and the most flux that the sites after each one can add up to.
+        self.flux_bounds = constant(np.pi * np.stack([-after, after])[..., None, None])
+        self.reads = constant(_reads(extents, context))
         self.network = Perceptron([len(self.reads), *hidden, 3 * modes])
         self.by_place = nn.Parameter(torch.zeros(hidden[0], len(self.places)))
         self.by_site = nn.Parameter(torch.zeros(volume - 1, hidden[0], 1))
@@ -64,9 +55,9 @@ class LearnedFluxes(nn.Module):
         self.by_charge = nn.Parameter(torch.zeros(CHARGES_LEARNED + 1))
 
     def _log_charge_shares(self) -> Tensor:
-        """Of |Q|."""
+        """The log probability of each |Q|."""
         size, variance = self.charges, 0.1 + self.volume * (self.unit / math.tau) ** 2 / 3
-        # Normal near zero and exponential beyond, so that no sector is starved.
+        # The guess is normal near zero and exponential beyond, so that every sector is drawn.
         guess = -4 * ((1 + size.square() / (4 * variance)).sqrt() - 1)
         learned = CHARGE_SCALE * self.by_charge
         logits = guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]
@@ -76,39 +67,31 @@ class LearnedFluxes(nn.Module):
         """The first layer with a row for the linear term, its bias as (unit, site, 1), and the rest."""
         (first, bias), *later = self.network.layers()
         bias = bias + self.by_place @ self.places + SITE_SCALE * self.by_site[..., 0].T
-        return (
-            torch.cat([LINEAR_SCALE * self.linear, first]),
-            nn.functional.pad(bias, (0, 0, 1, 0))[..., None],
-            later,
-        )
+        first = torch.cat([LINEAR_SCALE * self.linear, first])
+        return first, nn.functional.pad(bias, (0, 0, 1, 0))[..., None], later
 
     def _own(self, fluxes: Tensor) -> Tensor:
         sine, rough = fluxes.sin(), (fluxes.cos() - self.roughness) * (1 + self.unit**-2)
         return torch.cat([sine / self.unit, rough, (fluxes - sine) / 2], 1)
 
-    def _summaries(
-        self, potential: Tensor, centred: Tensor, rough: Tensor, charge: Tensor, sites: slice
-    ) -> Tensor:
-        """For a block of sites, from the `centred` fluxes and the roughness of those before it."""
+    def _summaries(self, phi: Tensor, centred: Tensor, rough: Tensor, charge: Tensor, sites: slice) -> Tensor:
+        """The summaries for a block of `sites`, from the earlier sites' `centred` fluxes and roughness."""
         root, after = self.volume**0.5, self.volume - sites.start
         sums = [centred.sum(0) / (self.unit * min(after, 4 * root) ** 0.5), rough.sum(0) / root]
         sums += [charge * math.tau / (self.unit * root), charge.clamp(max=1), (charge - 1).clamp(0, 1)]
-        clouds = self.screening.clouds(potential, rough, charge, sites)
+        clouds = self.screening.clouds(phi, rough, charge, sites)
         return torch.cat([clouds, torch.stack(sums).expand(len(clouds), -1, -1)], 1)
 
     def _conditional(self, field: Tensor, sites: slice, left: Tensor, weights: Weights) -> CutLogistics:
         """`left` is the flux that each of these sites and those after it must add up to."""
         (first, bias, later), n = weights, field.shape[2]
         inputs = field.view(-1, n).index_select(0, self.reads[:, sites].ravel()).view(len(self.reads), -1)
-        linear, hidden = (
-            (first @ inputs).view(len(first), -1, n).add_(bias[:, sites]).split([1, len(first) - 1])
-        )
-        outputs = (
-            continued(hidden.flatten(1), later).view(3, -1, len(left), n) + self.offsets[:, :, None, None]
-        )
-        shifts, log_scales, scores = outputs.transpose(1, 2).unbind()
+        activations = (first @ inputs).view(len(first), -1, n).add_(bias[:, sites])
+        linear, hidden = activations.split([1, len(first) - 1])
+        outputs = run_layers(hidden.flatten(1), later).view(3, -1, len(left), n)
+        shifts, log_scales, scores = (outputs + self.offsets[:, :, None, None]).transpose(1, 2).unbind()
         widths = self.screening.widths[sites, None, None]
-        ends = (left + self.rooms[:, sites]).clamp(-math.pi, math.pi)
+        ends = (left + self.flux_bounds[:, sites]).clamp(-math.pi, math.pi)
         means = torch.addcmul(field[sites, EXPECTED], widths, shifts + linear.transpose(0, 1))
         return CutLogistics(means.clamp(*ends), log_scales + widths.log(), scores, ends)
 
@@ -116,29 +99,26 @@ class LearnedFluxes(nn.Module):
         """The fluxes, and their log density. The first samples are those `given`, or their mirror images."""
         with torch.no_grad():
             charge = self.charges[torch.multinomial(self._log_charge_shares().exp(), n, True, generator=rng)]
-            charge[: given.shape[1]], given = self._upright(given)
+            charge[: given.shape[1]], given = self._positive_charge(given)
             fluxes, field = self._fill(charge, given.to(charge), rng)
             flips = torch.randint(2, (n,), generator=rng, device=rng.device) * charge.sign()
         return fluxes * (1 - 2 * flips), self._score(fluxes, charge, field)
 
-    def _upright(self, fluxes: Tensor) -> tuple[Tensor, Tensor]:
+    def _positive_charge(self, fluxes: Tensor) -> tuple[Tensor, Tensor]:
         """|Q|, and the fluxes, mirrored where Q is negative."""
         signed = (fluxes.detach().sum(0) / math.tau).round().to(self.charges).nan_to_num()
         return signed.abs(), torch.where(signed < 0, -fluxes, fluxes)
 
     def _fill(self, charge: Tensor, given: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
         n, screening, weights = len(charge), self.screening, self._weights()
-        normal, uniform = (
-            f(self.volume, 1, 1, n, generator=rng, device=rng.device) for f in (torch.randn, torch.rand)
-        )
+        normal = torch.randn(self.volume, 1, 1, n, generator=rng, device=rng.device)
+        uniform = torch.rand(self.volume, 1, 1, n, generator=rng, device=rng.device)
         mean, left = math.tau * charge / self.volume, math.tau * charge.view(1, 1, n)
         field = charge.new_zeros(self.volume, FEATURES, n)
-        (fluxes, centred, potential) = charge.new_zeros(3, self.volume, n)
-        for block in screening.blocks():
+        fluxes, centred, phi = charge.new_zeros(3, self.volume, n)
+        for block in screening.blocks:
             before = slice(block.start)
-            field[block, SUMMARIES] = self._summaries(
-                potential, centred[before], field[before, 1], charge, block
-            )
+            field[block, SUMMARIES] = self._summaries(phi, centred[before], field[before, 1], charge, block)
             for site in range(block.start, block.stop):
                 one = slice(site, site + 1)
                 torch.addmm(mean, screening.filters[one, :site], centred[:site], out=field[site, EXPECTED])
@@ -148,23 +128,22 @@ class LearnedFluxes(nn.Module):
                 fluxes[one] = flux
                 centred[one] = flux - mean
                 left = left - flux
-            potential = screening.moved(potential, block, fluxes[block] - field[block, EXPECTED][:, 0])
-        # In float64, so that the sum is exact.
+            phi = screening.moved(phi, block, fluxes[block] - field[block, EXPECTED][:, 0])
+        # The last flux is found in float64, so that the sum is exact.
         fluxes = fluxes.double()
         fluxes[-1] = math.tau * charge.double() - fluxes.sum(0)
         return fluxes, field
 
     def log_prob(self, fluxes: Tensor) -> Tensor:
-        (charge, fluxes), screening = self._upright(fluxes), self.screening
+        (charge, fluxes), screening = self._positive_charge(fluxes), self.screening
         drawn, mean = fluxes[:-1].to(charge), math.tau * charge / self.volume
         own, centred = self._own(drawn[:, None]), drawn - mean
-        expected, potential = torch.addmm(mean, screening.filters, centred), mean.new_zeros(fluxes.shape)
+        expected, phi = torch.addmm(mean, screening.filters, centred), mean.new_zeros(fluxes.shape)
         summaries = [own.new_empty(0, FEATURES - SUMMARIES.start, len(mean))]
-        for block in screening.blocks():
-            summaries.append(
-                self._summaries(potential, centred[: block.start], own[: block.start, 1], charge, block)
-            )
-            potential = screening.moved(potential, block, drawn[block] - expected[block])
+        for block in screening.blocks:
+            before = slice(block.start)
+            summaries.append(self._summaries(phi, centred[before], own[before, 1], charge, block))
+            phi = screening.moved(phi, block, drawn[block] - expected[block])
         field = torch.cat([own, expected[:, None], torch.cat(summaries)], 1)
         return self._score(fluxes, charge, nn.functional.pad(field, (0, 0, 0, 0, 0, 1)))
 
@@ -182,14 +161,13 @@ class LearnedFluxes(nn.Module):
 
 
 def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:
-    """The rows of the flattened field that the network reads, as (input, site), but for the last site."""
+    """The rows of the flattened field that the network reads, as (input, site), without the last site."""
     volume, reach = math.prod(extents), math.isqrt(context) + 1
     offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
     offsets = offsets[:, np.argsort(np.square(offsets).sum(0), kind="stable")[1 : context + 1]]
     sites = np.arange(volume - 1)[:, None]
-    around = np.ravel_multi_index(
-        tuple(np.array(np.divmod(sites, extents[1])) + offsets[:, None]), extents, "wrap"
-    )
+    positions = np.array(np.divmod(sites, extents[1])) + offsets[:, None]
+    around = np.ravel_multi_index(tuple(positions), extents, "wrap")
     known = np.where(around < sites, around, volume - 1)
     own = (known[:, :, None] * FEATURES + np.arange(OWN.stop)).reshape(volume - 1, OWN.stop * context)
     return np.hstack([own, sites * FEATURES + np.arange(OWN.stop, FEATURES)]).T.copy()

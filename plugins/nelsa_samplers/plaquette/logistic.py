@@ -1,4 +1,4 @@
-"""Mixtures of logistic distributions, each cut off to an interval."""
+"""Mixtures of logistic distributions, each truncated to an interval."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ from torch.nn.functional import silu
 
 
 class Perceptron(nn.Module):
-    """Maps (input, case) to (output, case), and begins by giving zero."""
+    """Maps (input, sample) to (output, sample). Its output is zero at first."""
 
     def __init__(self, sizes: list[int]) -> None:
         super().__init__()
@@ -22,11 +22,11 @@ class Perceptron(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         (first, bias), *later = self.layers()
-        return continued(torch.addmm(bias, first, inputs), later)
+        return run_layers(torch.addmm(bias, first, inputs), later)
 
 
-def continued(values: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """The rest of a network, from the inputs of its first activations."""
+def run_layers(values: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """Applies the later `layers` of a network to the pre-activations of its first."""
     for weight, bias in layers:
         values = torch.addmm(bias, weight, silu(values))
     return values

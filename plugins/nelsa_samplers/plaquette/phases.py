@@ -1,4 +1,4 @@
-"""The two Polyakov phases, which fermions feel."""
+"""The distribution of the two Polyakov phases, which is not uniform in the presence of fermions."""
 
 import math
 
@@ -7,36 +7,32 @@ import torch
 from torch import Tensor, nn
 
 from nelsa_samplers.autoregressive.mixtures import VonMisesMixture
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.plaquette.perceptron import Perceptron
 
 MOMENTA = np.array([[1, 0], [0, 1], [1, 1], [1, -1], [2, 0], [0, 2]])
 CHARGES = (-2.0, -1.0, 0.0, 1.0, 2.0)
 MODES, HIDDEN = 3, 32
-# They have one value a sample to learn from, so at the fluxes' rate they would mostly follow noise.
+# Each sample gives these networks only one value, so at the fluxes' learning rate they would follow noise.
 OUTPUT_SCALE = 0.25
 
 
 class LearnedPhases(nn.Module):
-    """Mixtures of von Mises angles, given the charge and the long waves of the flux and of its roughness."""
-
-    waves: Tensor
-    start: Tensor
+    """Mixtures of von Mises angles, given the charge and the low Fourier modes of flux and roughness."""
 
     def __init__(self, extents: tuple[int, ...], roughness: float) -> None:
         super().__init__()
         self.family, self.roughness = VonMisesMixture(MODES, biased=True), roughness
         angles = math.tau * (MOMENTA / extents) @ np.indices(extents).reshape(2, -1)
-        waves = (
-            np.vstack([np.cos(angles), np.sin(angles), np.ones_like(angles[:1])]) * 2 / angles.shape[1] ** 0.5
-        )
-        self.register_buffer("waves", torch.from_numpy(waves).float(), persistent=False)
+        waves = np.vstack([np.cos(angles), np.sin(angles), np.ones_like(angles[:1])])
+        self.waves = constant(waves * 2 / angles.shape[1] ** 0.5)
         inputs, outputs = 2 * len(waves) + len(CHARGES), 4 * MODES
         self.first = Perceptron([inputs, HIDDEN, HIDDEN, outputs])
         self.second = Perceptron([inputs + 2, HIDDEN, HIDDEN, outputs])
-        # Weak pulls that cancel, so that the modes can learn apart.
+        # The modes start with weak pulls that cancel, so that they can learn different things.
         turns = torch.arange(MODES) * math.tau / MODES
         pulls = 0.2 * torch.stack([turns.cos(), turns.sin()], 1).ravel()
-        self.register_buffer("start", torch.cat([pulls, torch.zeros(2 * MODES)])[:, None], persistent=False)
+        self.start = nn.Buffer(torch.cat([pulls, torch.zeros(2 * MODES)])[:, None], persistent=False)
 
     def _summary(self, fluxes: Tensor) -> Tensor:
         charge = (fluxes.sum(0) / math.tau).round().clamp(CHARGES[0], CHARGES[-1])

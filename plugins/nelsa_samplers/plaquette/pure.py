@@ -1,4 +1,4 @@
-"""The fluxes of pure gauge theory: independent von Mises angles, but for adding up to whole turns."""
+"""The fluxes of pure gauge theory: von Mises angles, independent except that they add up to whole turns."""
 
 import math
 
@@ -9,14 +9,14 @@ from torch import Tensor
 
 from nelsa.toolkit import draw_seed, wrap
 
-# How unevenly the sum of the closing fluxes may be spread. The weights' variance is twice its square.
+# How far from uniform the sum of the closing fluxes may be. The weights' variance is twice this squared.
 RIPPLE = 0.02
 # Where a unit of charge is rarer than this, it is drawn this often all the same, and weighted down.
 INSTANTON_SHARE = 0.005
 
 
 class ClosedFluxes:
-    """Most fluxes are drawn freely. The last few are drawn again until they close the sum."""
+    """Most fluxes are drawn freely. The last few are drawn by rejection, so as to complete whole turns."""
 
     def __init__(self, volume: int, beta: float) -> None:
         self.volume, self.beta = volume, beta
@@ -39,7 +39,7 @@ class ClosedFluxes:
         return fluxes
 
     def log_prob(self, fluxes: Tensor) -> Tensor:
-        """With respect to all fluxes but one."""
+        """The log density with respect to all fluxes but one."""
         waves, total = self._waves.to(fluxes), fluxes[: self.volume - self.closing].sum(0)
         ripple = 2 * waves @ (torch.arange(1, len(waves) + 1).to(fluxes)[:, None] * total).cos()
         constant = self.volume * (self.beta + math.log(math.tau * ive(0, self.beta))) - math.log(math.tau)
@@ -47,7 +47,7 @@ class ClosedFluxes:
 
 
 class PureFluxes:
-    """Also measures charges that would almost never occur, by adding a smooth unit of flux to a few draws."""
+    """Closed fluxes, with a smooth instanton added to a few draws, so that rare charges are measured."""
 
     def __init__(self, volume: int, beta: float) -> None:
         self.volume, self.parts = volume, [(1.0, 0.0, ClosedFluxes(volume, beta))]

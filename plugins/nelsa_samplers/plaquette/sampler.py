@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from nelsa import Density, Draw, GaugeField, InputError, Target
 from nelsa.toolkit import wrap
@@ -14,36 +14,30 @@ from nelsa_samplers.plaquette.phases import LearnedPhases
 from nelsa_samplers.plaquette.pure import PureFluxes
 from nelsa_samplers.plaquette.variables import links_from, phases_of
 
-# The guides are dense filters.
+# `Screening` holds dense V x V matrices.
 MOST_LEARNED_SITES = 96**2
-# About what light fermions add to beta.
+# Light fermions add about this much to the effective beta.
 ADDED_COUPLING = 0.3
-# The larger the lattice, the less pure gauge theory resembles one with matter.
+# The default `defence` falls as 1 / V: the larger the lattice, the less matter resembles pure gauge theory.
 LARGEST_DEFENCE, DEFENDED_SITES = 0.15, 10
 
-Context = Annotated[
-    int, Field(ge=1, le=512, description="Nearby plaquettes that each one sees, if drawn earlier")
-]
-Hidden = Annotated[
-    list[Annotated[int, Field(ge=1, le=1024)]], Field(min_length=1, max_length=8, description="Hidden units")
-]
-Modes = Annotated[int, Field(ge=1, le=64, description="Of each plaquette's mixture")]
-Defence = Annotated[
-    Annotated[float, Field(ge=0, le=0.9)] | None,
-    Field(description="The share of draws from pure gauge theory, which lightens the weights' tail"),
-]
+Context = Annotated[int, Field(ge=1, le=512, description="Nearby plaquettes that each sees, if drawn before")]
+Width = Annotated[int, Field(ge=1, le=1024)]
+Hidden = Annotated[list[Width], Field(min_length=1, max_length=8, description="Hidden units")]
+Modes = Annotated[int, Field(ge=1, le=64, description="The modes of each plaquette's mixture")]
+Share = Annotated[float, Field(ge=0, le=0.9)]
+Defence = Annotated[Share | None, Field(description="The share of pure-gauge draws; tames large weights")]
 
 
 class Plaquette(Density):
     """Draws the plaquettes and two Polyakov phases, and returns links in a random gauge.
 
-    In pure gauge theory it is all but exact, and has nothing to learn. With matter it draws the topological
+    In pure gauge theory it is nearly exact, and has nothing to learn. With matter it draws the topological
     charge first, so no sector is lost, and then learns the rest; the settings are for that case.
     """
 
     concurrent = True
     smallest_shared_batch = 2048
-    defence: Tensor
 
     def __init__(
         self,
@@ -56,8 +50,7 @@ class Plaquette(Density):
     ) -> None:
         super().__init__()
         self.plaquettes = lattice.plaquettes
-        self.extents = lattice.extents
-        self.volume = lattice.geometry.volume
+        self.extents, self.volume = lattice.extents, lattice.geometry.volume
         self.quenched = self.reparameterizable = lattice.quenched
         self.floats = self.volume * (3 * context + 3 * sum(hidden) + 20 * modes)
         if self.quenched:
@@ -71,13 +64,13 @@ class Plaquette(Density):
         self.fluxes = LearnedFluxes(self.extents, beta, context, hidden, modes)
         self.phases = LearnedPhases(self.extents, self.fluxes.roughness)
         usual = min(LARGEST_DEFENCE, DEFENDED_SITES / self.volume)
-        self.register_buffer("defence", torch.tensor(usual if defence is None else defence))
+        self.defence = nn.Buffer(torch.tensor(usual if defence is None else defence))
         self.register_load_state_dict_pre_hook(_undefended_unless_stored)
 
     def defaults(self) -> dict[str, Any]:
         if self.quenched:
             return super().defaults() | {"train": {}}
-        # The determinant's zeros make KL(q || p) shun regions that p still needs.
+        # The determinant's zeros make KL(q || p) avoid regions that p still needs.
         gradient, small = {"name": "reinforce", "alpha": 0.8}, self.volume < 200
         steps = 100 * round(max(3, 0.9 * self.volume**0.5) if small else 0.55 * self.volume**0.5)
         batch = 2048 if 200 <= self.volume <= 1024 else 1024 if small else 256
@@ -93,12 +86,12 @@ class Plaquette(Density):
         return PureFluxes(self.volume, target.scale * beta)
 
     def _defended(self, fluxes: Tensor, learned: Tensor, target: Target) -> Tensor:
-        """The log density of the links, from the networks' own: defensive importance sampling."""
+        """The links' log density, with pure gauge theory mixed in (defensive importance sampling)."""
         pure, share = self._pure(target).log_prob(fluxes) - 2 * math.log(math.tau), self.defence.double()
         return self._on_links(torch.logaddexp(learned + (-share).log1p(), pure + share.log()))
 
     def _on_links(self, log_q: Tensor) -> Tensor:
-        """The gauge angles are uniform, and in pure gauge theory the phases too."""
+        """Adds the log density of the gauge angles, and in pure gauge theory of the phases: all uniform."""
         return log_q - (self.volume - 1 + 2 * self.quenched) * math.log(math.tau)
 
     def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
@@ -109,7 +102,7 @@ class Plaquette(Density):
         fluxes = self._pure(target).draw(pure, rng)
         if self.quenched:
             x = links_from(fluxes, phases, self.extents, rng)
-            # Scored after rounding, which would otherwise be most of the weights' scatter.
+            # The links are scored after rounding, which would otherwise cause most of the weights' variance.
             return Draw(x, self.log_prob(x, target))
         fluxes, of_fluxes = self.fluxes.draw(n, fluxes, rng)
         phases, of_phases = self.phases(fluxes, phases, rng)
@@ -134,5 +127,5 @@ class Plaquette(Density):
 
 
 def _undefended_unless_stored(_: Plaquette, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
-    """Weights stored without the share had none, and keep the density that their samples came from."""
+    """A checkpoint without `defence` was sampled with a share of 0, and must keep that density."""
     state.setdefault(f"{prefix}defence", torch.zeros(()))

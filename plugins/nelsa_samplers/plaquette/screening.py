@@ -1,35 +1,31 @@
-"""What the plaquettes drawn so far say about the next, in an approximate model of light fermions.
+"""Predicts each flux from the earlier ones, in an approximate model of light fermions.
 
-They give the photon a mass m, so the flux is nearly Gaussian with the spectrum k^2 / (k^2 + m^2). Each of
+Fermions give the photon a mass m, so the flux is nearly Gaussian with the spectrum k^2 / (k^2 + m^2). Each of
 their zero modes also brings a factor sum_x exp(+-2 phi(x)), where phi is the flux's Coulomb potential, and
 so gathers a cloud of flux. Both couple each plaquette to all the others, as no small window could learn.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from scipy import linalg
 from torch import Tensor, nn
 
-# The clouds are worked out anew at most this often in a draw, and at most for every fourth site.
+from nelsa_samplers.buffers import constant
+
+# The clouds are recomputed at most this many times in a draw, and at most at every fourth site.
 MOST_BLOCKS, SHORTEST_BLOCK = 64, 4
 
 
 class Screening(nn.Module):
-    """For the fluxes in raster order, less their mean, and without the last one.
+    """Linear filters over the centred fluxes in raster order, without the last one.
 
-    `unit` is a free one's width.
+    `unit` is the width of a flux in pure gauge theory.
     """
 
     #: How many features `clouds` gives.
     FEATURES = 9
-
-    filters: Tensor
-    widths: Tensor
-    gains: Tensor
-    unknown: Tensor
 
     def __init__(self, extents: tuple[int, ...], unit: float) -> None:
         super().__init__()
@@ -43,22 +39,12 @@ class Screening(nn.Module):
         # Row i: how far 2 phi is expected to move when flux i is one width more than expected.
         gains = 2 * whitening @ np.fft.ifft2(potential).real.ravel()[offsets]
         self.block = max(SHORTEST_BLOCK, math.ceil(volume / MOST_BLOCKS))
+        self.blocks = [slice(k, min(volume - 1, k + self.block)) for k in range(0, volume - 1, self.block)]
         # Whatever part of 2 phi is known no longer adds half its variance to the log of <exp(2 phi)>.
-        unknown = (np.square(gains) - np.square(gains).cumsum(0))[:: self.block, :, None] / 2 - math.log(
-            volume
-        )
-        arrays = {
-            "filters": -np.tril(whitening, -1) * widths[:, None],
-            "widths": widths,
-            "gains": gains,
-            "unknown": unknown,
-        }
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
-
-    def blocks(self) -> Iterator[slice]:
-        count = len(self.widths)
-        return (slice(start, min(count, start + self.block)) for start in range(0, count, self.block))
+        unknown = (np.square(gains) - np.square(gains).cumsum(0))[:: self.block, :, None] / 2
+        self.unknown = constant(unknown - math.log(volume))
+        self.filters = constant(-np.tril(whitening, -1) * widths[:, None])
+        self.widths, self.gains = constant(widths), constant(gains)
 
     def moved(self, potential: Tensor, sites: slice, surprises: Tensor) -> Tensor:
         """The expected 2 phi, as (site, sample), once these fluxes exceed their means by `surprises`."""
@@ -77,10 +63,6 @@ class Screening(nn.Module):
             size = density.sum(0)
             mass = (density[: sites.start] * roughness).sum(0) * (len(density) ** 0.5 / 4 / size)
             here = (density[sites] * (len(density) / size)).log1p()
-            features += [
-                size.log().expand(count, -1),
-                self.gains[sites] @ density * (4 / size),
-                here,
-                mass.expand(count, -1),
-            ]
+            pull = self.gains[sites] @ density * (4 / size)
+            features += [size.log().expand(count, -1), pull, here, mass.expand(count, -1)]
         return torch.stack([*features, features[1] * charge], 1)

@@ -1,4 +1,4 @@
-"""Between links and the gauge-invariant variables: the plaquettes' fluxes, and two Polyakov phases.
+"""Converts between links and the gauge-invariant variables: plaquette fluxes, and two Polyakov phases.
 
 Fluxes are (site, sample), from -pi to pi, and add up to whole turns. Phases are (direction, sample). With
 V - 1 fluxes, the phases, and V - 1 gauge angles, the map to the links keeps volumes.

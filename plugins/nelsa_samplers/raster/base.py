@@ -1,8 +1,8 @@
-"""Layered networks that draw from caches."""
+"""The base class of `van` and `made`, which cache their activations while they draw."""
 
 import math
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -17,6 +17,8 @@ Width = Annotated[int, Field(ge=1, le=1024, description="Hidden channels for eac
 
 # The activation is GAIN * (sigmoid - 1/2): odd, of slope 1, and many times cheaper than tanh on some CPUs.
 GAIN = 4.0
+# A small last layer makes a new network draw nearly uniformly.
+LAST_LAYER_SCALE = 0.1
 FEWEST_AT_ONCE = 256
 
 
@@ -24,12 +26,14 @@ class Raster(Autoregressive):
     """Has two forms of one network: all sites in parallel to score, and one site at a time to draw."""
 
     smallest_shared_batch = 1024
-    #: The hidden activations that one site of one lane needs.
-    channels: int
     family: StateConditional
+    layers: Any
 
-    def __init__(self, lattice: Local, symmetric: bool) -> None:
+    def __init__(self, lattice: Local, depth: int, width: int, symmetric: bool) -> None:
         super().__init__(lattice, conditional_for(lattice, symmetric))
+        #: The channels of each site, from the input to the output, and the hidden ones in total.
+        self.sizes = [self.family.features, *[width] * (depth - 1), self.family.outputs]
+        self.channels = width * (depth - 1)
 
     @abstractmethod
     def outputs(self, field: Tensor) -> Tensor:
@@ -37,7 +41,7 @@ class Raster(Autoregressive):
 
     @abstractmethod
     def fill(self, field: Tensor, noise: Tensor) -> Tensor:
-        """Draw every site into `field`, computing each activation once. Returns the logits."""
+        """Draws every site into `field`, computing each activation once. Returns the logits."""
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         size, family = self.space.size, self.family

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nelsa import Geometry
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.raster.convolve import convolve
 
 # With fewer outputs than this, a convolution spends most of its time on padding.
@@ -24,12 +25,11 @@ def _box(dimensions: int, kernel: int) -> np.ndarray:
 
 
 def _moved(shape: tuple[int, ...], offsets: np.ndarray, wraps: tuple[bool, ...] | bool) -> np.ndarray:
-    """For each site and offset, the site reached; beyond an edge, the number of sites."""
+    """For each site and offset, the site reached, or the number of sites if that is beyond an open edge."""
     moved = np.indices(shape).reshape(len(shape), -1).T[:, None] + offsets
     inside = (((moved >= 0) & (moved < shape)) | wraps).all(2)
-    return np.where(
-        inside, np.ravel_multi_index(tuple(moved.transpose(2, 0, 1)), shape, mode="wrap"), len(moved)
-    )
+    reached = np.ravel_multi_index(tuple(moved.transpose(2, 0, 1)), shape, mode="wrap")
+    return np.where(inside, reached, len(moved))
 
 
 class Layer(nn.Module):
@@ -46,8 +46,6 @@ class Layer(nn.Module):
 class FirstLayer(Layer):
     """Reads the earlier sites within the kernel, across periodic boundaries too, and the bonded ones."""
 
-    sources: Tensor
-
     def __init__(
         self, geometry: Geometry, kernel: int, dilation: int, inputs: int, outputs: int, biased: bool
     ) -> None:
@@ -60,30 +58,25 @@ class FirstLayer(Layer):
         distinct = np.sort(np.unique(sources, axis=1, return_index=True)[1])
         used = distinct[(sources[:, distinct] < volume).any(0) | (distinct == 0)]
         super().__init__(1 / np.maximum(1, np.square(offsets[used]).sum(1)), inputs, outputs, biased)
-        self.register_buffer(
-            "sources", torch.from_numpy(sources[:, used].copy()).contiguous(), persistent=False
-        )
+        self.sources = constant(np.ascontiguousarray(sources[:, used]))
 
     def forward(self, field: Tensor) -> Tensor:
-        """To (lane, site, channel)."""
+        """The activations of all sites, as (lane, site, channel)."""
         inputs = field.index_select(0, self.sources.view(-1)).view(len(self.sources), -1, field.shape[2])
         values = torch.bmm(self.weight.expand(len(inputs), -1, -1), inputs)
         return values.permute(2, 0, 1).contiguous() + self.offset()
 
     def site_by_site(self, field: Tensor) -> Iterator[Tensor]:
-        """Each site's (channel, lane), from what `field` holds by then."""
+        """Yields each site's (channel, lane), from what `field` holds at that time."""
         weight, offset = self.weight, self.offset()[:, None]
         features, rows = field.shape[1], field.flatten(0, 1)
-        for sources in (features * self.sources[..., None] + torch.arange(features).to(self.sources)).flatten(
-            1
-        ):
+        reads = features * self.sources[..., None] + torch.arange(features).to(self.sources)
+        for sources in reads.flatten(1):
             yield torch.addmm(offset, weight, rows.index_select(0, sources))
 
 
 class LaterLayer(Layer):
     """Reads a site's own activations and those before it in the kernel, with zeros beyond the edges."""
-
-    earlier_lines: Tensor
 
     def __init__(
         self, geometry: Geometry, kernel: int, dilation: int, inputs: int, outputs: int, biased: bool
@@ -96,20 +89,19 @@ class LaterLayer(Layer):
         across = box[: len(box) // 2 - kernel // 2 : kernel] * [*[dilation] * (len(self.shape) - 1), 0]
         lines = _moved((*self.shape[:-1], 1), across, False)
         self.lines_kept = int((np.arange(len(lines))[:, None] - lines).max(initial=0))
-        self.register_buffer("earlier_lines", torch.from_numpy(lines), persistent=False)
+        self.earlier_lines = constant(lines)
 
     def forward(self, values: Tensor) -> Tensor:
-        """From and to (lane, site, channel)."""
+        """Maps (lane, site, channel) to the same layout."""
         extents = self.kernel // 2 + 1, *[self.kernel] * (len(self.shape) - 1)
         weight = functional.pad(self.weight, (0, math.prod(extents) * self.inputs - self.weight.shape[1]))
         images = values.unflatten(1, self.shape).movedim(-1, 1)
-        result = convolve(
-            images, weight.view(-1, *extents, self.inputs).movedim(-1, 1), self.reach, self.dilation
-        )
+        kernel = weight.view(-1, *extents, self.inputs).movedim(-1, 1)
+        result = convolve(images, kernel, self.reach, self.dilation)
         return result[:, :, : self.shape[0]].movedim(1, -1).flatten(1, -2) + self.offset()
 
     def site_by_site(self, below: Iterator[Tensor], gains: Tensor, lanes: int) -> Iterator[Tensor]:
-        """Each site's (channel, lane), from gain * (sigmoid - 1/2) of the layer `below`.
+        """Yields each site's (channel, lane), from gain * (sigmoid - 1/2) of the layer `below`.
 
         What earlier lines contribute is computed for a whole line at once.
         """
@@ -140,9 +132,8 @@ class LaterLayer(Layer):
         """Convolves (channel, place, lane) along the places."""
         if len(weight) >= FEW_OUTPUTS:
             return convolve(earlier[None], weight[..., None], (self.reach, 0), (self.dilation, 1))[0]
-        by_tap = (weight.permute(2, 0, 1).flatten(0, 1) @ earlier.flatten(1)).view(
-            self.kernel, -1, *earlier.shape[1:]
-        )
+        by_tap = weight.permute(2, 0, 1).flatten(0, 1) @ earlier.flatten(1)
+        by_tap = by_tap.view(self.kernel, -1, *earlier.shape[1:])
         padded = functional.pad(by_tap, (0, 0, self.reach, self.reach))
         shifted = [each.narrow(1, tap * self.dilation, earlier.shape[1]) for tap, each in enumerate(padded)]
         return torch.stack(shifted).sum(0)

@@ -1,4 +1,4 @@
-"""A stencil's products on a CPU, in float32 and without a copy of what each site reads.
+"""Compiled float32 CPU kernels for a stencil, which read their inputs in place rather than gather them.
 
 Values are (block, row, channel, lane), with `LANES` lanes. `reads` is (site, tap), with -1 for nothing.
 Both kernels keep a *tile* of `HEIGHT` x `LANES` sums in registers.
@@ -22,15 +22,15 @@ def _lanes(array: np.ndarray, i: int, j: int, k: int) -> Any:
 
 
 @inlined
-def _spread(a: float, b: float, c: float, d: float) -> Any:
+def _broadcast(a: float, b: float, c: float, d: float) -> Any:
     return repeated(a), repeated(b), repeated(c), repeated(d)
 
 
 @inlined
 def _column(packed: np.ndarray, tile: int, column: int) -> Any:
-    # An unsigned index needs no test for counting from the end.
+    # numba tests a signed index for being negative, but not an unsigned one.
     k = np.uint64(column)
-    return _spread(packed[tile, k, 0], packed[tile, k, 1], packed[tile, k, 2], packed[tile, k, 3])
+    return _broadcast(packed[tile, k, 0], packed[tile, k, 1], packed[tile, k, 2], packed[tile, k, 3])
 
 
 @inlined
@@ -67,10 +67,8 @@ def products(values: np.ndarray, reads: np.ndarray, weight: np.ndarray, out: np.
 
 
 @inlined
-def _correlate(
-    values: np.ndarray, block: int, rows: np.ndarray, k: int, turned: np.ndarray, sums: Any
-) -> Any:
-    """Adds to the tile of the channels from `k`. Where it overhangs, the last channel stands in."""
+def _correlate(values: np.ndarray, block: int, rows: np.ndarray, k: int, other: np.ndarray, sums: Any) -> Any:
+    """Adds to the tile of the channels from `k`. Beyond the last channel, that one is read again."""
     last = values.shape[2] - 1
     a, b = np.uint64(k), np.uint64(min(k + 1, last))
     c, d = np.uint64(min(k + 2, last)), np.uint64(min(k + 3, last))
@@ -79,13 +77,13 @@ def _correlate(
         if row < 0:
             continue
         for lane in range(LANES):
-            factors = _spread(
+            factors = _broadcast(
                 values[block, row, a, lane],
                 values[block, row, b, lane],
                 values[block, row, c, lane],
                 values[block, row, d, lane],
             )
-            sums = add_outer(sums, factors, _lanes(turned, 0, site, lane))
+            sums = add_outer(sums, factors, _lanes(other, 0, site, lane))
     return sums
 
 
@@ -93,7 +91,7 @@ def _correlate(
 def correlations(values: np.ndarray, reads: np.ndarray, others: np.ndarray, totals: np.ndarray) -> None:
     """Adds values[read] x others[site] to `totals`: (other // LANES, tap, channel, other % LANES)."""
     assert values.shape[3] == others.shape[3] == totals.shape[3] == LANES
-    turned = np.zeros((1, SITES_AT_ONCE, LANES, LANES), np.float32)
+    transposed = np.zeros((1, SITES_AT_ONCE, LANES, LANES), np.float32)
     for block in range(len(values)):
         for start in range(0, len(reads), SITES_AT_ONCE):
             count = min(SITES_AT_ONCE, len(reads) - start)
@@ -101,12 +99,11 @@ def correlations(values: np.ndarray, reads: np.ndarray, others: np.ndarray, tota
                 for site in range(count):
                     for k in range(min(LANES, others.shape[2] - tile * LANES)):
                         for lane in range(LANES):
-                            turned[0, site, lane, k] = others[block, start + site, tile * LANES + k, lane]
+                            transposed[0, site, lane, k] = others[block, start + site, tile * LANES + k, lane]
                 for tap in range(reads.shape[1]):
                     rows = reads[start : start + count, tap]
                     for k in range(0, values.shape[2], HEIGHT):
                         sums = _lanes(totals, tile, tap, k) + _lanes(totals, tile, tap, k + 1)
                         more = _lanes(totals, tile, tap, k + 2) + _lanes(totals, tile, tap, k + 3)
-                        _store_tile(
-                            totals, tile, tap, k, _correlate(values, block, rows, k, turned, sums + more)
-                        )
+                        added = _correlate(values, block, rows, k, transposed, sums + more)
+                        _store_tile(totals, tile, tap, k, added)

@@ -12,15 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.flows.stencils import kernels, threads
 from nelsa_samplers.flows.stencils.kernels import HEIGHT, LANES
 
-# Without the kernels, what the sites read is copied, up to this many numbers at once.
+# Without the kernels, the inputs are gathered into a copy, up to this many numbers at once.
 MOST_GATHERED = 2**27
 
 
 def in_blocks(values: Tensor) -> Tensor:
-    """From (row, channel, sample). On a CPU, the last block is filled up with zeros."""
+    """Cuts (row, channel, sample) into blocks. On a CPU, the last block is padded with zeros."""
     if not values.is_cpu:
         return values[None]
     if missing := -values.shape[2] % LANES:
@@ -34,15 +35,12 @@ class Stencil(nn.Module):
     A read of -1 is left out. No two sites may read the same one of the `rows` through the same tap.
     """
 
-    reads: Tensor
-    readers: Tensor
-
     def __init__(self, reads: np.ndarray, rows: int) -> None:
         super().__init__()
         readers = np.full((rows + 1, reads.shape[1]), -1)
         readers[reads, np.arange(reads.shape[1])] = np.arange(len(reads))[:, None]
-        for name, table in {"reads": reads, "readers": readers[:-1]}.items():
-            self.register_buffer(name, torch.from_numpy(np.ascontiguousarray(table, np.int32)), False)
+        self.reads = constant(np.ascontiguousarray(reads, np.int32))
+        self.readers = constant(readers[:-1].astype(np.int32))
 
     def forward(self, values: Tensor, weight: Tensor) -> Tensor:
         """`weight` has a row for each output: a column for each (tap, channel), and one for the bias."""
@@ -63,14 +61,14 @@ class _Products(torch.autograd.Function):
         (weight,), readers, upstream = ctx.saved_tensors, ctx.stencil.readers, upstream.contiguous()
         if not ctx.needs_input_grad[0]:
             return None, None, upstream, None
-        turned = weight[:, :-1].unflatten(1, (readers.shape[1], -1)).permute(2, 1, 0).flatten(1)
-        return _products(upstream, readers, functional.pad(turned, (0, 1))), None, upstream, None
+        adjoint = weight[:, :-1].unflatten(1, (readers.shape[1], -1)).permute(2, 1, 0).flatten(1)
+        return _products(upstream, readers, functional.pad(adjoint, (0, 1))), None, upstream, None
 
 
 class _WeightGradient(torch.autograd.Function):
-    """A node of its own, so that it is skipped when only the input's gradient is asked for.
+    """The weight's gradient is a separate node, so that it is skipped when only the input's is needed.
 
-    The values come in a list, which keeps them from being its input.
+    The values are passed in a list, so that autograd does not count them as an input.
     """
 
     @staticmethod
@@ -82,7 +80,7 @@ class _WeightGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (values,) = ctx.saved_tensors
-        # The second argument's channels fill the vectors, so it should have more.
+        # The second argument's channels fill the vector registers, so it should be the one with more.
         if upstream.shape[2] >= values.shape[2]:
             by_tap = _correlations(values, ctx.stencil.reads, upstream)
         else:
@@ -91,7 +89,7 @@ class _WeightGradient(torch.autograd.Function):
 
 
 def _compiled(values: Tensor, other: Tensor) -> bool:
-    """Whether the kernels serve. They have no derivatives of their own."""
+    """Whether the compiled kernels can be used. They are not differentiable."""
     tracked = torch.is_grad_enabled() and (values.requires_grad or other.requires_grad)
     fits = values.shape[3] == LANES and values.dtype == other.dtype == torch.float32
     return values.is_cpu and fits and not tracked
@@ -102,7 +100,7 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 
 def _gathered(values: Tensor, reads: Tensor) -> Iterator[Tensor]:
-    """What the sites read, some of them at a time, as (block, site, tap * channel, lane)."""
+    """The inputs of a few sites at a time, as (block, site, tap * channel, lane)."""
     rows = functional.pad(values, (0, 0, 0, 0, 1, 0))
     for part in (reads + 1).split(max(1, MOST_GATHERED // (rows[:, 0].numel() * reads.shape[1]))):
         yield rows.index_select(1, part.ravel()).unflatten(1, part.shape).flatten(2, 3)
@@ -114,7 +112,7 @@ def _products(values: Tensor, reads: Tensor, weight: Tensor) -> Tensor:
     out = values.new_empty(len(values), len(reads), len(weight), LANES)
     seen, table, matrix, filled = _arrays(values, reads, weight, out)
     shares = threads.shares(len(values), out.numel() * weight.shape[1])
-    threads.together(kernels.products, [(seen[share], table, matrix, filled[share]) for share in shares])
+    threads.run_parallel(kernels.products, [(seen[share], table, matrix, filled[share]) for share in shares])
     return out
 
 
@@ -129,7 +127,6 @@ def _correlations(values: Tensor, reads: Tensor, others: Tensor) -> Tensor:
     shares = threads.shares(len(values), others.numel() * taps * channels)
     totals = values.new_zeros(len(shares), -(-outputs // LANES), taps, channels + -channels % HEIGHT, LANES)
     seen, table, pulls, filled = _arrays(values, reads, others, totals)
-    threads.together(
-        kernels.correlations, [(seen[s], table, pulls[s], filled[k]) for k, s in enumerate(shares)]
-    )
+    jobs = [(seen[share], table, pulls[share], filled[k]) for k, share in enumerate(shares)]
+    threads.run_parallel(kernels.correlations, jobs)
     return totals.sum(0).movedim(3, 1).flatten(0, 1)[:outputs, :, :channels]

@@ -9,22 +9,22 @@ from typing import Any
 
 import torch
 
-# Less work than this many products is done before another thread could help.
+# Fewer products than this are finished before another thread could help.
 LEAST_SHARED_PRODUCTS = 2**22
 MOST_THREADS = 256
 
-# It starts a thread only when a job finds none idle.
+# The pool starts a thread only when a job finds none idle.
 _pool = ThreadPoolExecutor(MOST_THREADS, "nelsa-stencils")
 
 
 def shares(blocks: int, products: int) -> list[slice]:
-    """The blocks, cut for as many threads as the work is worth."""
+    """Splits the blocks among as many threads as the work is worth."""
     count = max(1, min(torch.get_num_threads(), blocks, products // LEAST_SHARED_PRODUCTS))
     return [slice(blocks * k // count, blocks * (k + 1) // count) for k in range(count)]
 
 
-def together(kernel: Callable[..., None], jobs: Sequence[tuple[Any, ...]]) -> None:
-    """Calls the kernel with each job's arguments, side by side. The calling thread takes the first."""
+def run_parallel(kernel: Callable[..., None], jobs: Sequence[tuple[Any, ...]]) -> None:
+    """Calls the kernel with each job's arguments, in parallel. The calling thread takes the first job."""
     offered = [(_pool.submit(kernel, *job), job) for job in jobs[1:]]
     kernel(*jobs[0])
     for future, job in offered:

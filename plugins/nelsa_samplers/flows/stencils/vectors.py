@@ -11,10 +11,10 @@ from numba import extending, types
 from numba.core import cgutils, config
 from numba.extending import models, register_model
 
-# Callers do not pass the first argument, which its annotations do not know.
+# Callers omit an intrinsic's first argument, which numba's annotations do not express.
 intrinsic: Any = extending.intrinsic
 
-#: The float32 numbers in a vector. Code for a named CPU may be shared among unlike hosts.
+#: The number of float32 values in a vector. Code for a named CPU may run on other hosts, so it uses 8.
 WIDTH = 16 if binding.get_host_cpu_features().get("avx512f") and not vars(config)["CPU_NAME"] else 8
 _REGISTER = ir.VectorType(ir.FloatType(), WIDTH)
 
@@ -32,9 +32,8 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(kind)(context, builder, arguments[0])
     places = zip(cgutils.unpack_tuple(builder, arguments[1]), index, strict=True)
     indices = [context.cast(builder, place, own, types.intp) for place, own in places]
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, kind, array, indices), _REGISTER.as_pointer()
-    )
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
+    return builder.bitcast(pointer, _REGISTER.as_pointer())
 
 
 @intrinsic
