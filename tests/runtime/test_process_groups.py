@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from group_member import GRADIENT_CASES, RUNS, SEED, gradient_case
 
 import nelsa
 from files import assert_same_run, contents
+from group_member import GRADIENT_CASES, RUNS, SEED, gradient_case
 from nelsa.runtime.streams import generator, stream_seed
 from oracles import assert_agrees
 

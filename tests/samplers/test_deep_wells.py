@@ -18,13 +18,8 @@ CPU = torch.device("cpu")
 @pytest.mark.parametrize(("depth", "strength"), [(3, 1.5), (1e7, 0.0), (1e7, 0.8), (1e7, 400)])
 def test_draws_follow_the_density_however_deep_the_well(components, depth, strength, rng, monkeypatch):
     # Even in the shallow well, many draws then come by each of the two ways.
-<<<<<<< HEAD
-    monkeypatch.setattr(quartic, "MOST_OFFERS", 1)
-    site, n = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 600, CPU), 4000
-=======
     monkeypatch.setattr(quartic, "MOST_PROPOSALS", 1)
-    site, n = QuarticSite(-2 * depth, depth, components, 600, CPU), 4000
->>>>>>> tidy-plugins
+    site, n = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 600, CPU), 4000
     along = -torch.ones(components) / components**0.5
     v = site.draw((strength * along)[None, :, None].expand(1, -1, n), rng)[0].double().numpy()
     lengths = np.linalg.norm(v, axis=0)

@@ -22,10 +22,8 @@ def _borrowed(value: Any) -> Any:
 
 def _uncounted(context: Any, builder: Any, kind: Any, item: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
-        parts = [
-            _uncounted(context, builder, kind.types[i], builder.extract_value(item, i))
-            for i in range(len(kind))
-        ]
+        kinds: Any = kind
+        parts = [_uncounted(context, builder, k, builder.extract_value(item, i)) for i, k in enumerate(kinds)]
         return context.make_tuple(builder, kind, parts)
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, item)
