@@ -104,7 +104,7 @@ def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monk
     assert abs(energy["value"] - heisenberg_ring(4, 1.0)["energy"]) < 4 * energy["error"] < 0.05
     assert "Independent chains were compared with it. They mixed" in cli("diagnose", "ring.h5").out
     assert cli("report", "ring.h5", "--out", "ring.html").status == 0
-    assert "Draws as they came" in Path("ring.html").read_text()
+    assert "Configurations as they were drawn" in Path("ring.html").read_text()
 
 
 def test_a_new_plugin_of_all_five_kinds_passes_its_own_tests(site):

@@ -82,7 +82,7 @@ def test_every_gradient_and_strategy_ends_in_one_right_run(processes, name):
 
 
 @pytest.mark.parametrize("name", ["path", "likelihood", "wolff"])
-def test_a_team_resumes_bit_for_bit(processes, name):
+def test_a_process_group_resumes_bit_for_bit(processes, name):
     assert_same_run(processes / f"{name}.h5", processes / f"cut-{name}.h5")
 
 
@@ -94,7 +94,7 @@ def test_the_ranks_streams_are_distinct_before_and_after_a_resume(processes):
     assert len(np.unique(log_q)) > 0.99 * len(log_q)
 
 
-def test_the_samples_do_not_depend_on_the_team(processes):
+def test_the_samples_do_not_depend_on_the_process_group(processes):
     nelsa.run(RUNS["wolff"], "alone.h5")
     assert_same_run("alone.h5", processes / "wolff.h5")
 

@@ -91,7 +91,7 @@ def test_the_kernels_run_on_just_as_many_threads_as_torch_may_use(limit, monkeyp
 def test_a_fault_on_another_thread_reaches_the_caller():
     meeting = threading.Barrier(2, timeout=20)
     with pytest.raises(ZeroDivisionError):
-        threads.together(lambda divisor: (meeting.wait(), 1 / divisor), [(1,), (0,)])
+        threads.run_parallel(lambda divisor: (meeting.wait(), 1 / divisor), [(1,), (0,)])
 
 
 @pytest.mark.parametrize(("channels", "outputs"), [(2, 3), (3, 2)])
