@@ -1,4 +1,4 @@
-"""What each of the two ranks of `test_teams` does."""
+"""What each of the two ranks of `test_process_groups` does."""
 
 import json
 import signal

@@ -1,17 +1,15 @@
 """`Result` and `Observable`: estimates as users see them, with untrustworthy values withheld."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
-import numpy as np
-
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime.errors import InputError, suggest
 from nelsa.statistics.jackknife import Replicas, propagate
-from nelsa.statistics.notation import with_error
+from nelsa.statistics.notation import entries, with_error
 
 UNRELIABLE = "The verdict is unreliable."
 LARGEST_PULL = 5
@@ -142,11 +140,6 @@ def to_frame(results: Iterable[Result]) -> Any:
         raise InputError("Data frames need pandas. Install it with: pip install pandas") from None
     frame = pandas.DataFrame([row for result in results for row in result.rows()])
     return frame.astype(dict.fromkeys(("value", "error", "exact"), float))
-
-
-def entries(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The name and index of each entry of an array, as in "correlator[2]". A scalar keeps its name."""
-    return ((f"{name}{list(index) or ''}", index) for index in np.ndindex(shape))
 
 
 def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: bool = False) -> Result:

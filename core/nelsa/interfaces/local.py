@@ -48,6 +48,11 @@ class Interactions:
         spread = np.ptp(self.pair, axis=0).max()
         return float(np.ptp(self.site, axis=1).mean() + spread * abs(self.links).sum() / len(self.site))
 
+    @property
+    def is_cold(self) -> bool:
+        """Whether `flip_cost` is beyond the critical Ising model's: 3.5 if square, and 2.7 if cubic."""
+        return self.flip_cost > 3.6
+
 
 class Local(Lattice):
     """A lattice that also states its action site by site, as general-purpose samplers need it."""

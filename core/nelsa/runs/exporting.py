@@ -16,7 +16,7 @@ from typing import Any, TextIO
 import numpy as np
 from pydantic_core import to_json
 
-from nelsa.analysis.results import entries, make_result
+from nelsa.analysis.results import make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.inputs import PathName
@@ -26,6 +26,7 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.jackknife import jackknife_error
+from nelsa.statistics.notation import entries
 from nelsa.storage.staging import replacing
 
 # pyerrors takes no shorter series.

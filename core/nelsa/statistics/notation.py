@@ -1,4 +1,8 @@
-"""A value and its error, as physicists write them."""
+"""How numbers and their names are written in results."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 
 def with_error(value: float, error: float) -> str:
@@ -16,3 +20,8 @@ def with_error(value: float, error: float) -> str:
     value, error = value / 10.0**power, error / 10.0**power
     digits = f"{error:.1f}" if decimals == 1 else f"{error * 10.0**decimals:.0f}"
     return f"{value:z.{decimals}f}({digits}){f'e{power}' if power else ''}"
+
+
+def entries(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and index of each entry of an array, as in "correlator[2]". A scalar keeps its name."""
+    return ((f"{name}{list(index) or ''}", index) for index in np.ndindex(shape))

@@ -9,6 +9,7 @@ import torch
 from nelsa.analysis.results import Observable, Result
 from nelsa.interfaces.lattice import Lattice
 from nelsa.runtime.streams import generator
+from nelsa.statistics.notation import entries
 
 # The fit takes this many couplings around the change of sign.
 NEAREST = 4
@@ -30,9 +31,7 @@ def observable_names(lattice: Lattice) -> list[str]:
     means = {name: rows.double().numpy() for name, rows in averaged.items()} | {"log_z": np.zeros(2)}
     with np.errstate(all="ignore"):
         derived = lattice.derive(means, at)
-    return [
-        f"{name}{list(index) or ''}" for name, rows in derived.items() for index in np.ndindex(rows.shape[1:])
-    ]
+    return [key for name, rows in derived.items() for key, _ in entries(name, rows.shape[1:])]
 
 
 def _points(results: Sequence[Result], observable: str, coupling: str) -> dict[float, tuple[float, float]]:

@@ -12,6 +12,7 @@ from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Draw
 from nelsa.statistics.blocks import BlockSums
+from nelsa.statistics.notation import entries
 
 SAMPLES = 30_000
 LARGEST_PULL = 4.8
@@ -68,9 +69,9 @@ class PlainEnsemble(Ensemble):
             derived = self.target.lattice.derive(means, self.target.at)
             errors = {name: (BLOCKS - 1) ** 0.5 * rows[1:].std(0) for name, rows in derived.items()}
         return {
-            f"{name}{list(index) or ''}": (float(value), float(errors[name][index]))
+            key: (float(rows[0][index]), float(errors[name][index]))
             for name, rows in derived.items()
-            for index, value in np.ndenumerate(rows[0])
+            for key, index in entries(name, rows.shape[1:])
         }
 
 

@@ -7,8 +7,6 @@ from nelsa import Local, ScalarField, Target
 # At these volumes a step is mostly overhead, so large batches cost little.
 SMALL = range(200, 512)
 SMALLEST_GROWN = 32
-# A model whose flip cost exceeds this is cooled by the strategy `anneal`, and so is not grown.
-COLD_FLIP_COST = 3.6
 
 
 class Sizes(NamedTuple):
@@ -50,7 +48,7 @@ def spin_sizes(lattice: Local) -> Sizes:
 
 def _halvings(lattice: Local) -> int:
     """How often a torus can be halved while its extents stay whole and large."""
-    is_cold = lattice.interactions(Target.of(lattice)).flip_cost > COLD_FLIP_COST
+    is_cold = lattice.interactions(Target.of(lattice)).is_cold
     if is_cold or not all(lattice.geometry.periodic):
         return 0
     extents = lattice.geometry.shape

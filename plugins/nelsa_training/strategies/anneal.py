@@ -9,9 +9,7 @@ from torch import nn
 
 from nelsa import Batch, Context, Density, Lattice, Local, Strategy, Target
 
-# A model whose flip cost exceeds COLD is heated to HOT at first. The cost is 3.5 at the square lattice's
-# critical point, and 2.7 at the cubic lattice's.
-COLD_FLIP_COST = 3.6
+# A cold model is first heated until changing one site costs this much, near a critical point.
 HOT_FLIP_COST = 2.8
 
 FROZEN_ESS = 0.9
@@ -54,8 +52,8 @@ class Anneal(Strategy):
 def _melting_factor(lattice: Lattice) -> float:
     if not isinstance(lattice, Local):
         return 0.5
-    cost = lattice.interactions(Target.of(lattice)).flip_cost
-    return HOT_FLIP_COST / cost if cost > COLD_FLIP_COST else 1.0
+    local = lattice.interactions(Target.of(lattice))
+    return HOT_FLIP_COST / local.flip_cost if local.is_cold else 1.0
 
 
 @torch.no_grad()
