@@ -10,7 +10,9 @@ from scipy.special import ive
 
 import nelsa
 from nelsa import toolkit
+from nelsa.checks.reference import Comparison
 from nelsa.sampling.phases import PhaseFinder
+from nelsa.storage.reading import StoredEnsemble
 from nelsa_models.ising import Ising
 from oracles import assert_agrees, enumerate_ising
 from toys import Tilted
@@ -289,6 +291,27 @@ def test_the_odds_of_two_phases_agree_with_the_exact_transition():
 def test_a_metastable_phase_without_weight_condemns_nothing():
     lattice = POTTS | {"shape": [24, 24], "beta": 1.66}
     assert run(lattice, "metropolis", 100_000).result.verdict == "ok"
+
+
+def test_errors_allow_for_a_tail_that_only_reweighting_makes_important(monkeypatch):
+    """The loss is too small to condemn a run, but it moves every one of them the same way."""
+    lattice, chunks = POTTS | {"shape": [6, 4], "q": 10, "beta": 1.04}, StoredEnsemble.chunks
+    runs = [run(lattice, "metropolis", seed=seed) for seed in range(1, 7)]
+
+    def never_ordered(ensemble):
+        for chunk in chunks(ensemble):
+            rows = torch.arange(len(chunk.log_density))
+            yield chunk.take(torch.where(chunk.terms["equal_bonds"] < 38, rows, 0))
+
+    def joint_pull():
+        found = [each.estimate(beta=1.188)["specific_heat"] for each in runs]
+        # The exact value is from the random-cluster expansion.
+        return abs(sum((each.value - 2.389304) / each.error for each in found)) / len(found) ** 0.5
+
+    monkeypatch.setattr(StoredEnsemble, "chunks", never_ordered)
+    assert joint_pull() < 3
+    monkeypatch.setattr(Comparison, "beyond_range", lambda _: [])
+    assert joint_pull() > 5
 
 
 class Unchecking(nelsa.Estimator):

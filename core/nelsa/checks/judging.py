@@ -109,7 +109,7 @@ class CoverageCheck:
             comparison = Comparison(reference, self.coverage, ratios, ensemble.n)
             if comparison.mixed and ratios is not None:
                 self.assessment.diagnostics |= coverage_seen_from_p(ratios)
-            for missed in comparison.perhaps_missed():
+            for missed in comparison.perhaps_missed() + ([] if own else comparison.beyond_range()):
                 self._allow_for(missed, proven=False)
             for missed in comparison.missed():
                 self._judge(missed, 2 * self.tolerance if self.normalised else self.tolerance)

@@ -129,6 +129,15 @@ class Comparison:
         found = [Missed(mass, self._take(row), FOUND) for row, mass in rare[:MOST_RARE_LEVELS]]
         return [*found, *self._missed_phase(share=0.7, errors=0.5, heaviest=RARE_PHASE)]
 
+    def beyond_range(self) -> list[Missed]:
+        """What chains in equilibrium find beyond the run's range, however little.
+
+        Reweighting can give a tail that the run had no reason to draw a notable share of p.
+        """
+        mass = np.full(self.count, 1 / self.count)
+        beyond = self.coverage.visited.outside(self.values, mass, 0, self.coverage.ignored)
+        return [Missed.among(self.values, mass * beyond, FOUND)] if self.mixed and beyond.any() else []
+
     def _missed_phase(self, share: float, errors: float, heaviest: float = 1.0) -> Iterator[Missed]:
         """A phase of which the run has under a `share` of its weight, lowered by so many `errors`."""
         if self.phases is None:
