@@ -8,6 +8,8 @@ import nelsa
 from nelsa import testing, toolkit
 from nelsa.recipes.registry import components
 from nelsa.testing import learning
+from nelsa.testing.plain import perturbed
+from nelsa.testing.samplers import check_score
 from nelsa_models.ising import Ising
 from nelsa_models.phi4 import Phi4
 from nelsa_samplers import flows
@@ -217,6 +219,17 @@ def test_a_strategy_whose_sampler_has_a_wrong_gradient_is_caught(method, monkeyp
     strategy = nelsa.create("strategy", "symmetrize", lattice=lattice, sampler=sampler)
     with pytest.raises(AssertionError, match=r"has the gradient .* but the slope"):
         testing.check_strategy(strategy, sampler, lattice)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_flow_with_steep_splines_is_not_blamed_for_its_gradient(seed):
+    """Among its draws are some whose log q changes too fast for a finite difference."""
+    lattice, rng = small("phi4"), torch.Generator().manual_seed(seed)
+    masks = [flows.site_mask("stripes", lattice.extents, index) for index in range(4)]
+    layers = [flows.Coupling(lattice, mask, flows.Spline(bins=4)) for mask in masks]
+    flow = perturbed(nelsa.Flow(nelsa.Noise(lattice.space, lattice.spread), layers), rng, 0.02)
+    target = nelsa.Target.of(lattice)
+    check_score(flow, target, flow.training_sample(64, target, rng), rng)
 
 
 def test_a_biased_chain_and_a_forgetful_one_are_caught(monkeypatch):

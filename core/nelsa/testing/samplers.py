@@ -1,5 +1,6 @@
 """Checks of the contracts of a Density, a MarkovChain and a Bijection."""
 
+import copy
 import math
 
 import numpy as np
@@ -80,21 +81,28 @@ def gradient_and_slope(
 ) -> tuple[float, float]:
     """The length of the gradient of a random sum of log q, and the slope of `log_prob` along it."""
     require(draw.log_density.requires_grad, "log q has no gradient in the weights.")
-    signal = torch.randn(len(draw.x), generator=rng).double()
-    weights = [w for w in sampler.parameters() if w.requires_grad]
-    grads = torch.autograd.grad(draw.log_density @ signal, weights, allow_unused=True, materialize_grads=True)
-    norm = math.hypot(*(float(grad.norm()) for grad in grads))
-    starts = [weight.detach().clone() for weight in weights]
+    signal, twin = torch.randn(len(draw.x), generator=rng).double(), copy.deepcopy(sampler)
+    weights, moved = ([w for w in each.parameters() if w.requires_grad] for each in (sampler, twin))
 
     @torch.no_grad()
-    def moved(distance: float) -> float:
-        for weight, start, grad in zip(weights, starts, grads, strict=True):
+    def log_prob_at(distance: float) -> Tensor:
+        for weight, start, grad in zip(moved, weights, grads, strict=True):
             weight.copy_(start).add_(grad, alpha=distance / max(norm, 1e-12))
-        return float(sampler.log_prob(draw.x, target) @ signal)
+        return signal * twin.log_prob(draw.x, target)
 
-    slope = (moved(STEP) - moved(-STEP)) / (2 * STEP)
-    moved(0)
-    return norm, slope
+    # A finite difference fails where log q bends, as at a spline's knot, so such samples are left out.
+    while True:
+        grads = torch.autograd.grad(
+            draw.log_density @ signal, weights, retain_graph=True, materialize_grads=True
+        )
+        norm = math.hypot(*(float(grad.norm()) for grad in grads))
+        behind, here, ahead = (log_prob_at(distance) for distance in (-STEP, 0, STEP))
+        change, bends = float((ahead - behind).sum()), (ahead + behind - 2 * here).abs()
+        if bends.sum() < 0.02 * abs(change) or 4 * signal.count_nonzero() <= len(signal):
+            return norm, change / (2 * STEP)
+        signal = signal.index_fill(
+            0, bends.masked_fill(signal == 0, -1).topk(len(signal) // 16 + 1).indices, 0
+        )
 
 
 def check_chain(sampler: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> None:
