@@ -149,36 +149,32 @@ class Sampling:
                 actions.append(self.target.action(lattice.terms(x)).cpu().numpy())
             return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
 
-        own = list(threads.map(survey, self._chains))
-        surveys = sorted(
-            itertools.chain(*self.processes.gather(own)), key=lambda each: (each[1].action, each[0])
-        )
-        (_, best, state), (_, highest, hot_state) = surveys[0], surveys[-1]
-        # A bias makes the action wander, and without an entropy a high action proves nothing.
-        if self.target.bias is not None or math.isnan(best.entropy):
-            return
-        stuck = {
-            which
-            for which, valley, _ in own
-            if valley.log_weight(best, lattice.space.size, errors=3) < NEGLIGIBLE
-        }
-        # Chains in two phases need a better measure of the entropy than `Valley` has.
-        if highest.entropy - best.entropy > PHASE_GAP:
-            phases = weigh_phases(self.target, self.n * chain.sample_cost / 4, self._rng("phases"))
-            if (
-                phases
-                and best.action < phases.divide < highest.action
-                and 3 * phases.error - abs(phases.log_odds) < NEGLIGIBLE
-            ):
-                ordered = {which for which, valley, _ in own if valley.action < phases.divide}
-                stuck, state = (
-                    (ordered, hot_state)
-                    if phases.log_odds < 0
-                    else (stuck | self._chains.keys() - ordered, state)
-                )
-        for which in sorted(stuck):
+        surveys = itertools.chain(*self.processes.gather(list(threads.map(survey, self._chains))))
+        stuck, state = self._stuck(sorted(surveys, key=lambda each: (each[1].action, each[0])), chain)
+        for which in sorted(stuck & self._chains.keys()):
             self._chains[which] = Chain(chain)
             self._chain(which, state.to(self.device), attempt=1)
+
+    def _stuck(
+        self, surveys: list[tuple[int, Valley, Tensor]], chain: MarkovChain
+    ) -> tuple[set[int], Tensor]:
+        """The chains whose valleys have no weight, and a state in the best one. `surveys` rise in action."""
+        (_, lowest, cold_state), (_, highest, hot_state) = surveys[0], surveys[-1]
+        # A bias makes the action wander, and without an entropy a high action proves nothing.
+        if self.target.bias is not None or math.isnan(lowest.entropy):
+            return set(), cold_state
+        size, valleys = self.target.lattice.space.size, {which: valley for which, valley, _ in surveys}
+        stuck = {k for k, valley in valleys.items() if valley.log_weight(lowest, size, errors=3) < NEGLIGIBLE}
+        apart = highest.action - lowest.action > 10 * math.hypot(lowest.error, highest.error)
+        if not (apart and highest.entropy - lowest.entropy > PHASE_GAP):
+            return stuck, cold_state
+        # Two phases need a better measure of the entropy than `Valley` has.
+        phases = weigh_phases(self.target, self.n * chain.sample_cost / 10, self._rng("phases"))
+        decisive = phases is not None and 3 * phases.error - abs(phases.log_odds) < NEGLIGIBLE
+        if not (phases and decisive and lowest.action < phases.divide < highest.action):
+            return stuck, cold_state
+        hot = {k for k, valley in valleys.items() if valley.action > phases.divide}
+        return (stuck | hot, cold_state) if phases.log_odds > 0 else (valleys.keys() - hot, hot_state)
 
     def _walk(self, threads: Threads) -> list[Measured]:
         @torch.no_grad()

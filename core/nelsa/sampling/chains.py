@@ -50,7 +50,7 @@ class MarkovChain(Sampler):
         return len(self.ladder) * self.cost + self.overhead
 
     def samples_at_once(self, space: Space) -> int:
-        return max(1, min(SITES_AT_ONCE // space.size, int(WORK_AT_ONCE / (self.sample_cost * space.work))))
+        return max(1, int(WORK_AT_ONCE / (self.sample_cost * space.work)))
 
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         x = Chain(self).thermalized(target, rng).advance(n, target, rng)
@@ -70,19 +70,24 @@ class Chain(Resumable):
         return torch.stack([start] * len(self.sampler.ladder))
 
     @torch.no_grad()
-    def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        """The next `n` configurations."""
+    def _run(self, n: int, target: Target, rng: torch.Generator) -> tuple[KernelUpdate, np.ndarray]:
         assert self.x is not None
         targets = Targets([replace(target, scale=target.scale * factor) for factor in self.sampler.ladder])
         update = self.update
         update = update if isinstance(update, KernelUpdate) else TorchAsKernel(target.lattice, update)
         self.x, record = update.run(self.x.to(rng.device), targets, targets.families[0], rng, n)
-        x = target.lattice.space.canonical(update.decode(record, rng))
+        return update, record
+
+    def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
+        """The next `n` configurations."""
+        update, record = self._run(n, target, rng)
+        x = target.lattice.space.canonical(update.samples(record, rng))
         return x.float() if x.is_floating_point() else x
 
     def batches(self, n: int, target: Target, rng: torch.Generator) -> Iterator[Tensor]:
         """The next `n` configurations, a batch at a time."""
-        size = self.sampler.samples_at_once(target.lattice.space)
+        space = target.lattice.space
+        size = min(self.sampler.samples_at_once(space), max(1, SITES_AT_ONCE // space.size))
         for done in range(0, n, size):
             interrupts.check()
             yield self.advance(min(size, n - done), target, rng)
@@ -98,7 +103,7 @@ class Chain(Resumable):
         # The first call, with no gain, only discards the earlier moves.
         for gain in (0.0, *(2 / (1 + done / 4) for done in range(TUNING_ROUNDS))):
             if gain:
-                self.advance(SAMPLES_PER_ROUND, target, rng)
+                self._run(SAMPLES_PER_ROUND, target, rng)
             if not self.update.adapt(gain, 1):
                 return
 

@@ -42,6 +42,10 @@ class KernelUpdate(Update):
     def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
         return torch.from_numpy(states).to(rng.device).reshape(len(states), *self.lattice.space.shape)
 
+    def samples(self, record: np.ndarray, rng: torch.Generator) -> Tensor:
+        """The configurations of a chain's recorded states. An override may apply a random symmetry."""
+        return self.decode(record, rng)
+
     def move(self, x: Tensor, targets: Targets, rng: torch.Generator) -> Tensor:
         return torch.cat([self.run(x, targets, family, rng)[0] for family in targets.families])
 
@@ -65,7 +69,9 @@ class KernelUpdate(Update):
         states = self.encode(x[rows], target)
         actions = _actions(x[rows], target) if len(gaps) or target.bias is not None else np.empty(0)
         record = np.empty((count, self.width), states.dtype)
-        slack = np.random.default_rng(draw_seed(rng)).standard_exponential((count, (len(gaps) + 1) // 2))
+        slack = np.empty((count, (len(gaps) + 1) // 2))
+        if slack.size:
+            np.random.default_rng(draw_seed(rng)).standard_exponential(out=slack)
         kernel = self.kernel(target, targets.scales[rows], rows, rng)
         loop = compiled_for(walk, type(kernel)) if self.compiles else walk  # type: ignore[arg-type]
         loop(kernel, states, actions, gaps, slack, record)

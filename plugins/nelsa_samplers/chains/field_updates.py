@@ -27,8 +27,8 @@ class FieldUpdate(TunedUpdate, KernelUpdate):
             self._cached = dict(target.at), self.form.of(self.lattice, target.at)
         return self._cached[1]
 
-    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
-        x = super().decode(states, rng)
+    def samples(self, record: np.ndarray, rng: torch.Generator) -> Tensor:
+        x = self.decode(record, rng)
         return _turned(x, self.lattice, rng) if isinstance(self.lattice, LocalField) else x
 
 

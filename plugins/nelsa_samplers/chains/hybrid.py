@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Continuous, GaugeField, InputError, Lattice, LocalField, Target
+from nelsa import Continuous, GaugeField, InputError, Lattice, LocalField, Manifold, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
 from nelsa_samplers.chains.field_actions import Cosines, Vectors
 from nelsa_samplers.chains.field_updates import FieldUpdate
@@ -92,16 +92,23 @@ class Curved(NamedTuple):
         momenta[:] = self.lattice.space.tangent(*self._tensors(states, momenta)).flatten(1).cpu().numpy()
 
     def drift(self, states: np.ndarray, momenta: np.ndarray, times: np.ndarray) -> None:
-        x, v = self.lattice.space.geodesic(*self._tensors(states, times[:, None] * momenta))
-        states[:], momenta[:] = self.states_at(x), v.flatten(1).cpu().numpy() / times[:, None]
+        space = self.lattice.space
+        # Straight lines need no call to torch.
+        if type(space).geodesic is Manifold.geodesic:
+            _add(states, times, momenta, 0)
+            (x,) = self._tensors(states)
+        else:
+            x, v = space.geodesic(*self._tensors(states, times[:, None] * momenta))
+            x, momenta[:] = space.canonical(x), v.flatten(1).cpu().numpy() / times[:, None]
+        states[:] = self.states_at(x)
 
     def states_at(self, x: Tensor) -> np.ndarray:
-        action, gradient = self.lattice.gradient(x := self.lattice.space.canonical(x), self.target)
+        action, gradient = self.lattice.gradient(x, self.target)
         if gradient is None:
             raise InputError(
                 "'hmc' needs an action that torch can differentiate. Write `terms` with torch alone."
             )
-        return torch.column_stack([x.flatten(1), gradient.flatten(1), action]).cpu().numpy()
+        return np.hstack([each.cpu().numpy().reshape(len(x), -1) for each in (x, gradient, action)])
 
 
 class Leapfrog(NamedTuple):

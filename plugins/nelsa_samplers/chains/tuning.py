@@ -18,7 +18,8 @@ class Tuned:
     """One of `values` for each replica. A move adds what it observed, and a count of 1, to `seen`."""
 
     def __init__(self, replicas: int, value: float) -> None:
-        self.values, self.seen = np.full(replicas, value), np.zeros((replicas, 2))
+        # Spare rows keep these off the cache lines that other chains' threads write to.
+        self.values, self.seen = np.full(replicas, value), np.zeros((replicas + 16, 2))[8:-8]
 
     def take_means(self, copies: int) -> np.ndarray:
         """What was observed since the last call, averaged over the replicas that share a target."""
@@ -57,7 +58,9 @@ class ClusterCounts(Tuned):
         if not self.covering or copies * self.seen[0, 1] < SWEEPS_TO_TUNE:
             return bool(self.covering)
         former, sizes = self.values, np.maximum(1, self.take_means(copies))
-        self.values = np.maximum(1, (self.covering / sizes - self.extra).round().astype(int))
+        # Late in the tuning, each noisy estimate counts only half.
+        wanted, share = np.maximum(1, self.covering / sizes - self.extra), np.clip(gain, 0.5, 1)
+        self.values = (wanted**share * former ** (1 - share)).round().astype(int)
         # After a random start the clusters keep growing, so tuning goes on until their count is steady.
         return not ((self.values <= 2 * former) & (former <= 1.25 * self.values + 1)).all()
 
