@@ -14,7 +14,7 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 physics: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 -m physics

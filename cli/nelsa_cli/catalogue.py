@@ -4,7 +4,9 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -40,10 +42,10 @@ def describe(name: Annotated[str, typer.Argument(help="A name that `nelsa plugin
             screen.print(component.text(), soft_wrap=True)
             continue
         screen.print(inspect.getdoc(component.load()) or "", soft_wrap=True)
-        for role, kinds in nelsa.toolkit.needs(component).items():
+        for role, kinds in _schemas().needs(component).items():
             screen.print(f"Needs a {role} of the kind {' or '.join(kind.__name__ for kind in kinds)}.")
         table = Table("setting", "takes", "default", "meaning", box=box.SIMPLE_HEAD)
-        for setting in nelsa.toolkit.settings_of(component):
+        for setting in _schemas().settings_of(component):
             table.add_row(setting.name, _type_name(setting.schema), _default(setting), setting.description)
         screen.print(table if table.rows else "It has no settings.\n")
 
@@ -73,6 +75,11 @@ def init(
     typer.echo(f"Wrote {path}. Edit it, and give it to `nelsa run`.")
 
 
+def _schemas() -> ModuleType:
+    """The module that reads components' settings. It imports torch, so only commands that need it load it."""
+    return import_module("nelsa.recipes.settings")
+
+
 def _reference() -> Iterator[str]:
     yield "# Components\n\n`nelsa plugins --markdown` writes this page from what is installed."
     for kind in COMPONENT_KINDS:
@@ -84,7 +91,7 @@ def _reference() -> Iterator[str]:
         for component in components(kind):
             text = inspect.getdoc(component.load()) or component.summary
             yield f"\n### {component.name}\n\n{_escaped(text)}"
-            if settings := nelsa.toolkit.settings_of(component):
+            if settings := _schemas().settings_of(component):
                 yield "\n| Setting | Takes | Default | Meaning |\n|---|---|---|---|"
                 for each in settings:
                     takes, meaning = _type_name(each.schema), _escaped(each.description)
@@ -106,14 +113,14 @@ def _named(name: str, kinds: tuple[str, ...]) -> list[nelsa.Component]:
 
 def _template(lattice: nelsa.Component) -> str:
     lines = [f"# {lattice.summary}", "[lattice]", f"name = {json.dumps(lattice.name)}"]
-    for setting in nelsa.toolkit.settings_of(lattice):
+    for setting in _schemas().settings_of(lattice):
         value = "" if setting.default is None else json.dumps(setting.default)
         line = f"{setting.name} = {value}  # {setting.description or _type_name(setting.schema)}"
         lines.append(line if value else f"# {line}{' (required)' if setting.required else ''}")
     return "\n".join(lines) + "\n"
 
 
-def _default(setting: nelsa.toolkit.Setting) -> str:
+def _default(setting: Any) -> str:
     if setting.required:
         return "required"
     return "auto" if setting.default is None else json.dumps(setting.default)

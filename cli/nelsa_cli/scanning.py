@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 import nelsa
-from nelsa.recipes.validation import spelling
+from nelsa.runtime.errors import spelling
 from nelsa.studies.points import parse_axes
 from nelsa_cli import options
 from nelsa_cli.display import console, live_progress

@@ -10,8 +10,7 @@ from scipy.special import logsumexp
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.estimator import Ensemble
 from nelsa.interfaces.lattice import Target
-from nelsa.recipes.validation import spelling
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 from nelsa.statistics.blocks import BLOCKS, leave_one_out
 from nelsa.statistics.jackknife import jackknife_error
 

@@ -8,10 +8,9 @@ from matplotlib import figure
 from matplotlib.axes import Axes
 
 from nelsa.recipes.inputs import PathName
-from nelsa.recipes.validation import spelling
 from nelsa.runs.diagnosis import Diagnosis, diagnose
 from nelsa.runs.run import Run
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 
 # From Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.special import entr, softmax
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target, shifts
@@ -115,7 +114,7 @@ class Local(Lattice):
     def site_entropy(self, x: Tensor, target: Target) -> float:
         local, states = self.interactions(target), self.space.states(x).flatten(1).cpu().numpy()
         costs = np.stack([local.site + local.links @ local.pair[each] for each in states])
-        return float(entr(softmax(-costs, -1)).sum(-1).mean())
+        return float(torch.special.entr(torch.from_numpy(-costs).softmax(-1)).sum(-1).mean())
 
     def check_local_action(self) -> None:
         x = self.trial_states()

@@ -4,8 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from nelsa.recipes.validation import spelling
-from nelsa.runtime.errors import InputError
+from nelsa.runtime.errors import InputError, spelling
 
 MAX_POINTS = 10_000
 

@@ -11,8 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 
-from nelsa.recipes.validation import spelling
-from nelsa.runtime.errors import InputError
+from nelsa.runtime.errors import InputError, spelling
 
 MAX_TEXT_BYTES = 64 * 2**20
 

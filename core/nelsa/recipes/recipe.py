@@ -11,8 +11,8 @@ from pydantic import ConfigDict, Field, model_validator
 
 from nelsa.recipes.inputs import read_text
 from nelsa.recipes.registry import components
-from nelsa.recipes.validation import Table, spelling
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.recipes.validation import Table
+from nelsa.runtime.errors import InputError, spelling, suggest
 
 MAX_SAMPLES = 10**11
 DEFAULT_OPTIMIZER = "soap"

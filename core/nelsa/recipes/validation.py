@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 
 
 class Table(BaseModel):
@@ -38,13 +38,6 @@ class Table(BaseModel):
             return cls.model_validate(given, context=context)
         except ValidationError as error:
             raise InputError(f"In {where}: {_explain(error.errors()[0])}") from None
-
-
-def spelling(word: str, known: Mapping[str, Any]) -> str:
-    """`word` as `known` spells it, or unchanged if it is not there in any letter case."""
-    if word in known:
-        return word
-    return next((key for key in known if key.casefold() == word.casefold()), word)
 
 
 def _leaves(annotation: Any) -> list[Any]:

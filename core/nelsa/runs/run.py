@@ -25,11 +25,10 @@ from nelsa.recipes.assembly import Model, build_model
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import Choice, Sample
 from nelsa.recipes.settings import build, check_settings
-from nelsa.recipes.validation import spelling
 from nelsa.runs.drawing import Drawing, publish, unfinished_count
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import choose_device, require_memory
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, silent

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nelsa.analysis.results import Result
-from nelsa.recipes.validation import spelling
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 from nelsa.studies.crossing import Crossing, crossing
 from nelsa.studies.points import SIZE, Point
 

@@ -8,9 +8,8 @@ from nelsa.interfaces.lattice import Lattice
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Recipe, RecipeSource, load_recipe
 from nelsa.recipes.settings import build
-from nelsa.recipes.validation import spelling
 from nelsa.runs.run import Run
-from nelsa.runtime.errors import InputError, RunError
+from nelsa.runtime.errors import InputError, RunError, spelling
 from nelsa.studies.folder import ADVICE, Folder, failure_file, named_files, resuming_overrides
 from nelsa.studies.outcome import Scan, ScanPoint
 from nelsa.studies.points import Point, lines_of, overrides_of

@@ -12,8 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from nelsa.recipes.couplings import MAX_POINTS, grid_values
-from nelsa.recipes.validation import spelling
-from nelsa.runtime.errors import InputError
+from nelsa.runtime.errors import InputError, spelling
 
 SIZE = "L"
 

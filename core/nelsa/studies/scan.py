@@ -9,10 +9,9 @@ import torch
 
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import RecipeSource
-from nelsa.recipes.validation import spelling
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import choose_device
-from nelsa.runtime.errors import InputError
+from nelsa.runtime.errors import InputError, spelling
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, silent
 from nelsa.studies.crossing import observable_names

@@ -13,16 +13,10 @@ from nelsa.interfaces.local import Interactions as Interactions
 from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snapshot
 from nelsa.recipes.inputs import InputPath as InputPath
 from nelsa.recipes.recipe import Choice as Choice
-from nelsa.recipes.settings import (
-    Setting as Setting,
-    build as build,
-    needs as needs,
-    settings_of as settings_of,
-)
-from nelsa.recipes.validation import spelling as spelling
+from nelsa.recipes.settings import build as build
 from nelsa.runs.exporting import write_table as write_table
 from nelsa.runtime.devices import require_memory as require_memory
-from nelsa.runtime.errors import suggest as suggest
+from nelsa.runtime.errors import spelling as spelling, suggest as suggest
 from nelsa.runtime.jit import compiled as compiled, inlined as inlined, kernel_method as kernel_method
 from nelsa.runtime.precision import full_precision as full_precision
 from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation

@@ -12,9 +12,8 @@ import numpy as np
 
 from nelsa.analysis.imports.hdf5 import open_hdf5, stored_in
 from nelsa.analysis.imports.text import read_table
-from nelsa.recipes.validation import spelling
 from nelsa.runtime.devices import require_memory
-from nelsa.runtime.errors import InputError, suggest
+from nelsa.runtime.errors import InputError, spelling, suggest
 
 BINARY_ENDINGS = (".npy", ".npz", ".h5", ".hdf5")
 
