@@ -165,7 +165,7 @@ def test_quick_commands_import_nothing_heavy(command):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "h5py", "pydantic"}
+    assert not imported & {"torch", "numpy", "h5py", "nelsa.recipes.validation"}
 
 
 def test_one_observable_over_a_grid_makes_one_table(cli, make_run):

@@ -81,6 +81,7 @@ def test_a_scan_continues_and_is_the_same_in_several_processes():
         assert_same_run(one.path, other.path)
 
 
+@pytest.mark.physics
 def test_binder_curves_cross_near_the_critical_point(cli):
     outcome = cli(
         "scan",

@@ -35,6 +35,7 @@ def test_it_matches_pymbar(chains):
 
 
 @pytest.mark.parametrize("chains", [False], ids=["without reference chains"], indirect=True)
+@pytest.mark.physics
 def test_errors_match_the_scatter_over_seeds(chains):
     results = [
         joined([run.sample(10_000, out=f"{repeat}-{run.path}") for run in chains], 0.35)[0]

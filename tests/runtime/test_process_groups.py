@@ -99,6 +99,7 @@ def test_the_samples_do_not_depend_on_the_process_group(processes):
     assert_same_run("alone.h5", processes / "wolff.h5")
 
 
+@pytest.mark.physics
 def test_killing_a_rank_ends_the_job_with_a_clear_error_and_it_resumes():
     settings = [
         "--set=lattice.shape=[4,4]",

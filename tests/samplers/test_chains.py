@@ -68,6 +68,7 @@ def test_acceptance_is_the_metropolis_test_on_the_same_numbers(cost):
     assert [random.accepts(cost, stream) for _ in uniform] == (uniform < np.exp(-cost)).tolist()
 
 
+@pytest.mark.physics
 def test_errors_allow_for_autocorrelation(make_run):
     run = make_run(
         lattice={"shape": [8, 8], "beta": 0.44}, sampler="metropolis", sample={"n": 1000, "reference": False}

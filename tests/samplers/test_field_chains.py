@@ -104,6 +104,7 @@ def test_a_frozen_charge_is_reported(make_run, sampler):
     assert frozen.result["plaquette"].value is None
 
 
+@pytest.mark.physics
 def test_tempering_thaws_that_charge(make_run):
     lattice, sampler = {"name": "u1", "shape": [8, 8], "beta": 9}, {"name": "tempering", "hottest": 0.25}
     result = make_run(lattice=lattice, sampler=sampler, sample={"n": 60_000}).result

@@ -69,7 +69,8 @@ def test_each_replica_follows_its_own_target(model, name, rng):
     own, space = nelsa.Target.of(lattice), lattice.space
     targets = [own, nelsa.Target(lattice, own.at, 0.25), nelsa.Target(lattice, own.at | changes)]
     update = nelsa.create("sampler", name, lattice=lattice).update(3 * copies)
-    x = space.random(3 * copies, rng)
+    # From far out on a quartic wall, hybrid Monte Carlo with a step that suits the bulk would never return.
+    x = space.scaled(space.random(3 * copies, rng), 0.5)
     x = x.double() if x.is_floating_point() else x
     for step in range(40):
         x = update.move(x, nelsa.Targets(targets, copies), rng)

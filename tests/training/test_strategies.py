@@ -44,6 +44,7 @@ def test_wrapped_samplers_keep_an_exact_density_after_a_reload(make_run, rng, st
     assert chi_square_p(x[:30_000], q) > 1e-4
 
 
+@pytest.mark.physics
 def test_a_population_covers_the_phase_that_one_network_drops(make_run):
     def trained(strategies, steps):
         return make_run(
