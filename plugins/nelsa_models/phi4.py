@@ -29,6 +29,8 @@ class Phi4(VectorModel):
     ln Z are reported in that form. At lam = 0 the exact values are known.
     """
 
+    featured = "field_squared"
+
     def __init__(
         self,
         *,

@@ -26,6 +26,7 @@ class WilsonGauge(GaugeField):
 
     reweightable = ("beta",)
     sectors = ("charge",)
+    featured = "plaquette"
 
     def __init__(self, shape: list[int], couplings: Couplings, loops: list[list[int]] | None) -> None:
         super().__init__(Geometry.grid(shape), couplings)

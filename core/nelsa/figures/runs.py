@@ -11,8 +11,6 @@ from nelsa.analysis.results import Result
 from nelsa.figures import canvas
 from nelsa.figures.canvas import BLUE, COLOURS, GREY, MOST_SAMPLES, ORANGE, Figure, Source, labelled, panels
 
-USUAL = ("energy", "plaquette", "field_squared")
-
 
 def training(source: Source, ax: Axes | None = None) -> Figure:
     """1 - ESS of each training batch. Small batches overstate the ESS, and exploring ones do not."""
@@ -27,7 +25,7 @@ def training(source: Source, ax: Axes | None = None) -> Figure:
 def histograms(source: Source, observable: str | None = None, ax: Axes | None = None, **at: float) -> Figure:
     """An observable's distribution as it was drawn, and reweighted."""
     ax, run = ax or panels()[0], canvas.run_of(source)
-    name = canvas.stored(run, observable, ("magnetization", "charge", *USUAL))[0]
+    name = canvas.stored(run, observable, ("magnetization", *run.lattice.sectors, run.lattice.featured))[0]
     found = run.histogram(name, **at)
     ax.fill_between(found.values, found.raw, step="mid", color=GREY, alpha=0.5, lw=0, label="raw")
     label = "reweighted: withheld" if found.reasons else "reweighted"
@@ -39,7 +37,8 @@ def histograms(source: Source, observable: str | None = None, ax: Axes | None = 
 def running_estimate(source: Source, observable: str | None = None, ax: Axes | None = None) -> Figure:
     """The weighted mean of the first n samples. Under a heavy tail it jumps, however large n is."""
     ax, found = ax or panels()[0], canvas.diagnosis_of(source)
-    name, values = canvas.stored(canvas.run_of(found), observable, USUAL)
+    run = canvas.run_of(found)
+    name, values = canvas.stored(run, observable, (run.lattice.featured,))
     log_w = found.log_weights(MOST_SAMPLES)
     w = np.exp(np.maximum(log_w - log_w.max(), -700))
     counts = np.unique(np.geomspace(min(100, len(log_w) // 2), len(log_w), 600).astype(int))

@@ -49,6 +49,8 @@ class Lattice(nn.Module, ABC):
     reweightable: tuple[str, ...] = ()
     #: Those of `averaged` that label sectors, such as a charge. A chain that stays in one is frozen.
     sectors: tuple[str, ...] = ()
+    #: The measured observable that figures follow by default.
+    featured = "energy"
     #: A typical size of one real variable, which sets the samplers' units.
     spread: float = 1.0
 
