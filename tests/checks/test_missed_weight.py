@@ -10,6 +10,8 @@ from scipy.special import ive
 
 import nelsa
 from nelsa import toolkit
+from nelsa.analysis.ensembles import CheckedEnsemble
+from nelsa.checks.coverage import Missed
 from nelsa.checks.reference import Comparison
 from nelsa.sampling.phases import PhaseFinder
 from nelsa.storage.reading import StoredEnsemble
@@ -312,6 +314,29 @@ def test_errors_allow_for_a_tail_that_only_reweighting_makes_important(monkeypat
     assert joint_pull() < 3
     monkeypatch.setattr(Comparison, "beyond_range", lambda _: [])
     assert joint_pull() > 5
+
+
+def test_errors_allow_for_a_winding_that_a_chain_enters_too_seldom(monkeypatch):
+    """One stay in a wound state, where p has one sample in twenty, puts it within the run's range."""
+    done, chunks = run({"name": "xy", "shape": [32], "beta": 6.575}, "wolff"), StoredEnsemble.chunks
+
+    def mostly_unwound(ensemble):
+        for chunk in chunks(ensemble):
+            rows, wound = torch.arange(len(chunk.log_density)), chunk.measured["current_squared"] > 0.5
+            usual = rows[~wound]
+            kept = ~wound | (rows % 15 == 0)
+            yield chunk.take(torch.where(kept, rows, usual[rows * 7919 % len(usual)]))
+
+    def pull():
+        found = done.estimate()["helicity_modulus"]
+        # The exact value is from the ring's transfer matrix.
+        return abs(found.value - 0.602244) / found.error
+
+    monkeypatch.setattr(StoredEnsemble, "chunks", mostly_unwound)
+    monkeypatch.setattr(CheckedEnsemble, "reference", lambda *_: None)
+    assert pull() < 3
+    monkeypatch.setattr("nelsa.checks.judging.underweighted_images", lambda *_: Missed(0.0, {}, ""))
+    assert pull() > 5
 
 
 class Unchecking(nelsa.Estimator):

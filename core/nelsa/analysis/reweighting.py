@@ -16,7 +16,7 @@ from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Named, Target
 from nelsa.runtime.errors import InputError
 from nelsa.statistics.blocks import BlockSums
-from nelsa.statistics.chains import ChainSummary
+from nelsa.statistics.chains import FEWEST_INDEPENDENT_SAMPLES, ChainSummary
 from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.populations import assess_populations
@@ -163,6 +163,9 @@ def _drew_hotter(ensemble: Ensemble, target: Target) -> bool:
 
 def assess(weights: WeightSummary, tallies: Sequence[Tally]) -> Assessment:
     """The verdict on the weights, and on whichever of the samples are chains."""
+    for chain in (each.chain for each in tallies if each.chain and len(tallies) > 1):
+        # Joined runs add up their errors, which are then known as well from two halves of the samples.
+        chain.needed = FEWEST_INDEPENDENT_SAMPLES // 2
     # A run that adds little to the estimate does so through a few samples, and no harm comes of it.
     assessment, main = Assessment(), max(tallies, key=lambda tally: tally.sums.log_mean_weight()[0])
     return weights.assess(max(tally.assess(assessment, tally is main) for tally in tallies), assessment)

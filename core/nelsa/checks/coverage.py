@@ -92,3 +92,21 @@ def missed_images(probe: Probe, coverage: Coverage, log_z: float, n: int) -> Mis
     witnessed = mass.sum() ** 2 >= FEWEST_WITNESSES * np.square(mass).sum() or mass.sum() > 1
     how = f"applying '{probe.symmetry}' to its samples gives"
     return Missed.among(values, mass * witnessed, how, symmetry=probe.symmetry)
+
+
+def underweighted_images(probe: Probe, coverage: Coverage, log_z: float) -> Missed:
+    """The weight that images show in a region which the run reaches, but too seldom.
+
+    Cantelli's inequality bounds the run's share of the values that lie so far from its mean.
+    """
+    values, log_mass = weighed_images(probe, coverage.target, log_z)
+    mass, visited, lacking = np.exp(log_mass), coverage.visited, np.zeros(len(log_mass))
+    for name in sorted((values.keys() & visited.variance.keys()) - coverage.ignored):
+        for distances in (values[name] - visited.mean[name], visited.mean[name] - values[name]):
+            least = np.quantile(distances, 0.1)
+            far = mass * (distances >= least)
+            most_seen = visited.variance[name] / (visited.variance[name] + least**2) if least > 0 else 1
+            witnessed = far.sum() ** 2 > FEWEST_WITNESSES * np.square(far).sum()
+            if witnessed and far.sum() > max(2 * most_seen, most_seen + lacking.sum()):
+                lacking = far * (1 - most_seen / far.sum())
+    return Missed.among(values, lacking, "")

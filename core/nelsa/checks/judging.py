@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nelsa.checks.coverage import Coverage, Missed, missed_images, weighed_images
+from nelsa.checks.coverage import Coverage, Missed, missed_images, underweighted_images, weighed_images
 from nelsa.checks.reference import Comparison, coverage_seen_from_p, log_ratios
 from nelsa.checks.symmetry import asymmetric_means, keeps_action
 from nelsa.interfaces.estimator import Ensemble, Probe
@@ -86,7 +86,10 @@ class CoverageCheck:
             if keeps_action(probe, self.target):
                 self._check_phases(probe, ensemble)
             else:
-                self._judge(missed_images(probe, self.coverage, log_z, ensemble.n), self.tolerance)
+                self._judge(missed := missed_images(probe, self.coverage, log_z, ensemble.n), self.tolerance)
+                seldom = underweighted_images(probe, self.coverage, log_z) if ensemble.correlated else missed
+                if seldom.mass > MISSED_MARGIN * missed.mass:
+                    self._allow_for(seldom, proven=False)
 
     def _check_phases(self, probe: Probe, ensemble: Ensemble) -> None:
         if not (names := asymmetric_means(probe, self.target)):

@@ -27,6 +27,8 @@ class ChainSummary:
 
     def __init__(self, n: int, sectors: Sequence[str] = ()) -> None:
         self.n, self.sectors, self._sums = n, sectors, BlockSums(n)
+        #: The independent samples that it must be worth.
+        self.needed = FEWEST_INDEPENDENT_SAMPLES
         self._crossings: dict[str, Any] = dict.fromkeys(sectors, 0)
         self._latest: dict[str, np.ndarray] = {}
         self._origins: dict[str, np.ndarray] = {}
@@ -82,10 +84,10 @@ class ChainSummary:
 
     def _fault(self, name: str, tau: float, replicas: np.ndarray, assessment: Assessment) -> str | None:
         """Why the chain has not mixed in one quantity, given its jackknife replicas."""
-        if self.n < 2 * max(0.5, tau) * FEWEST_INDEPENDENT_SAMPLES:
+        if self.n < 2 * max(0.5, tau) * self.needed:
             return (
                 f"The chain is too short: '{name}' has tau = {tau:.3g} or more, which calls for at least "
-                f"{2 * FEWEST_INDEPENDENT_SAMPLES} times as many samples."
+                f"{2 * self.needed} times as many samples."
             )
         first, second = np.array_split(replicas, 2)
         spread = np.sqrt(_mean_variance(first) + _mean_variance(second))
