@@ -157,9 +157,7 @@ class SpinKernel(NamedTuple):
                 value = sweep(action, state, scales[r], value, rng)
             count = clusters[r]
             if count:
-                size, lowered = flip_clusters(action, state, scales[r], count, covering, rng)
-                if lowered != count:
-                    clusters[r] = lowered
+                size, clusters[r] = flip_clusters(action, state, scales[r], count, covering, rng)
                 observe(cluster_sizes, r, size / (count + 0.5))
                 value = total(action, state) if len(actions) else 0.0
             # The hotter replicas of a ladder cross between phases by themselves.
