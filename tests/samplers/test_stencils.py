@@ -5,7 +5,8 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 
-from nelsa_samplers.flows.stencils import kernels, layer, threads
+from nelsa.lanes import threads
+from nelsa_samplers.flows.stencils import kernels, layer
 from nelsa_samplers.flows.stencils.layer import Stencil, in_blocks
 
 CHANNELS = st.sampled_from([1, 2, 3, 4, 7, 16, 17, 35])

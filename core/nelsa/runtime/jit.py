@@ -25,18 +25,20 @@ _kernel_modules = {__name__}
 _method_names: set[str] = set()
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
+def compiled(function: Callable[..., Any], *sources: str, **options: Any) -> Any:
     """`numba.njit` for a kernel that Python calls. It releases the GIL, and divides by zero as NumPy does.
 
     The cache is invalid once the kernel's file changes, or a file that it imports, directly or not, and that
-    has kernels or is in the same package. With no folder to cache in, each process compiles the kernel anew.
+    has kernels or is in the same package. `sources` names further modules that count as the kernel's own.
+    With no folder to cache in, each process compiles the kernel anew.
     """
     _kernel_modules.add(function.__module__)
     options = {"nogil": True, "error_model": "numpy", **options}
+    modules = dict.fromkeys([function.__module__, *sources])
     # numba raises RuntimeError if it finds no folder that it may write to.
     with suppress(OSError, RuntimeError):
         # numba watches only the function's own file, but it names the cache after the function.
-        function.__qualname__ += f"_{_source_digest(function.__module__)}"
+        function.__qualname__ += "".join(f"_{_source_digest(each)}" for each in modules)
         kernel: Any = numba.njit(cache=True, **options)(function)
         # With NUMBA_DISABLE_JIT, the function comes back as it is.
         if kernel is function or _has_room(kernel.stats.cache_path):

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nelsa.lanes import run_parallel, shares
 from nelsa_samplers.buffers import constant
-from nelsa_samplers.flows.stencils import kernels, threads
+from nelsa_samplers.flows.stencils import kernels
 from nelsa_samplers.flows.stencils.kernels import HEIGHT, LANES
 
 # Without the kernels, the inputs are gathered into a copy, up to this many numbers at once.
@@ -111,8 +112,8 @@ def _products(values: Tensor, reads: Tensor, weight: Tensor) -> Tensor:
         return torch.cat([weight[:, :-1] @ part for part in _gathered(values, reads)], 1) + weight[:, -1:]
     out = values.new_empty(len(values), len(reads), len(weight), LANES)
     seen, table, matrix, filled = _arrays(values, reads, weight, out)
-    shares = threads.shares(len(values), out.numel() * weight.shape[1])
-    threads.run_parallel(kernels.products, [(seen[share], table, matrix, filled[share]) for share in shares])
+    parts = shares(len(values), out.numel() * weight.shape[1])
+    run_parallel(kernels.products, [(seen[share], table, matrix, filled[share]) for share in parts])
     return out
 
 
@@ -124,9 +125,9 @@ def _correlations(values: Tensor, reads: Tensor, others: Tensor) -> Tensor:
         for part in _gathered(values, reads):
             total = total + (others[:, done : (done := done + part.shape[1])] @ part.mT).sum((0, 1))
         return total.view(outputs, taps, channels)
-    shares = threads.shares(len(values), others.numel() * taps * channels)
-    totals = values.new_zeros(len(shares), -(-outputs // LANES), taps, channels + -channels % HEIGHT, LANES)
+    parts = shares(len(values), others.numel() * taps * channels)
+    totals = values.new_zeros(len(parts), -(-outputs // LANES), taps, channels + -channels % HEIGHT, LANES)
     seen, table, pulls, filled = _arrays(values, reads, others, totals)
-    jobs = [(seen[share], table, pulls[share], filled[k]) for k, share in enumerate(shares)]
-    threads.run_parallel(kernels.correlations, jobs)
+    jobs = [(seen[share], table, pulls[share], filled[k]) for k, share in enumerate(parts)]
+    run_parallel(kernels.correlations, jobs)
     return totals.sum(0).movedim(3, 1).flatten(0, 1)[:outputs, :, :channels]

@@ -14,7 +14,7 @@ LEAST_SHARED_PRODUCTS = 2**22
 MOST_THREADS = 256
 
 # The pool starts a thread only when a job finds none idle.
-_pool = ThreadPoolExecutor(MOST_THREADS, "nelsa-stencils")
+_pool = ThreadPoolExecutor(MOST_THREADS, "nelsa-lanes")
 
 
 def shares(blocks: int, products: int) -> list[slice]:

@@ -1,0 +1,13 @@
+"""Compiles formulas for the CPU's vector registers, with one sample or replica in each lane.
+
+A kernel's Python function runs once, when it is compiled, on stand-ins whose every operation emits an
+instruction. They have the operators and methods of torch tensors, so one formula serves both.
+"""
+
+from nelsa.lanes.arrays import Array as Array, Lanes as Lanes, vectors as vectors
+from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as repeated, when as when
+from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
+from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise
+from nelsa.lanes.symbols import Symbols as Symbols
+from nelsa.lanes.threads import run_parallel as run_parallel, shares as shares
+from nelsa.lanes.values import Value as Value, constant as constant, gradient as gradient, where as where
