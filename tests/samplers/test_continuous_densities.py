@@ -119,7 +119,7 @@ def test_the_sign_flip_and_rotations_are_built_in(name, model, rng):
 @pytest.mark.parametrize("components", [1, 2, 5])
 @pytest.mark.parametrize(("quadratic", "quartic"), [(0.0, 0.3), (0.7, 0.0), (-40.0, 20.0), (3.0, 1e-4)])
 def test_the_exact_conditional_is_normalised(components, quadratic, quartic):
-    site = QuarticSite(nelsa.FieldAction(0, quadratic, quartic), components, 600, torch.device("cpu"))
+    site = QuarticSite(nelsa.FieldAction(0, quadratic, quartic), components, 600).tabulated()
     for strength in (1e-3, 0.37, 5.1, 43.0):
         v, pull_ = torch.zeros(2, 1, components, 1, dtype=torch.float64)
         pull_[0, 0] = strength

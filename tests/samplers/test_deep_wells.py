@@ -8,10 +8,9 @@ import torch
 from scipy import stats
 
 import nelsa
+from nelsa.lanes import TensorNoise
 from nelsa_samplers.multiscale import quartic
 from nelsa_samplers.multiscale.quartic import QuarticSite
-
-CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("components", [1, 2, 5])
@@ -19,9 +18,12 @@ CPU = torch.device("cpu")
 def test_draws_follow_the_density_however_deep_the_well(components, depth, strength, rng, monkeypatch):
     # Even in the shallow well, many draws then come by each of the two ways.
     monkeypatch.setattr(quartic, "MOST_PROPOSALS", 1)
-    site, n = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 600, CPU), 4000
+    site, n = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 600), 4000
     along = -torch.ones(components) / components**0.5
-    v = site.draw((strength * along)[None, :, None].expand(1, -1, n), rng)[0].double().numpy()
+    pull = (strength * along)[None, :, None].expand(1, -1, n)
+    drawn = site.tabulated().draw(pull, TensorNoise(rng))
+    site.redraw_failures(pull, drawn, rng)
+    v = drawn[0].double().numpy()
     lengths = np.linalg.norm(v, axis=0)
     cosines = (along.numpy() @ v / lengths).clip(-1, 1)
 
@@ -47,7 +49,7 @@ def test_draws_follow_the_density_however_deep_the_well(components, depth, stren
 @pytest.mark.parametrize("components", [1, 2, 3])
 def test_the_normaliser_of_a_deep_well_is_that_of_laplaces_method(components):
     depth = 1e8
-    site = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 2e10, CPU)
+    site = QuarticSite(nelsa.FieldAction(0, -2 * depth, depth), components, 2e10).tabulated()
     for strength in (3.3e5, 4.1e7, 2e8):
         v, pull = torch.zeros(2, 1, components, 1, dtype=torch.float64)
         pull[0, 0] = strength

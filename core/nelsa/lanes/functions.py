@@ -62,6 +62,8 @@ def sign(x: Value) -> Value:
 
 @_elementwise
 def abs_(x: Value) -> Value:
+    if x.dtype.kind != "f":
+        return where(x < 0, -x, x)
     return x.intrinsic("fabs").depending([x], [lambda g: g * sign(x)])
 
 

@@ -86,7 +86,8 @@ def _teach_numba() -> None:
         name, kinds = signature.args
         body, constants, lanes = _bodies[name.literal_value]
         unpacked = zip(kinds, numba.core.cgutils.unpack_tuple(builder, given[1]), strict=True)
-        with compilation.set(Compilation(builder, lanes)):
+        # The first call may come from a thread that does not share the caller's width.
+        with compilation.set(Compilation(builder, lanes)), forced_width.set(lanes):
             body(*constants, *[_stand_in(context, builder, *each) for each in unpacked])
         return context.get_dummy_value()
 

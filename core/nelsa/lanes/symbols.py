@@ -12,9 +12,10 @@ from nelsa.lanes.arrays import Array, Lanes
 from nelsa.lanes.functions import ELEMENTWISE, clamp
 from nelsa.lanes.values import Value, constant, where
 
-_DTYPES = {torch.int8: np.int8, torch.int32: np.int32, torch.float32: np.float32, torch.float64: np.float64}
+# No count in a small formula needs 64 bits, which would fill two registers.
+_DTYPES = {torch.int32: np.int32, torch.int64: np.int32, torch.float32: np.float32, torch.float64: np.float64}
 _OPERATORS = ("add", "sub", "mul", "truediv", "and", "or")
-_COMPARISONS = ("lt", "le", "gt", "ge")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq")
 
 
 def _objects(numbers: Any) -> np.ndarray:
@@ -34,7 +35,7 @@ class Symbols:
     It has the part of torch's interface that small formulas need, in-place methods and views included.
     """
 
-    device, dtype = torch.device("cpu"), torch.float32
+    device = torch.device("cpu")
 
     def __init__(self, values: Any) -> None:
         self.values = np.asarray(values, object)
@@ -49,6 +50,10 @@ class Symbols:
     def write(self, array: Array, lanes: Lanes) -> None:
         for index, value in zip(np.ndindex(array.shape[:-1]), self.elements(), strict=True):
             array[(*index, lanes)] = value
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.elements()[0].dtype.name)
 
     def elements(self) -> list[Value]:
         return [constant(each) for each in self.values.flat]
@@ -126,6 +131,16 @@ class Symbols:
     def unflatten(self, axis: int, shape: Sequence[int]) -> Symbols:
         return self.view(*self.shape[:axis], *shape, *self.shape[axis:][1:])
 
+    def expand(self, *shape: int) -> Symbols:
+        extents = [own if wanted < 0 else wanted for wanted, own in zip(shape, self.shape, strict=True)]
+        return Symbols(np.broadcast_to(self.values, extents))
+
+    def gather(self, axis: int, places: Symbols) -> Symbols:
+        chosen, *later = self.split(1, axis)
+        for place, each in enumerate(later, 1):
+            chosen = _mapped(where, places >= place, each, chosen)
+        return chosen
+
     def flip(self, axis: int) -> Symbols:
         return Symbols(np.flip(self.values, axis).copy())
 
@@ -143,8 +158,8 @@ class Symbols:
         result = reduce(partial(_mapped, function), self.unbind(axis))
         return Symbols(result.values.copy()).unsqueeze(axis) if keepdim else Symbols(result.values.copy())
 
-    def sum(self, axis: int, keepdim: bool = False) -> Symbols:
-        return self._reduced(operator.add, axis, keepdim)
+    def sum(self, axis: int, keepdim: bool = False, dtype: torch.dtype | None = None) -> Symbols:
+        return self.to(dtype)._reduced(operator.add, axis, keepdim)
 
     def amax(self, axis: int, keepdim: bool = False) -> Symbols:
         return self._reduced(clamp, axis, keepdim)
@@ -173,7 +188,20 @@ class Symbols:
     __add__: Any
     __sub__: Any
     __mul__: Any
+    __ge__: Any
     __rtruediv__: Any
+
+
+class Table:
+    """Stands in for a tensor of any size, in which a formula looks numbers up."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: int | Symbols) -> Any:
+        return (
+            Table(self._array[index]) if isinstance(index, int) else _mapped(self._array.__getitem__, index)
+        )
 
 
 def _add_operator(name: str) -> None:

@@ -66,11 +66,15 @@ class Autoregressive(Density):
             return self.space.from_states(states).T.unflatten(1, self.space.shape)
         return states.permute(2, 1, 0).reshape(-1, *self.space.shape)
 
-    def noise(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
-        """With `explore`, that share of the samples has one discrete site, often an early one, randomised."""
-        noise = self.family.noise(rows, n, rng)
+    def explored_rows(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
+        """For the share `explore` of the samples a discrete site, often an early one, and for the rest -1."""
+        explored = torch.full((n,), -1, dtype=torch.int32, device=rng.device)
         if explore and rows and self.space.countable:
-            samples = torch.arange(round(explore * n), device=noise.device)
-            spread = torch.rand(len(samples), generator=rng, device=noise.device)
-            noise[(4 * (1 + rows / 4) ** spread - 4).long().clamp_(max=rows - 1), :, samples] *= 1e4
-        return noise
+            spread = torch.rand(round(explore * n), generator=rng, device=rng.device)
+            explored[: len(spread)] = (4 * (1 + rows / 4) ** spread - 4).clamp_(max=rows - 1)
+        return explored
+
+
+def blur(rows: Tensor, explored: Tensor) -> Tensor:
+    """The factor on the noise, as (row, 1, sample), which randomises each sample's explored row."""
+    return torch.where(rows.view(-1, 1, 1) == explored, 1e4, 1.0)

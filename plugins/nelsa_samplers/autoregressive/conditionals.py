@@ -1,31 +1,21 @@
 """Families of one-site distributions, and the symmetry that each builds in.
 
 Sites are held as features of shape (site, feature, lane). A sample fills `copies` lanes, one for each
-relabelling of the states under which the same network is applied.
+relabelling of the states under which the same network is applied. The formulas serve torch tensors and, as
+`Symbols`, compiled kernels.
 """
 
-import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import logsigmoid
 
 from nelsa import Local, Target
-from nelsa.toolkit import draw_seed
+from nelsa.lanes import Noise
 
-# The spacing of float32 numbers below 1; it keeps the noise finite.
-SMALLEST_UNIFORM = 2.0**-24
-
-
-def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
-    """Uniform numbers from 0 to 1, both included. On a CPU, torch's own generator takes twice as long."""
-    if rng.device.type != "cpu":
-        return torch.rand(shape, generator=rng, device=rng.device)
-    count = math.prod(shape)
-    words = np.random.SFC64(draw_seed(rng)).random_raw((count + 1) // 2).view(np.int32)[:count]
-    return torch.from_numpy(words).float().mul_(2.0**-32).add_(0.5).view(shape)
+_ONE = torch.ones(())
 
 
 class Conditional(ABC):
@@ -35,6 +25,9 @@ class Conditional(ABC):
     #: Whether the network needs a constant input. Without one it is an odd function.
     biased: bool = True
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
     @abstractmethod
     def encode(self, states: Tensor) -> Tensor:
         """Float features, from states of shape (site, ..., sample)."""
@@ -43,12 +36,8 @@ class Conditional(ABC):
     def decode(self, features: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        """The random numbers that `choose` needs, as (site, any, sample)."""
-
-    @abstractmethod
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
-        """Draws the sites, and writes them into `features`."""
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
+        """Draws the sites into `features`. A large `blur` makes discrete states equally likely."""
 
     @abstractmethod
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
@@ -56,15 +45,29 @@ class Conditional(ABC):
 
 
 class StateConditional(Conditional):
-    """A distribution of a discrete site. Scaling its noise up makes all states equally likely."""
+    """A distribution of a discrete site. Its random numbers can be drawn ahead, for many sites at once."""
+
+    @abstractmethod
+    def thresholds(self, sites: int, n: int, noise: Noise) -> Tensor:
+        """The random numbers that `choose` compares with the logits, as (site, any, sample)."""
+
+    @abstractmethod
+    def choose(self, logits: Tensor, thresholds: Tensor, features: Tensor) -> None: ...
+
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
+        self.choose(logits, self.thresholds(len(logits), logits.shape[2], noise).mul_(blur), features)
 
     def logits(self, outputs: Tensor) -> Tensor:
         """Combines the network's outputs for all copies."""
         return outputs
 
     @abstractmethod
-    def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
-        """The exact logits, from the neighbours' features summed with weights that add up to `total`."""
+    def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
+        """What `exact_logits` takes for each site, and for all. A site's bonds add up to `total`."""
+
+    def exact_logits(self, pull: Tensor, own: Tensor, common: Tensor) -> Tensor:
+        """The exact logits, from the neighbours' features, each times the strength of its bond."""
+        return pull * common + own
 
 
 class Binary(StateConditional):
@@ -72,27 +75,25 @@ class Binary(StateConditional):
 
     def __init__(self, biased: bool) -> None:
         self.biased = biased
-        self._one = torch.ones(())
 
     def encode(self, states: Tensor) -> Tensor:
         return (2 * states - 1).float().unsqueeze(1)
 
     def decode(self, features: Tensor) -> Tensor:
-        return features[:, 0].to(torch.int8).clamp_(min=0)
+        return features[:, 0].to(torch.int8).clamp(min=0)
 
-    def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        return uniform((sites, 1, n), rng).logit_(SMALLEST_UNIFORM)
+    def thresholds(self, sites: int, n: int, noise: Noise) -> Tensor:
+        return noise.logistic(sites, 1, n)
 
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
-        torch.copysign(self._one, torch.sub(logits, noise, out=features), out=features)
+    def choose(self, logits: Tensor, thresholds: Tensor, features: Tensor) -> None:
+        torch.copysign(_ONE, torch.sub(logits, thresholds, out=features), out=features)
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
-        return softplus(logits * features, beta=-1).flatten(0, 1).sum(0)
+        return logsigmoid(logits * features).flatten(0, 1).sum(0)
 
-    def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
+    def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
         gain = pair[0] - pair[1]
-        constant = site[:, 0] - site[:, 1] + total * gain.mean()
-        return pull.mul_((gain[1] - gain[0]) / 2).add_(constant[:, None, None])
+        return (site[:, 0] - site[:, 1] + total * gain.mean())[:, None], np.diff(gain)[:, None] / 2
 
 
 class Categorical(StateConditional):
@@ -119,23 +120,26 @@ class Categorical(StateConditional):
         torch.clamp(distance.neg_().add_(1), min=0, out=self.one_hot(features))
 
     def decode(self, features: Tensor) -> Tensor:
-        return (self.one_hot(features) * self._numbers(features)[:, None]).sum(1).to(torch.int8)
+        numbered = self.one_hot(features) * self._numbers(features)[:, None]
+        return numbered.sum(1, dtype=features.dtype).to(torch.int8)
 
-    def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        numbers = uniform((sites, self.q, n), rng).clamp_(SMALLEST_UNIFORM, 1 - SMALLEST_UNIFORM)
-        return numbers.log_().neg_().log_()
+    def thresholds(self, sites: int, n: int, noise: Noise) -> Tensor:
+        return noise.exponential(sites, self.q, n).log_()
 
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
+    def choose(self, logits: Tensor, thresholds: Tensor, features: Tensor) -> None:
         # The Gumbel-max trick. Arithmetic on floats is many times faster here than argmax and comparisons.
-        scores = logits - noise
+        scores = logits - thresholds
         best = scores.sub_(scores.amax(1, keepdim=True)).sign_().add_(1)
         self._fill(features, best.mul_(self._numbers(best)[:, None]).amax(1))
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         return (logits.log_softmax(1) * self.one_hot(features)).flatten(0, 1).sum(0)
 
-    def heat_bath(self, pull: Tensor, total: Tensor, site: Tensor, pair: Tensor) -> Tensor:
-        return -(pair @ self.one_hot(pull) + site[:, :, None])
+    def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
+        return -site, -pair
+
+    def exact_logits(self, pull: Tensor, own: Tensor, common: Tensor) -> Tensor:
+        return common @ self.one_hot(pull) + own
 
 
 class Mirrored(Categorical):

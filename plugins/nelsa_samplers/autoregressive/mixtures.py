@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from nelsa import ScalarField
+from nelsa.lanes import Noise
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.invariance import is_isotropic
 
 LOG_TAU = math.log(math.tau)
 # Keeps the length of a zero vector differentiable.
 TINY = 1e-12
+# Two thirds of the proposals for an angle are accepted, so this many all fail once in 1e18 draws.
+MOST_PROPOSALS = 40
 
 
 class Mixture(Conditional):
@@ -44,19 +47,18 @@ class Mixture(Conditional):
     def decode(self, features: Tensor) -> Tensor:
         return self.by_component(features) * self.unit
 
-    def noise(self, sites: int, n: int, rng: torch.Generator) -> Tensor:
-        """Normal numbers: one that picks the mode, and one for each component."""
-        return torch.randn(sites, 1 + self.copies, n, generator=rng, device=rng.device)
+    def _pick(self, scores: Tensor, noise: Noise) -> Tensor:
+        return pick(scores, noise.uniform(len(scores), 1, scores.shape[2]))
 
     def _split(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         vectors, scalars = logits.split([self.vectors * self.copies, self.scalars], 1)
         return vectors.unflatten(1, (self.vectors, self.copies)), scalars
 
 
-def pick(scores: Tensor, normal: Tensor) -> Tensor:
-    """Draws a mode as (site, 1, sample), with the probabilities softmax(scores), from normal noise."""
-    below = scores.softmax(1)[:, :-1].cumsum(1).sub_(torch.special.ndtr(normal))
-    return below.sign_().clamp_(max=0).sum(1, keepdim=True).neg_().nan_to_num_().long()
+def pick(scores: Tensor, uniform: Tensor) -> Tensor:
+    """Draws a mode as (site, 1, sample), with the probabilities softmax(scores)."""
+    passed = (scores.softmax(1).cumsum(1) < uniform).sum(1, keepdim=True, dtype=torch.int64)
+    return passed.clamp(max=scores.shape[1] - 1)
 
 
 def log_mixed(scores: Tensor, log_densities: Tensor) -> Tensor:
@@ -77,19 +79,19 @@ class GaussianPairs(Mixture):
     def _modes(self, logits: Tensor) -> tuple[Tensor, ...]:
         """Means, log widths and scores, each as (site, mode, sample)."""
         odd, even = logits.view(len(logits), 2, 3, -1, logits.shape[2]).unbind(1)
-        parity = logits.new_tensor([-1, 1, 1]).view(3, 1, 1)
-        return torch.cat([even + odd, parity * (even - odd)], 2).unbind(1)
+        mirrored = even - odd
+        return torch.cat([even + odd, torch.cat([-mirrored[:, :1], mirrored[:, 1:]], 1)], 2).unbind(1)
 
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
         means, log_widths, scores = self._modes(logits)
-        mode = pick(scores, noise[:, :1])
-        torch.addcmul(means.gather(1, mode), log_widths.gather(1, mode).exp_(), noise[:, 1:], out=features)
+        mode = self._pick(scores, noise)
+        features.copy_(means.gather(1, mode) + log_widths.gather(1, mode).exp_() * noise.normal(*mode.shape))
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         means, log_widths, scores = self._modes(logits)
-        z = (features - means) / log_widths.exp()
+        z = (features - means) * (-log_widths).exp()
         constant = len(features) * (LOG_TAU / 2 + math.log(self.unit))
-        return log_mixed(scores, torch.addcmul(-log_widths, z, z, value=-0.5)).double() - constant
+        return log_mixed(scores, -0.5 * z * z - log_widths).double() - constant
 
 
 class WarpedGaussians(Mixture):
@@ -109,11 +111,11 @@ class WarpedGaussians(Mixture):
         stretch = (1 + root.square()).log() / 2
         return means * stretch.exp().unsqueeze(2), log_widths + stretch, scores, warp
 
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
         means, log_widths, scores, warp = self._modes(logits)
-        mode = pick(scores, noise[:, :1])
+        mode = self._pick(scores, noise)
         mean = means.gather(1, mode.unsqueeze(2).expand(-1, 1, self.copies, -1))[:, 0]
-        y = mean.addcmul_(log_widths.gather(1, mode).exp_(), noise[:, 1:])
+        y = mean + log_widths.gather(1, mode).exp_() * noise.normal(*mean.shape)
         root = (1 + 4 * warp * y.square().sum(1, keepdim=True)).sqrt_()
         torch.mul(y, (2 / (1 + root)).sqrt_(), out=self.by_component(features))
 
@@ -149,23 +151,39 @@ class VonMisesMixture(Mixture):
         log_gains, scores = scalars.chunk(2, 1)
         return vectors * log_gains.exp().unsqueeze(2), scores
 
-    def choose(self, logits: Tensor, noise: Tensor, features: Tensor) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
         pulls, scores = self._modes(logits)
-        pull = pulls.gather(1, pick(scores, noise[:, :1]).unsqueeze(2).expand(-1, 1, 2, -1))[:, 0]
-        # A rejection sampler uses an unknown amount of randomness, so the rest of the noise seeds it.
-        seed = noise[0, 1:, :4].cpu().numpy().view(np.uint32).ravel()
-        features.copy_(self.encode(draw_von_mises(pull, np.random.default_rng(seed))))
+        pull = pulls.gather(1, self._pick(scores, noise).unsqueeze(2).expand(-1, 1, 2, -1))[:, 0]
+        self.by_component(features).copy_(draw_von_mises(pull, noise))
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         pulls, scores = self._modes(logits)
         return log_mixed(scores, log_von_mises(pulls, self.by_component(features).unsqueeze(1)))
 
 
-def draw_von_mises(pull: Tensor, rng: np.random.Generator) -> Tensor:
-    """Draws an angle for each vector along the second-to-last axis, which is kept with length 1."""
-    x, y = pull.split(1, -2)
-    centre, strength = (each.cpu().numpy() for each in (torch.atan2(y, x), torch.hypot(x, y)))
-    return torch.from_numpy(rng.vonmises(centre, strength)).to(pull)
+def draw_von_mises(pull: Tensor, noise: Noise) -> Tensor:
+    """Draws a unit vector for each pull. Both are (site, 2, sample).
+
+    The envelope is a wrapped Cauchy distribution (Best and Fisher, 1979), in a form that no strength of the
+    pull makes unstable: with y = sin^2(angle / 2), it is proportional to 1 / (1 + a y).
+    """
+    # The shift gives a direction even to a pull of zero.
+    x, y = (pull + TINY).split(1, 1)
+    strength = (x * x + y * y).sqrt()
+    least = 0.5 + 0.5 / (2 * strength + (1 + 4 * strength * strength).sqrt())
+    narrowing = (1 + 2 * strength / least).rsqrt()
+
+    def propose() -> tuple[Tensor, Tensor]:
+        half = noise.signed(*x.shape) * (math.pi / 2)
+        sine, cosine = half.sin() * narrowing, half.cos()
+        scale = 2 / (sine * sine + cosine * cosine)
+        fall = sine * sine * scale
+        ratio = least + strength * fall
+        rejected = ratio * (1 - ratio).exp() < noise.uniform(*x.shape)
+        return torch.cat([1 - fall, sine * cosine * scale], 1), ~rejected
+
+    along, across = noise.accepted(propose, MOST_PROPOSALS).split(1, 1)
+    return torch.cat([x * along - y * across, y * along + x * across], 1) / strength
 
 
 def log_von_mises(pull: Tensor, v: Tensor) -> Tensor:

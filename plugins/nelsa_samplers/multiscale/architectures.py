@@ -1,12 +1,16 @@
 """The networks of a band: one hidden layer, with the band's shared weights plus those of a site's class."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nelsa_samplers.autoregressive.conditionals import StateConditional
 from nelsa_samplers.autoregressive.mixtures import Mixture
+from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
-from nelsa_samplers.multiscale.network import BandNetworks
+from nelsa_samplers.multiscale.network import BandNetworks, Layer
 
 # The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
 HIDDEN_SCALE = 5.0
@@ -46,18 +50,26 @@ class StateNetworks(BandNetworks):
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
         second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
-        second = torch.cat([self.linear_outputs, second], 2)
-        return [first, second, second.sum(2, True) / -2]
+        return [first, torch.cat([self.linear_outputs, second], 2)]
 
-    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
-        first, second, offset = weights
-        return self.family.logits(torch.baddbmm(offset, second, torch.bmm(first, inputs).sigmoid_()))
+    @staticmethod
+    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+        return [units.sigmoid() - 0.5]
+
+    @staticmethod
+    def layers(family: Any) -> list[Layer]:
+        return [Layer(family.outputs, family.copies)]
+
+    @staticmethod
+    def logits(outputs: list[Tensor], family: Any) -> Tensor:
+        return family.logits(*outputs)
 
 
 class VectorNetworks(BandNetworks):
     """For real and angular sites. A hidden unit is a vector h, with the scalar g = 1 / sqrt(1 + h^2).
 
     Vector outputs are sums of the g h, and scalar ones of the g, so both respect rotations and reflections.
+    Unit 0 has g = 1, so it is both the linear term and the offset.
     """
 
     family: Mixture
@@ -71,6 +83,7 @@ class VectorNetworks(BandNetworks):
         self.set_weights(first, second)
         takes_linear = torch.arange(family.vectors) < family.modes
         self.takes_linear = nn.Buffer(takes_linear[:, None].float(), persistent=False)
+        self.unit_scales = constant(np.array([1, *[VECTOR_HIDDEN_SCALE] * hidden])[:, None])
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=OWN_SCALE)
@@ -78,17 +91,24 @@ class VectorNetworks(BandNetworks):
         to_vectors, to_scalars = second.split([self.family.vectors, self.family.scalars], 1)
         # g is measured from a typical value, so that each weight learns a dependence and not an offset.
         offset = to_scalars[..., :1] - 0.75 * to_scalars[..., 1:].sum(2, True)
-        linear = VECTOR_LINEAR_SCALE * (self.takes_linear + to_vectors[..., :1]) @ first[:, :1]
-        first = torch.cat([linear, first[:, 1:] * VECTOR_HIDDEN_SCALE], 1)
-        return [first, to_vectors[..., 1:], to_scalars[..., 1:], offset]
+        linear = VECTOR_LINEAR_SCALE * (self.takes_linear + to_vectors[..., :1])
+        to_vectors, to_scalars = (
+            torch.cat([linear, to_vectors[..., 1:]], 2),
+            torch.cat([offset, to_scalars[..., 1:]], 2),
+        )
+        return [first * self.unit_scales, to_vectors, to_scalars]
 
-    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
-        first, to_vectors, to_scalars, offset = weights
-        sites, copies, vectors = len(inputs), self.family.copies, self.family.vectors
-        linear, hidden = torch.bmm(first, inputs).split([vectors, first.shape[1] - vectors], 1)
-        hidden = hidden.unflatten(2, (copies, -1))
-        squares = hidden * hidden
-        gates = (squares if copies == 1 else squares.sum(2, keepdim=True)).add_(1).rsqrt_()
-        equivariant = torch.baddbmm(linear, to_vectors, (gates * hidden).flatten(2))
-        invariant = torch.baddbmm(offset, to_scalars, gates[:, :, 0])
-        return torch.cat([equivariant.view(sites, vectors * copies, -1), invariant], 1)
+    @staticmethod
+    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+        vectors = units.unflatten(2, (family.copies, -1))
+        gates = (vectors.square().sum(2) * numbers.clamp(max=1) + 1).rsqrt()
+        return [(gates.unsqueeze(2) * vectors).flatten(2), gates]
+
+    @staticmethod
+    def layers(family: Any) -> list[Layer]:
+        return [Layer(family.vectors, family.copies), Layer(family.scalars, 1)]
+
+    @staticmethod
+    def logits(outputs: list[Tensor], family: Any) -> Tensor:
+        vectors, scalars = outputs
+        return torch.cat([vectors.view(len(vectors), family.vectors * family.copies, -1), scalars], 1)

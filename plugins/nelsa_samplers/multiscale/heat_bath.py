@@ -1,8 +1,7 @@
 """The sites drawn last, whose conditionals are known exactly."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,17 +10,25 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from nelsa import Local, LocalField, Target
-from nelsa.toolkit import draw_seed
-from nelsa_samplers.autoregressive.conditionals import StateConditional
-from nelsa_samplers.autoregressive.mixtures import Mixture, draw_von_mises, log_von_mises
+from nelsa.lanes import Noise
+from nelsa_samplers.autoregressive.mixtures import draw_von_mises, log_von_mises
 from nelsa_samplers.buffers import constant
-from nelsa_samplers.multiscale.network import floats_at_once
-from nelsa_samplers.multiscale.quartic import QuarticSite
+from nelsa_samplers.multiscale.quartic import QuarticSite, QuarticTables
 
 # The tables of a real field cover pulls up to this many times that of typical neighbours.
 PULL_MARGIN = 64
 
-Rng = torch.Generator | None
+
+class Prepared(NamedTuple):
+    """What a heat bath needs of one target."""
+
+    #: Of each site's bonds, as (site, neighbour).
+    strengths: Tensor
+    #: Further numbers of each site, as (site, number, 1), and a small matrix for all sites.
+    own: Tensor
+    common: Tensor
+    #: Rows of any length, in float64.
+    tables: Tensor
 
 
 class HeatBath(nn.Module, ABC):
@@ -38,86 +45,112 @@ class HeatBath(nn.Module, ABC):
         slots = np.arange(degrees.max(initial=1))
         # Index -1 pads: it reads an appended zero strength, and the field's row of zeros.
         self._entries = np.where(slots < degrees[:, None], links.indptr[sites, None] + slots, -1)
-        self.neighbours = constant(row_of[np.append(links.indices, -1)[self._entries]])
+        self.neighbours = constant(row_of[np.append(links.indices, -1)[self._entries]].astype(np.int32))
         self._cached: tuple[object, Any] = (None, None)
 
     @abstractmethod
-    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
-        """The strengths of the links, and whatever else `score` needs."""
+    def prepare(self, target: Target) -> Prepared: ...
 
+    @staticmethod
     @abstractmethod
-    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
-        """The log probability of `rows`, given their neighbours' `pull`. With `rng`, draws them first."""
+    def score(family: Any, pull: Tensor, rows: Tensor, given: Prepared, noise: Noise | None) -> Tensor:
+        """The log probability of `rows`, given their neighbours' `pull`. With `noise`, draws them first."""
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.neighbours.device, torch.get_default_dtype())
+    def redraw_failures(self, field: Tensor, log_q: Tensor, target: Target, rng: torch.Generator) -> bool:
+        """Draws the sites that `score` gave up on in another way, and says whether there were any."""
+        return False
 
-    def by_site(self, strengths: np.ndarray) -> np.ndarray:
-        return np.append(strengths, 0)[self._entries]
-
-    def log_probs(self, field: Tensor, target: Target, rng: Rng = None) -> Iterator[Tensor]:
-        """The log probabilities of as many sites at a time as fit the cache. `rng` draws them first."""
-        if not len(self.sites):
-            return
-        key = (target.lattice, dict(target.at), target.scale, field.device)
+    def prepared(self, target: Target) -> Prepared:
+        key = (
+            target.lattice,
+            dict(target.at),
+            target.scale,
+            self.neighbours.device,
+            torch.get_default_dtype(),
+        )
         cached_key, cached = self._cached
         if key != cached_key:
-            strengths, prepared = self.prepare(target)
-            self._cached = key, (cached := (self.tensor(self.by_site(strengths)), prepared))
-        strength, prepared = cached
-        most = max(1, floats_at_once(field.device) // (self.neighbours.shape[1] * field[0].numel()))
-        rows, flat = field[self.start : self.start + len(self.sites)], field.flatten(1)
-        for first in range(0, len(self.sites), most):
-            part = slice(first, first + most)
-            pull = embedding_bag(self.neighbours[part], flat, mode="sum", per_sample_weights=strength[part])
-            yield self.score(pull.view_as(rows[part]), rows[part], part, prepared, rng)
+            self._cached = (
+                key,
+                (cached := self.prepare(target) if len(self.sites) else self._tensors(self.links.data)),
+            )
+        return cached
+
+    def pulls(self, field: Tensor, strengths: Tensor, part: slice) -> Tensor:
+        summed = embedding_bag(
+            self.neighbours[part], field.flatten(1), mode="sum", per_sample_weights=strengths
+        )
+        return summed.view(-1, *field.shape[1:])
+
+    def _by_site(self, strengths: np.ndarray) -> np.ndarray:
+        return np.append(strengths, 0)[self._entries]
+
+    def _tensors(self, strengths: np.ndarray, own: Any = None, common: Any = None) -> Prepared:
+        own = np.empty((len(self.sites), 0)) if own is None else own
+        arrays = self._by_site(strengths), own[:, :, None], np.empty((0, 0)) if common is None else common
+        device, dtype = self.neighbours.device, torch.get_default_dtype()
+        tensors = (torch.tensor(each, dtype=dtype, device=device).contiguous() for each in arrays)
+        return Prepared(*tensors, torch.empty(0, 0, dtype=torch.float64, device=device))  # type: ignore[call-arg]
 
 
 class StateBath(HeatBath):
-    family: StateConditional
-
-    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+    def prepare(self, target: Target) -> Prepared:
         assert isinstance(target.lattice, Local)
         local = target.lattice.interactions(target)
-        arrays = self.by_site(local.links.data).sum(1), local.site[self.sites], local.pair
-        return local.links.data, tuple(map(self.tensor, arrays))
+        total = self._by_site(local.links.data).sum(1)
+        return self._tensors(
+            local.links.data, *self.family.exact_map(total, local.site[self.sites], local.pair)
+        )
 
-    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
-        total, site, pair = prepared
-        logits = self.family.heat_bath(pull, total[part], site[part], pair)
-        if rng is not None:
-            self.family.choose(logits, self.family.noise(len(rows), logits.shape[2], rng), rows)
-        return self.family.log_prob(logits, rows)
+    @staticmethod
+    def score(family: Any, pull: Tensor, rows: Tensor, given: Prepared, noise: Noise | None) -> Tensor:
+        logits = family.exact_logits(pull, given.own, given.common)
+        if noise:
+            family.draw(logits, noise, rows)
+        return family.log_prob(logits, rows)
 
 
 class AngleBath(HeatBath):
-    family: Mixture
-
-    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+    def prepare(self, target: Target) -> Prepared:
         assert isinstance(target.lattice, LocalField)
-        return target.scale * target.lattice.local_action(target.at).hopping * self.links.data, None
+        return self._tensors(target.scale * target.lattice.local_action(target.at).hopping * self.links.data)
 
-    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
-        pull = self.family.by_component(pull)
-        if rng is not None:
-            rows.copy_(self.family.encode(draw_von_mises(pull, np.random.default_rng(draw_seed(rng)))))
-        return log_von_mises(pull, self.family.by_component(rows)).sum(0, dtype=torch.float64)
+    @staticmethod
+    def score(family: Any, pull: Tensor, rows: Tensor, given: Prepared, noise: Noise | None) -> Tensor:
+        pull, v = family.by_component(pull), family.by_component(rows)
+        if noise:
+            v.copy_(draw_von_mises(pull, noise))
+        return log_von_mises(pull, v).sum(0, dtype=torch.float64)
 
 
 class QuarticBath(HeatBath):
-    family: Mixture
-
-    def prepare(self, target: Target) -> tuple[np.ndarray, Any]:
+    def _site(self, target: Target) -> QuarticSite:
         lattice, unit = target.lattice, self.family.unit
         assert isinstance(lattice, LocalField)
         local = lattice.local_action(target.at).on_sites(lattice.geometry, target.scale * unit**2)
         local, hopping = local._replace(quartic=local.quartic * unit**2), local.hopping
         strongest = PULL_MARGIN * (8 + abs(hopping) * self.neighbours.shape[1] * lattice.components**0.5)
-        site = QuarticSite(local, lattice.components, strongest, self.neighbours.device)
-        return hopping * self.links.data, site
+        return QuarticSite(local, lattice.components, strongest)
 
-    def score(self, pull: Tensor, rows: Tensor, part: slice, prepared: Any, rng: Rng) -> Tensor:
-        pull, v = self.family.by_component(pull), self.family.by_component(rows)
-        if rng is not None:
-            v.copy_(prepared.draw(pull, rng))
-        return prepared.log_prob(pull, v) - v[..., 0].numel() * np.log(self.family.unit)
+    def prepare(self, target: Target) -> Prepared:
+        site = self._site(target)
+        common, tables = (each.to(self.neighbours.device) for each in site.tabulated())
+        return self._tensors(site.action.hopping * self.links.data)._replace(common=common, tables=tables)
+
+    @staticmethod
+    def score(family: Any, pull: Tensor, rows: Tensor, given: Prepared, noise: Noise | None) -> Tensor:
+        site = QuarticTables(given.common, given.tables)
+        pull, v = family.by_component(pull), family.by_component(rows)
+        if noise:
+            v.copy_(site.draw(pull, noise))
+        return site.log_prob(pull, v) - len(v) * family.copies * np.log(family.unit)
+
+    def redraw_failures(self, field: Tensor, log_q: Tensor, target: Target, rng: torch.Generator) -> bool:
+        if not (len(self.sites) and log_q.isnan().any()):
+            return False
+        pulls = self.pulls(field, self.prepared(target).strengths, slice(None))
+        pull, v = (
+            self.family.by_component(each)[..., : len(log_q)] for each in (pulls, field[self.start : -2])
+        )
+        self._site(target).redraw_failures(pull, v, rng)
+        return True

@@ -1,10 +1,9 @@
-"""The small networks of one band: drawing, scoring, and their gradient."""
+"""The small networks of one band."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,34 +12,29 @@ from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
 
 
-def floats_at_once(device: torch.device) -> int:
-    """How many inputs one matrix product should take: on a CPU, as many as fit its last-level cache."""
-    return 2**20 if device.type == "cpu" else 2**27
+class Layer(NamedTuple):
+    """The size of one output layer, and how many lanes it fills for each sample."""
 
-
-def gather(field: Tensor, context: Tensor) -> Tensor:
-    """For each row of `context`, the features of those sites: (site, input, lane)."""
-    return field.index_select(0, context.view(-1)).view(len(context), -1, field.shape[2])
-
-
-class Piece(NamedTuple):
-    """Consecutive sites of a band. Each tensor has the site as its first axis."""
-
-    rows: Tensor
-    context: Tensor
-    classes: Tensor
-    weights: Sequence[Tensor]
+    outputs: int
+    copies: int
 
 
 class BandNetworks(nn.Module, ABC):
-    """A network for each site of a band. Its sites are the `rows` of the field."""
+    """A network for each site of a band. Its sites are the `rows` of the field.
+
+    A first matrix takes the context to the hidden units, and each output layer has a matrix of its own. The
+    static methods hold all other arithmetic, for arrays of shape (site, unit, lane), in both forms.
+    """
 
     def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
         self.family, self.stage_sizes = family, band.stage_sizes
         self.rows, self.class_count = slice(start, start + len(context)), int(band.classes.max()) + 1
-        self.context = nn.Buffer(context, persistent=False)
+        self.context = nn.Buffer(context.int(), persistent=False)
         self.classes = constant(band.classes)
+        #: The band's sites, class by class, and where each class begins among them.
+        self.by_class = np.argsort(band.classes, kind="stable")
+        self.class_starts = np.append(0, np.bincount(band.classes).cumsum())
 
     def set_weights(self, first: Tensor, second: Tensor) -> None:
         """Both layers have shared weights, and a correction for each class, which begins at zero."""
@@ -50,74 +44,18 @@ class BandNetworks(nn.Module, ABC):
 
     @abstractmethod
     def class_weights(self) -> list[Tensor]:
-        """The weights that `logits` takes, with the class of site as the first axis."""
+        """The first matrix and those of the output layers, with the class of site as the first axis."""
 
+    @staticmethod
     @abstractmethod
-    def logits(self, inputs: Tensor, *weights: Tensor) -> Tensor:
-        """The parameters of the sites' distributions, from inputs of shape (site, input, lane)."""
-
-    def pieces(self, field: Tensor, weights: Sequence[Tensor], by_stage: bool) -> Iterator[Piece]:
-        """Splits the band so that each piece's inputs, and the weights gathered at once, fit the cache."""
-        room = floats_at_once(field.device)
-        most = max(1, room // (self.context.shape[1] * field[0].numel()))
-        runs = self.stage_sizes if by_stage else [len(self.context)]
-        sizes = [min(most, run - done) for run in runs for done in range(0, run, most)]
-        floats_a_site, start = sum(weight[0].numel() for weight in weights), 0
-        ends = zip(sizes, accumulate(sizes), strict=True)
-        for _, group in groupby(ends, lambda piece: piece[1] * floats_a_site // room):
-            own = [size for size, _ in group]
-            sites = slice(start, start := start + sum(own))
-            classes = self.classes[sites]
-            tensors = field[self.rows][sites], self.context[sites], classes
-            parts = (each.split(own) for each in (*tensors, *(w.index_select(0, classes) for w in weights)))
-            yield from (Piece(each[0], each[1], each[2], each[3:]) for each in zip(*parts, strict=True))
-
-    def draw(self, field: Tensor, noise: Tensor) -> Tensor:
-        """Fills the band's rows of `field`, and returns their log probability."""
-        weights, log_q = self.class_weights(), field.new_zeros((), dtype=torch.float64)
-        waiting: list[Tensor] = []
-        scored = drawn = self.rows.start
-        with torch.no_grad():
-            for piece in self.pieces(field, weights, by_stage=True):
-                waiting.append(self.logits(gather(field, piece.context), *piece.weights))
-                self.family.choose(waiting[-1], noise[drawn : (drawn := drawn + len(piece.rows))], piece.rows)
-                # Small stages are scored together, which saves calls.
-                unscored = (drawn - scored) * waiting[0].shape[1:].numel()
-                if drawn == self.rows.stop or 2 * unscored > floats_at_once(field.device):
-                    log_q = log_q + self.family.log_prob(torch.cat(waiting), field[scored:drawn])
-                    waiting, scored = [], drawn
-        return _WithGradient.apply(log_q, self, field, *weights)
-
-    def score(self, field: Tensor, piece: Piece) -> Tensor:
-        return self.family.log_prob(self.logits(gather(field, piece.context), *piece.weights), piece.rows)
-
-    def log_prob(self, field: Tensor) -> Tensor:
-        weights, log_q = self.class_weights(), field.new_zeros((), dtype=torch.float64)
-        with torch.no_grad():
-            for piece in self.pieces(field, weights, by_stage=False):
-                log_q = log_q + self.score(field, piece)
-        return _WithGradient.apply(log_q, self, field, *weights)
-
-
-class _WithGradient(torch.autograd.Function):
-    """Gives a band's log probability its gradient, by evaluating the networks again piece by piece.
-
-    Recomputing stays in the cache, while saved activations would take a hundred times the field's memory.
-    """
+    def layers(family: Any) -> list[Layer]: ...
 
     @staticmethod
-    def forward(ctx: Any, log_q: Tensor, band: BandNetworks, field: Tensor, *weights: Tensor) -> Tensor:
-        # Later bands write their own rows of the field, which save_for_backward would refuse.
-        ctx.band, ctx.field, ctx.weights = band, field, [weight.detach() for weight in weights]
-        return log_q.clone()
+    @abstractmethod
+    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+        """The input of each output layer. `numbers` is a column that counts the units from 0."""
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        signal, totals = upstream.float(), [torch.zeros_like(weight) for weight in ctx.weights]
-        for piece in ctx.band.pieces(ctx.field, ctx.weights, by_stage=False):
-            with torch.enable_grad():
-                leaves = [weight.requires_grad_() for weight in piece.weights]
-                loss = ctx.band.score(ctx.field, piece).float() @ signal
-            for total, grad in zip(totals, torch.autograd.grad(loss, leaves), strict=True):
-                total.index_add_(0, piece.classes, grad)
-        return None, None, None, *totals
+    @abstractmethod
+    def logits(outputs: list[Tensor], family: Any) -> Tensor:
+        """The parameters of the sites' distributions, from the outputs of all layers."""

@@ -1,6 +1,7 @@
 """The distribution proportional to exp(pull . v - quadratic v^2 - quartic v^4), for a real vector v."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from scipy.special import expit, ive, logsumexp, roots_legendre, xlogy
 from torch import Tensor
 
 from nelsa import FieldAction, InputError
+from nelsa.lanes import Noise
 from nelsa.toolkit import draw_seed
 from nelsa_samplers.multiscale import unimodal
 
@@ -21,15 +23,57 @@ POLAR_DRAWS_AT_ONCE = 4096
 NODES, WEIGHTS = roots_legendre(64)
 
 
-class QuarticSite:
-    """Tables over ln(1 + |pull|), for pulls up to `strongest`. Beyond that, results are NaN."""
+class QuarticTables(NamedTuple):
+    """Draws and scores arrays of shape (site, component, sample), from what `QuarticSite` has tabulated."""
 
-    def __init__(self, action: FieldAction, components: int, strongest: float, device: torch.device) -> None:
-        self.action, self.components = action, components
+    #: One row: knots per unit, their count, the quadratic and quartic couplings, and 1 / (2 quartic) or 0.
+    numbers: Tensor
+    #: For each cell between knots, the cubic of the log normaliser, and the stiffness of the envelope.
+    tables: Tensor
+
+    def _place(self, pull: Tensor) -> tuple[Tensor, Tensor]:
+        per_spacing, knots = self.numbers[0].to(pull.dtype)[:2]
+        place = (pull.square().sum(1, keepdim=True).sqrt() + 1).log() * per_spacing
+        place = torch.where(place < knots, place, knots)
+        cell = place.floor()
+        return cell.to(torch.int32), place - cell
+
+    def log_prob(self, pull: Tensor, v: Tensor) -> Tensor:
+        """Summed over the sites."""
+        pull, v = pull.double(), v.double()
+        cell, rest = self._place(pull)
+        cubic = self.tables[0][cell]
+        for power in (1, 2, 3):
+            cubic = cubic * rest + self.tables[power][cell]
+        squares = v.square().sum(1)
+        potential = FieldAction(0, *self.numbers[0, 2:4]).potential(squares, squares.square())
+        return ((pull * v).sum(1) - potential - cubic[:, 0]).sum(0)
+
+    def draw(self, pull: Tensor, noise: Noise) -> Tensor:
+        """By rejection from a Gaussian envelope. In a deep well that may fail, and give NaN."""
+        c = self.tables[4][self._place(pull)[0]].float()
+        quadratic, quartic, per_slope = self.numbers[0, 2:].float()
+        means, widths, touching = pull / (2 * c), (2 * c).rsqrt(), (c - quadratic) * per_slope
+
+        def propose() -> tuple[Tensor, Tensor]:
+            v = means + widths * noise.normal(*pull.shape)
+            chance = (-quartic * (v.square().sum(1, keepdim=True) - touching).square()).exp()
+            return v, ~(chance < noise.uniform(*chance.shape))
+
+        return noise.accepted(propose, MOST_PROPOSALS)
+
+
+class QuarticSite:
+    """Tabulates over ln(1 + |pull|), for pulls up to `strongest`. Beyond that, results are NaN."""
+
+    def __init__(self, action: FieldAction, components: int, strongest: float) -> None:
+        self.action, self.components, self.strongest = action, components, strongest
+
+    def tabulated(self) -> QuarticTables:
+        span, (_, quadratic, quartic) = math.log1p(self.strongest), self.action
         # The spline's error grows as pull * spacing^4. This keeps it below 1e-5 at typical pulls.
-        self.knots = int(np.clip(3 * math.log1p(strongest) * strongest**0.25, FEWEST_KNOTS, MOST_KNOTS))
-        self.spacing = math.log1p(strongest) / self.knots
-        pulls = np.expm1(self.spacing * np.arange(self.knots + 1))
+        knots = int(np.clip(3 * span * self.strongest**0.25, FEWEST_KNOTS, MOST_KNOTS))
+        pulls = np.expm1(span / knots * np.arange(knots + 1))
         with np.errstate(all="ignore"):
             log_normalisers = self._log_normaliser(pulls)
         if not np.isfinite(log_normalisers).all():
@@ -37,11 +81,12 @@ class QuarticSite:
                 "At these couplings the field lies in a well too narrow for floating-point numbers. "
                 "Raise the quartic coupling, or make the mass term less negative."
             )
-        cubics = CubicSpline(np.arange(self.knots + 1), log_normalisers).c
+        cubics = CubicSpline(np.arange(knots + 1), log_normalisers).c
         # Each cell between two knots has one envelope.
         tables = np.vstack([cubics, self._envelope((pulls[1:] + pulls[:-1]) / 2)])
-        padded = torch.from_numpy(np.append(tables, np.full((5, 1), np.nan), 1)).to(device)
-        self._cubics, self._stiffness = padded[:4], padded[4].float()
+        numbers = np.array([[knots / span, knots, quadratic, quartic, 0.5 / quartic if quartic else 0]])
+        padded = np.append(tables, np.full((5, 1), np.nan), 1)
+        return QuarticTables(torch.from_numpy(numbers), torch.from_numpy(padded))
 
     def _envelope(self, pulls: np.ndarray) -> np.ndarray:
         """The c for which exp(pull . v - c v^2) has its mean v^2 where it touches the density."""
@@ -81,51 +126,13 @@ class QuarticSite:
         r = low + (high - low) * (NODES + 1) / 2
         return logsumexp(log_density(r, np.arange(len(r))), 1, (high - low) / 2 * WEIGHTS)
 
-    def _place(self, pull: Tensor) -> tuple[Tensor, Tensor]:
-        length = pull.abs() if self.components == 1 else pull.square().sum(1, keepdim=True).sqrt_()
-        place = length.add_(1).log_().div_(self.spacing).ravel()
-        place.nan_to_num_(self.knots).clamp_(max=self.knots)
-        cell = place.floor()
-        return cell.int(), place.sub_(cell)
-
-    def log_prob(self, pull: Tensor, v: Tensor) -> Tensor:
-        """The log density of arrays of shape (site, component, sample), summed over the sites."""
-        pull, v = pull.double(), v.double()
-        cell, rest = self._place(pull)
-        cubic, *lower = (row.index_select(0, cell) for row in self._cubics)
-        for coefficient in lower:
-            cubic = coefficient.addcmul_(cubic, rest)
-        squares = v.square().sum(1)
-        potential = self.action.potential(squares.sum(0), squares.square_().sum(0))
-        return pull.mul_(v).sum((0, 1)) - potential - cubic.view_as(squares).sum(0)
-
-    def draw(self, pull: Tensor, rng: torch.Generator) -> Tensor:
-        """Draws by rejection from the Gaussian envelope, which is quick unless the well is deep."""
-        c = self._stiffness.index_select(0, self._place(pull)[0])
-        pulls = pull.transpose(0, 1).flatten(1)
-        means, widths = pulls / (2 * c), (2 * c).rsqrt_()
-        _, quadratic, quartic = self.action
-        touching = (c - quadratic) / (2 * quartic) if quartic else c
-        drawn, pending = means, None
-        for _ in range(MOST_PROPOSALS):
-            v = torch.randn(means.shape, generator=rng, device=rng.device).mul_(widths).add_(means)
-            chance = v.square().sum(0).sub_(touching).square_().mul_(-quartic).exp_()
-            rejected = (chance < torch.rand(chance.shape, generator=rng, device=rng.device)).nonzero()[:, 0]
-            if pending is None:
-                drawn, pending = v, rejected
-            else:
-                drawn.index_copy_(1, pending, v)
-                pending = pending[rejected]
-            if not len(pending):
-                break
-            means, widths, touching = (each.index_select(-1, rejected) for each in (means, widths, touching))
-        else:
-            assert pending is not None
-            stream = np.random.default_rng(draw_seed(rng))
-            for part in pending.split(POLAR_DRAWS_AT_ONCE):
-                vectors = self._draw_polar(pulls[:, part].T.double().cpu().numpy(), stream)
-                drawn[:, part] = torch.from_numpy(vectors.T).to(drawn)
-        return drawn.view(self.components, len(pull), -1).transpose(0, 1)
+    def redraw_failures(self, pull: Tensor, v: Tensor, rng: torch.Generator) -> None:
+        """Replaces the vectors that `QuarticTables.draw` left as NaN."""
+        pull, v, stream = pull.transpose(1, 2), v.transpose(1, 2), np.random.default_rng(draw_seed(rng))
+        failed = v[..., 0].isnan() & (pull.square().sum(2) < self.strongest**2)
+        for part in failed.nonzero().split(POLAR_DRAWS_AT_ONCE):
+            places = part.unbind(1)
+            v[places] = torch.from_numpy(self._draw_polar(pull[places].double().cpu().numpy(), stream)).to(v)
 
     def _draw_polar(self, pulls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draws each vector's length, then its angle to its row of `pulls`. Deep wells do not slow this."""

@@ -14,11 +14,17 @@ from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
+from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
+from nelsa_samplers.multiscale.lane_form import LaneForm
 from nelsa_samplers.multiscale.layout import plan
 from nelsa_samplers.multiscale.network import BandNetworks
 from nelsa_samplers.multiscale.sizes import field_sizes, field_training, spin_sizes, spin_training
+from nelsa_samplers.multiscale.tensor_form import TensorForm
+
+# A site's distribution is compiled without loops, so one with more numbers would take too long to compile.
+MOST_COMPILED_OUTPUTS = 256
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 ByLevel = Count | list[Count] | None
@@ -114,19 +120,22 @@ class Multiscale(Autoregressive):
                 classes = closest_classes(seen, surroundings(source, other.row_sites, other.extents))
             copy_networks(band, source, classes)
 
+    def _form(self) -> Form:
+        """Compiled kernels on a CPU, unless their code would be very long or the weights are float64."""
+        single = all(band.shared_first.dtype == torch.float32 for band in self.networks)
+        short = self.family.outputs * max(self.family.features, self.family.copies) <= MOST_COMPILED_OUTPUTS
+        compiled = self.site_rows.is_cpu and single and short and torch.get_default_dtype() == torch.float32
+        return (LaneForm if compiled else TensorForm)(self.family, self.networks, self.exact)
+
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
-        family, field = self.family, self.empty_field(n, rng.device)
-        log_q = field.new_zeros(n, dtype=torch.float64)
-        noise = self.noise(self.exact.start, n, rng, explore)
-        log_q = sum((band.draw(field, noise) for band in self.networks), log_q)
-        log_q = sum(self.exact.log_probs(field, target, rng), log_q)
-        return Draw(self.configurations(family.decode(field[:-2]).index_select(0, self.site_rows)), log_q)
+        form = self._form()
+        log_q = form.draw(self.explored_rows(self.exact.start, n, rng, explore), target, rng)
+        states = self.family.decode(form.field[:-2])[..., :n]
+        return Draw(self.configurations(states.index_select(0, self.site_rows)), log_q)
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
-        field = self.field_of(self.states(x.detach()).index_select(0, self.row_sites))
-        log_q = field.new_zeros(len(x), dtype=torch.float64)
-        log_q = sum((band.log_prob(field) for band in self.networks), log_q)
-        return sum(self.exact.log_probs(field, target), log_q)
+        states = self.states(x.detach()).index_select(0, self.row_sites)
+        return self._form().log_prob(self.family.encode(states), target)
 
 
 def _by_level(*settings: int | list[int]) -> list[list[int]]:

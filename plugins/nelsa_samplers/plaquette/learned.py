@@ -8,7 +8,7 @@ from scipy.special import ive
 from torch import Tensor, nn
 
 from nelsa_samplers.buffers import constant
-from nelsa_samplers.multiscale.network import floats_at_once
+from nelsa_samplers.multiscale.tensor_form import floats_at_once
 from nelsa_samplers.plaquette.logistic import CutLogistics
 from nelsa_samplers.plaquette.perceptron import Perceptron, run_layers
 from nelsa_samplers.plaquette.screening import Screening

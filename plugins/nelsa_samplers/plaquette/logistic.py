@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -17,7 +18,7 @@ class CutLogistics(NamedTuple):
     ends: Tensor
 
     def draw(self, normal: Tensor, uniform: Tensor) -> Tensor:
-        mode = pick(self.scores, normal)
+        mode = pick(self.scores, torch.special.ndtr(normal))
         mean, scale = self.means.gather(1, mode), self.log_scales.gather(1, mode).exp_()
         low, high = (self.ends - mean).div_(scale).sigmoid_()
         return mean.addcmul_(scale, low.lerp_(high, uniform).logit_(2**-24)).clamp_(*self.ends)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nelsa.lanes import TensorNoise
 from nelsa_samplers.autoregressive.mixtures import VonMisesMixture
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.plaquette.perceptron import Perceptron
@@ -48,7 +49,7 @@ class LearnedPhases(nn.Module):
             logits = (OUTPUT_SCALE * network(inputs) + self.start)[None]
             features = fluxes.new_empty(1, 1, 2 * n)
             if rng is not None:
-                family.choose(logits.detach(), family.noise(1, n, rng), features)
+                family.draw(logits.detach(), TensorNoise(rng), features)
             features.view(2, n)[:, : given.shape[1]] = family.encode(given[direction, None, None]).view(2, -1)
             log_q = log_q + family.log_prob(logits, features)
             found.append(family.decode(features).view(n))

@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Draw, Local, Target
-from nelsa_samplers.autoregressive.base import Autoregressive
+from nelsa.lanes import TensorNoise
+from nelsa_samplers.autoregressive.base import Autoregressive, blur
 from nelsa_samplers.autoregressive.conditionals import StateConditional, conditional_for
 
 Depth = Annotated[int, Field(ge=1, le=32, description="Layers, the output layer included")]
@@ -50,8 +51,13 @@ class Raster(Autoregressive):
         states, log_q, even = [], [], math.ceil(n / math.ceil(n / most))
         for count in (min(even, n - done) for done in range(0, n, even)):
             field = self.empty_field(count, rng.device)
+            noise = family.thresholds(size, count, TensorNoise(rng))
+            if explore:
+                noise *= blur(
+                    torch.arange(size, device=rng.device), self.explored_rows(size, count, rng, explore)
+                )
             with torch.no_grad():
-                logits = self.fill(field, self.noise(size, count, rng, explore))
+                logits = self.fill(field, noise)
             states.append(family.decode(field[:-2]))
             log_q.append(self._score(field, None if torch.is_grad_enabled() else logits))
         return Draw(self.configurations(torch.cat(states, 1)), torch.cat(log_q))

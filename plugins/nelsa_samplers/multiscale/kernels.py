@@ -1,0 +1,241 @@
+"""The kernels of `multiscale`. Each goes through its sites once, and finishes a tile of samples in the cache.
+
+They hold only the loops. The arithmetic is that of the torch form, traced through `Symbols`.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from nelsa.lanes import (
+    Array,
+    LaneNoise,
+    Lanes,
+    Symbols,
+    Table,
+    Value,
+    Variable,
+    constant,
+    gradient,
+    loop,
+    vectors,
+    where,
+    width,
+)
+from nelsa_samplers.autoregressive.base import blur
+from nelsa_samplers.autoregressive.conditionals import Conditional
+from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
+from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
+from nelsa_samplers.multiscale.network import BandNetworks
+
+# So many samples go through all sites together. Their generators and sums then stay in the first cache.
+SAMPLES_TOGETHER = 256
+#: A workspace has this many arrays of activations: the inputs, the units, and two for each output layer.
+WORK_ARRAYS = 6
+
+
+def _read(array: Array, rows: int, copies: int, lanes: Lanes) -> Any:
+    """The first rows and copies of an array (row, copy, lane), as (site, row, lane) for one sample."""
+    return Symbols([[[array[row, copy, lanes] for copy in range(copies)] for row in range(rows)]])
+
+
+def _write(array: Array, values: Any, lanes: Lanes) -> None:
+    for (_, row, copy), value in np.ndenumerate(values.values):
+        array[row, copy, lanes] = value
+
+
+def _from(array: Array, row: Value) -> Array:
+    return array[row].view(*array.shape)
+
+
+def _groups(start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+    for first in loop(start, stop, SAMPLES_TOGETHER):
+        yield first, where(first + SAMPLES_TOGETHER < stop, first + SAMPLES_TOGETHER, stop)
+
+
+def _noise(drawing: bool, seeds: Array, lanes: Lanes) -> Any:
+    return LaneNoise.of(seeds, lanes) if drawing else nullcontext()
+
+
+class _Network:
+    """The network of one class of sites, with its activations in a workspace."""
+
+    def __init__(self, kind: type[BandNetworks], family: Conditional, field: Array, work: Array) -> None:
+        self.kind, self.family, self.layers = kind, family, kind.layers(family)
+        self.field = field.view(field.shape[0], family.features, family.copies, field.shape[3])
+        self.inputs, self.units, *rest = (
+            work[place].view(work.shape[1], family.copies, tile()) for place in range(WORK_ARRAYS)
+        )
+        self.hidden, self.outputs = rest[: len(self.layers)], rest[2:][: len(self.layers)]
+
+    def forward(self, weights: Sequence[Array], context: Array, start: Value) -> None:
+        """Leaves the outputs for the tile of samples that begins at `start`."""
+        features, (first, *later) = self.family.features, weights
+
+        def fetch(place: Value, copy: Value, lanes: Lanes) -> Value:
+            row, own = context[place // features], Lanes(start + lanes.start, lanes.width)
+            return self.field[row, place % features, copy, own].to(np.float32)
+
+        multiply(first, self.inputs, self.units, self.family.copies, fetch=fetch)
+        for unit, lanes, _, activated in self._activations(first.shape[0]):
+            for array, values in zip(self.hidden, activated, strict=True):
+                _write(_from(array, unit), values, lanes)
+        for layer, matrix, hidden, outputs in zip(self.layers, later, self.hidden, self.outputs, strict=True):
+            multiply(matrix, hidden, outputs, layer.copies)
+
+    def _activations(self, count: Value) -> Iterator[tuple[Value, Lanes, Any, list[Any]]]:
+        for unit in loop(count):
+            number: Any = Symbols(unit.to(np.float32))
+            for lanes in vectors(0, tile(), self._span()):
+                given = _read(_from(self.units, unit), 1, self.family.copies, lanes)
+                yield unit, lanes, given, self.kind.activate(given, number, self.family)
+
+    def _span(self) -> int:
+        """Short formulas take several vectors at once, so that one's wait for a result is another's work."""
+        return tile() if self.family.copies == 1 else width()
+
+    def head(self, row: Value, start: Value) -> Iterator[tuple[Lanes, Lanes, list[Any], Any]]:
+        """For each vector: its lanes in the tile and in the field, its outputs, and the site's features."""
+        for lanes in vectors(0, tile(), head_width(self.family)):
+            own = Lanes(start + lanes.start, lanes.width)
+            outputs = [_read(x, *layer, lanes) for x, layer in zip(self.outputs, self.layers, strict=True)]
+            yield (
+                lanes,
+                own,
+                outputs,
+                _read(self.field[row], self.family.features, self.family.copies, own).float(),
+            )
+
+    def backward(self, weights: Sequence[Array], sums: Sequence[Array]) -> None:
+        """Adds to the matrices' gradients, once the outputs have been replaced by their own."""
+        for layer, matrix, hidden, outputs, total in zip(
+            self.layers, weights[1:], self.hidden, self.outputs, sums[1:], strict=True
+        ):
+            add_outer(outputs, hidden, total, layer.copies)
+            multiply(matrix, outputs, hidden, layer.copies, transposed=True)
+        for unit, lanes, given, activated in self._activations(weights[0].shape[0]):
+            signals = [
+                _read(_from(x, unit), 1, k, lanes) for x, (_, k) in zip(self.hidden, self.layers, strict=True)
+            ]
+            found = gradient(_flat(activated), _flat(signals), given.elements())
+            _write(_from(self.units, unit), Symbols(found).view(*given.shape), lanes)
+        add_outer(self.units, self.inputs, sums[0], self.family.copies)
+
+
+def head_width(family: Conditional) -> int:
+    return 2 * width() if family.outputs * family.copies == 1 else width()
+
+
+def _flat(arrays: Sequence[Symbols]) -> list[Value]:
+    return [value for each in arrays for value in each.elements()]
+
+
+def walk_band(
+    kind: type[BandNetworks],
+    family: Conditional,
+    drawing: bool,
+    field: Array,
+    log_q: Array,
+    seeds: Array,
+    explored: Array,
+    start: Value,
+    stop: Value,
+    first_row: Value,
+    context: Array,
+    classes: Array,
+    work: Array,
+    *weights: Array,
+) -> None:
+    """Adds a band's log probability to the samples from `start` to `stop`, and perhaps draws it first."""
+    network = _Network(kind, family, field, work)
+    for first, last in _groups(start, stop):
+        for site in loop(context.shape[0]):
+            row, own_weights = first_row + site, [each[classes[site]] for each in weights]
+            for begin in loop(first, last, tile()):
+                network.forward(own_weights, context[site], begin)
+                for _, lanes, outputs, features in network.head(row, begin):
+                    logits = kind.logits(outputs, family)
+                    if drawing:
+                        rows: Any = Symbols(row.to(np.int32)), Symbols(explored[lanes])
+                        with LaneNoise.of(seeds, lanes) as noise:
+                            family.draw(logits, noise, features, blur(*rows))
+                        _write(network.field[row], features, lanes)
+                    log_q[lanes] += family.log_prob(logits, features).item()
+
+
+def band_gradient(
+    kind: type[BandNetworks],
+    family: Conditional,
+    field: Array,
+    signal: Array,
+    first_class: Value,
+    last_class: Value,
+    first_row: Value,
+    context: Array,
+    by_class: Array,
+    class_starts: Array,
+    work: Array,
+    *matrices: Array,
+) -> None:
+    """Of signal . log q, for some classes. `matrices` are the weights, their gradients, and zeroed sums."""
+    network, count = _Network(kind, family, field, work), len(matrices) // 3
+    weights, gradients = matrices[:count], matrices[count : 2 * count]
+    sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
+    for which in loop(first_class, last_class):
+        own_weights = [each[which] for each in weights]
+        for place in loop(class_starts[which], class_starts[which + 1]):
+            site = by_class[place]
+            for begin in loop(0, signal.shape[0], tile()):
+                network.forward(own_weights, context[site], begin)
+                for lanes, own, outputs, features in network.head(first_row + site, begin):
+                    log_prob: Any = family.log_prob(kind.logits(outputs, family), features).item()
+                    found = iter(gradient([log_prob], [signal[own].to(log_prob.dtype)], _flat(outputs)))
+                    for array, each in zip(network.outputs, outputs, strict=True):
+                        _write(
+                            array, Symbols([next(found) for _ in each.elements()]).view(*each.shape), lanes
+                        )
+                network.backward(own_weights, sums)
+        for total, each in zip(sums, gradients, strict=True):
+            collect(total, each[which])
+
+
+def walk_bath(
+    kind: type[HeatBath],
+    family: Conditional,
+    drawing: bool,
+    shapes: tuple[tuple[int, ...], ...],
+    field: Array,
+    log_q: Array,
+    seeds: Array,
+    start: Value,
+    stop: Value,
+    first_row: Value,
+    neighbours: Array,
+    strengths: Array,
+    own: Array,
+    common: Array,
+    tables: Array,
+) -> None:
+    """As `walk_band`, for the heat bath. `shapes` are those of one site's `own` numbers, and of `common`."""
+    size, span = (family.features, family.copies), head_width(family)
+    field = field.view(field.shape[0], *size, field.shape[3])
+    for first, last in _groups(start, stop):
+        for site in loop(neighbours.shape[0]):
+            numbers = (
+                Symbols.read(x.view(*shape)) for x, shape in zip((own[site], common), shapes, strict=True)
+            )
+            given = Prepared._make([None, *numbers, Table(tables)])
+            for lanes in vectors(first, last, span):
+                sums = [Variable(constant(0.0, lanes=span)) for _ in np.ndindex(size)]
+                for slot in loop(neighbours.shape[1]):
+                    seen = _read(field[neighbours[site, slot]], *size, lanes)
+                    for total, value in zip(sums, seen.elements(), strict=True):
+                        total.value += strengths[site, slot] * value
+                pull: Any = Symbols([total.value for total in sums]).view(1, *size)
+                features = _read(field[first_row + site], *size, lanes).float()
+                with _noise(drawing, seeds, lanes) as noise:
+                    log_q[lanes] += kind.score(family, pull, features, given, noise).item()
+                if drawing:
+                    _write(field[first_row + site], features, lanes)
