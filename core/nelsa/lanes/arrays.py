@@ -38,6 +38,10 @@ class Array:
         """With another shape. Extents that are Python integers make addresses cheaper."""
         return Array(self.pointer, self.dtype, shape)
 
+    def after(self, count: Any) -> Array:
+        """The array that begins so many places further along the first axis."""
+        return Array(self._address(self._offset((count,)).llvm), self.dtype, self.shape)
+
     def _offset(self, index: tuple[Any, ...]) -> Value:
         places = [each.start if isinstance(each, Lanes) else each for each in index]
         terms = (place * math.prod(self.shape[axis + 1 :]) for axis, place in enumerate(places))

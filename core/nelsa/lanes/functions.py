@@ -85,6 +85,14 @@ def clamp(x: Value, min: Any = None, max: Any = None) -> Value:
 
 
 @_elementwise
+def minimum(a: Any, b: Any) -> Value:
+    """At a tie, each has half of the derivative."""
+    a, b = alike(a, b)
+    pullbacks = lambda g: g * (0.5 - 0.5 * sign(a - b)), lambda g: g * (0.5 + 0.5 * sign(a - b))
+    return where(a > b, b, a).depending([a, b], pullbacks)
+
+
+@_elementwise
 def sqrt(x: Value) -> Value:
     root = x.intrinsic("sqrt")
     return root.depending([x], [lambda g: 0.5 * g / root])
@@ -144,7 +152,9 @@ def sigmoid(x: Value) -> Value:
 @_elementwise
 def log_sigmoid(x: Value) -> Value:
     rarer = exp(-abs_(x))
-    result = clamp(x, max=0) - log1p(rarer)
+    # This is log1p, without the reduction that a number below 1 does not need.
+    ratio = rarer / (rarer + 2)
+    result = clamp(x, max=0) - ratio * _fitted(_atanh_ratio, ratio * ratio, (0, 1 / 9), 5, 10)
     return result.depending([x], [lambda g: g * where(x < 0, 1, rarer) / (1 + rarer)])
 
 

@@ -73,8 +73,3 @@ class Autoregressive(Density):
             spread = torch.rand(round(explore * n), generator=rng, device=rng.device)
             explored[: len(spread)] = (4 * (1 + rows / 4) ** spread - 4).clamp_(max=rows - 1)
         return explored
-
-
-def blur(rows: Tensor, explored: Tensor) -> Tensor:
-    """The factor on the noise, as (row, 1, sample), which randomises each sample's explored row."""
-    return torch.where(rows.view(-1, 1, 1) == explored, 1e4, 1.0)

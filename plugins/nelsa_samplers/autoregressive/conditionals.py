@@ -15,7 +15,7 @@ from torch.nn.functional import logsigmoid
 from nelsa import Local, Target
 from nelsa.lanes import Noise
 
-_ONE = torch.ones(())
+_ZERO, _ONE = torch.zeros(()), torch.ones(())
 
 
 class Conditional(ABC):
@@ -36,12 +36,17 @@ class Conditional(ABC):
     def decode(self, features: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
-        """Draws the sites into `features`. A large `blur` makes discrete states equally likely."""
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
+        """Draws the sites into `features`. Where `explored` holds, discrete states are equally likely."""
 
     @abstractmethod
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         """The log probability of these sites, summed for each sample."""
+
+
+def blurred(thresholds: Tensor, explored: Tensor | None) -> Tensor:
+    """Where `explored` holds, the thresholds become so large that the logits no longer matter."""
+    return thresholds if explored is None else torch.where(explored, 1e4 * thresholds, thresholds)
 
 
 class StateConditional(Conditional):
@@ -54,8 +59,8 @@ class StateConditional(Conditional):
     @abstractmethod
     def choose(self, logits: Tensor, thresholds: Tensor, features: Tensor) -> None: ...
 
-    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
-        self.choose(logits, self.thresholds(len(logits), logits.shape[2], noise).mul_(blur), features)
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
+        self.choose(logits, blurred(self.thresholds(len(logits), logits.shape[2], noise), explored), features)
 
     def logits(self, outputs: Tensor) -> Tensor:
         """Combines the network's outputs for all copies."""
@@ -88,8 +93,15 @@ class Binary(StateConditional):
     def choose(self, logits: Tensor, thresholds: Tensor, features: Tensor) -> None:
         torch.copysign(_ONE, torch.sub(logits, thresholds, out=features), out=features)
 
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
+        # A kernel shares these odds of the rarer state with `log_prob`, and needs no logarithm for the noise.
+        odds = (-logits.abs()).exp()
+        odds = odds if explored is None else torch.where(explored, 1.0, odds)
+        rarer = noise.uniform(*logits.shape) * (1 + odds) < odds
+        torch.copysign(_ONE, torch.where(rarer, -logits, logits), out=features)
+
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
-        return logsigmoid(logits * features).flatten(0, 1).sum(0)
+        return (logsigmoid(logits.abs()) + torch.minimum(logits * features, _ZERO)).flatten(0, 1).sum(0)
 
     def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
         gain = pair[0] - pair[1]

@@ -82,7 +82,7 @@ class GaussianPairs(Mixture):
         mirrored = even - odd
         return torch.cat([even + odd, torch.cat([-mirrored[:, :1], mirrored[:, 1:]], 1)], 2).unbind(1)
 
-    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
         means, log_widths, scores = self._modes(logits)
         mode = self._pick(scores, noise)
         features.copy_(means.gather(1, mode) + log_widths.gather(1, mode).exp_() * noise.normal(*mode.shape))
@@ -111,7 +111,7 @@ class WarpedGaussians(Mixture):
         stretch = (1 + root.square()).log() / 2
         return means * stretch.exp().unsqueeze(2), log_widths + stretch, scores, warp
 
-    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
         means, log_widths, scores, warp = self._modes(logits)
         mode = self._pick(scores, noise)
         mean = means.gather(1, mode.unsqueeze(2).expand(-1, 1, self.copies, -1))[:, 0]
@@ -151,7 +151,7 @@ class VonMisesMixture(Mixture):
         log_gains, scores = scalars.chunk(2, 1)
         return vectors * log_gains.exp().unsqueeze(2), scores
 
-    def draw(self, logits: Tensor, noise: Noise, features: Tensor, blur: Tensor | float = 1.0) -> None:
+    def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
         pulls, scores = self._modes(logits)
         pull = pulls.gather(1, self._pick(scores, noise).unsqueeze(2).expand(-1, 1, 2, -1))[:, 0]
         self.by_component(features).copy_(draw_von_mises(pull, noise))

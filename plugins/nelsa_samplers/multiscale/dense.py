@@ -6,6 +6,8 @@ Activations have the shape (row, copy, lane), where the lanes are one tile. Matr
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from nelsa.lanes import Array, Lanes, Value, Variable, constant, loop, when, where, width
 
 # The sums of so many rows by so many vectors fill the sixteen registers of AVX2, beside their factors.
@@ -36,20 +38,21 @@ def multiply(
     outputs: Array,
     copies: int,
     transposed: bool = False,
-    fetch: Callable[[Value, Value, Lanes], Value] | None = None,
+    fetch: Callable[[Value, Value], Array] | None = None,
 ) -> None:
-    """outputs = matrix @ inputs. With `fetch(row, copy, lanes)`, `inputs` is filled as it is first read."""
+    """outputs = matrix @ inputs. With `fetch(row, copy)`, `inputs` is filled from there as it is read."""
     count, depth = matrix.shape[:: -1 if transposed else 1]
 
     def block(rows: list[Any], copy: Value, fetching: bool) -> None:
         sums = [[Variable(constant(0.0, lanes=width())) for _ in tile_vectors()] for _ in rows]
         for inner in loop(depth):
             factors = [matrix[inner, row] if transposed else matrix[row, inner] for row in rows]
-            given = [fetch(inner, copy, x) for x in tile_vectors()] if fetch and fetching else None
+            source = fetch(inner, copy) if fetch and fetching else None
             for place, lanes in enumerate(tile_vectors()):
-                if given:
-                    inputs[inner, copy, lanes] = given[place]
-                number = given[place] if given else inputs[inner, copy, lanes]
+                if source:
+                    inputs[inner, copy, lanes] = number = source[lanes].to(np.float32)
+                else:
+                    number = inputs[inner, copy, lanes]
                 for factor, each in zip(factors, sums, strict=True):
                     each[place].value += factor * number
         for row, each in zip(rows, sums, strict=True):

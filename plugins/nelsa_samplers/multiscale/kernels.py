@@ -24,7 +24,6 @@ from nelsa.lanes import (
     where,
     width,
 )
-from nelsa_samplers.autoregressive.base import blur
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
 from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
@@ -44,10 +43,6 @@ def _read(array: Array, rows: int, copies: int, lanes: Lanes) -> Any:
 def _write(array: Array, values: Any, lanes: Lanes) -> None:
     for (_, row, copy), value in np.ndenumerate(values.values):
         array[row, copy, lanes] = value
-
-
-def _from(array: Array, row: Value) -> Array:
-    return array[row].view(*array.shape)
 
 
 def _groups(start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
@@ -74,31 +69,26 @@ class _Network:
         """Leaves the outputs for the tile of samples that begins at `start`."""
         features, (first, *later) = self.family.features, weights
 
-        def fetch(place: Value, copy: Value, lanes: Lanes) -> Value:
-            row, own = context[place // features], Lanes(start + lanes.start, lanes.width)
-            return self.field[row, place % features, copy, own].to(np.float32)
+        def fetch(place: Value, copy: Value) -> Array:
+            return self.field[context[place // features], place % features, copy].after(start)
 
         multiply(first, self.inputs, self.units, self.family.copies, fetch=fetch)
         for unit, lanes, _, activated in self._activations(first.shape[0]):
             for array, values in zip(self.hidden, activated, strict=True):
-                _write(_from(array, unit), values, lanes)
+                _write(array.after(unit), values, lanes)
         for layer, matrix, hidden, outputs in zip(self.layers, later, self.hidden, self.outputs, strict=True):
             multiply(matrix, hidden, outputs, layer.copies)
 
     def _activations(self, count: Value) -> Iterator[tuple[Value, Lanes, Any, list[Any]]]:
         for unit in loop(count):
             number: Any = Symbols(unit.to(np.float32))
-            for lanes in vectors(0, tile(), self._span()):
-                given = _read(_from(self.units, unit), 1, self.family.copies, lanes)
+            for lanes in vectors(0, tile(), _span(self.family.copies)):
+                given = _read(self.units.after(unit), 1, self.family.copies, lanes)
                 yield unit, lanes, given, self.kind.activate(given, number, self.family)
-
-    def _span(self) -> int:
-        """Short formulas take several vectors at once, so that one's wait for a result is another's work."""
-        return tile() if self.family.copies == 1 else width()
 
     def head(self, row: Value, start: Value) -> Iterator[tuple[Lanes, Lanes, list[Any], Any]]:
         """For each vector: its lanes in the tile and in the field, its outputs, and the site's features."""
-        for lanes in vectors(0, tile(), head_width(self.family)):
+        for lanes in vectors(0, tile(), _span(self.family.outputs * self.family.copies)):
             own = Lanes(start + lanes.start, lanes.width)
             outputs = [_read(x, *layer, lanes) for x, layer in zip(self.outputs, self.layers, strict=True)]
             yield (
@@ -117,15 +107,16 @@ class _Network:
             multiply(matrix, outputs, hidden, layer.copies, transposed=True)
         for unit, lanes, given, activated in self._activations(weights[0].shape[0]):
             signals = [
-                _read(_from(x, unit), 1, k, lanes) for x, (_, k) in zip(self.hidden, self.layers, strict=True)
+                _read(x.after(unit), 1, k, lanes) for x, (_, k) in zip(self.hidden, self.layers, strict=True)
             ]
             found = gradient(_flat(activated), _flat(signals), given.elements())
-            _write(_from(self.units, unit), Symbols(found).view(*given.shape), lanes)
+            _write(self.units.after(unit), Symbols(found).view(*given.shape), lanes)
         add_outer(self.units, self.inputs, sums[0], self.family.copies)
 
 
-def head_width(family: Conditional) -> int:
-    return 2 * width() if family.outputs * family.copies == 1 else width()
+def _span(numbers: int) -> int:
+    """The lanes that a formula takes at once. Short ones take several vectors, to fill each other's waits."""
+    return tile() if numbers == 1 else width()
 
 
 def _flat(arrays: Sequence[Symbols]) -> list[Value]:
@@ -158,9 +149,9 @@ def walk_band(
                 for _, lanes, outputs, features in network.head(row, begin):
                     logits = kind.logits(outputs, family)
                     if drawing:
-                        rows: Any = Symbols(row.to(np.int32)), Symbols(explored[lanes])
+                        here: Any = Symbols(explored[lanes] == row.to(np.int32))
                         with LaneNoise.of(seeds, lanes) as noise:
-                            family.draw(logits, noise, features, blur(*rows))
+                            family.draw(logits, noise, features, here)
                         _write(network.field[row], features, lanes)
                     log_q[lanes] += family.log_prob(logits, features).item()
 
@@ -219,7 +210,7 @@ def walk_bath(
     tables: Array,
 ) -> None:
     """As `walk_band`, for the heat bath. `shapes` are those of one site's `own` numbers, and of `common`."""
-    size, span = (family.features, family.copies), head_width(family)
+    size, span = (family.features, family.copies), _span(family.features * family.copies)
     field = field.view(field.shape[0], *size, field.shape[3])
     for first, last in _groups(start, stop):
         for site in loop(neighbours.shape[0]):

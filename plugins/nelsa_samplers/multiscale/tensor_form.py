@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from nelsa.lanes import TensorNoise
-from nelsa_samplers.autoregressive.base import blur
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import Prepared
 from nelsa_samplers.multiscale.network import BandNetworks
@@ -67,7 +66,7 @@ class TensorForm(Form):
             for piece in self._pieces(band, weights, by_stage=bool(noise)):
                 logits = self._logits(band, piece)
                 if noise and explored is not None:
-                    family.draw(logits, noise, field[piece.rows], blur(numbers[piece.rows], explored))
+                    family.draw(logits, noise, field[piece.rows], numbers[piece.rows, None, None] == explored)
                 log_q += family.log_prob(logits, field[piece.rows])
         most = self._sites_at_once(bath.neighbours.shape[1])
         for first in range(0, len(bath.sites), most):

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nelsa import Draw, Local, Target
 from nelsa.lanes import TensorNoise
-from nelsa_samplers.autoregressive.base import Autoregressive, blur
-from nelsa_samplers.autoregressive.conditionals import StateConditional, conditional_for
+from nelsa_samplers.autoregressive.base import Autoregressive
+from nelsa_samplers.autoregressive.conditionals import StateConditional, blurred, conditional_for
 
 Depth = Annotated[int, Field(ge=1, le=32, description="Layers, the output layer included")]
 Width = Annotated[int, Field(ge=1, le=1024, description="Hidden channels for each site")]
@@ -53,9 +53,8 @@ class Raster(Autoregressive):
             field = self.empty_field(count, rng.device)
             noise = family.thresholds(size, count, TensorNoise(rng))
             if explore:
-                noise *= blur(
-                    torch.arange(size, device=rng.device), self.explored_rows(size, count, rng, explore)
-                )
+                rows = torch.arange(size, device=rng.device).view(-1, 1, 1)
+                noise = blurred(noise, rows == self.explored_rows(size, count, rng, explore))
             with torch.no_grad():
                 logits = self.fill(field, noise)
             states.append(family.decode(field[:-2]))
