@@ -4,7 +4,11 @@ import pytest
 import torch
 
 import nelsa
+from nelsa.lanes import forced_width
 from nelsa.recipes.registry import components
+from nelsa.storage.snapshots import through_storage
+from nelsa_training.optimizers.soap import Soap
+from nelsa_training.optimizers.stacks import LaneStack
 
 NAMES = [each.name for each in components("optimizer")]
 RECIPE = {"seed": 1, "lattice": {"name": "ising", "shape": [4, 4], "beta": 0.4}}
@@ -30,6 +34,32 @@ def test_each_takes_the_steps_that_torch_s_own_does(name, rng):
         optimizer.step(0.05)
         reference.step()
     assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(11, 5, 7), (3, 1, 6), (9,)])
+@pytest.mark.parametrize(
+    "width", [None, pytest.param(4, marks=pytest.mark.physics), pytest.param(16, marks=pytest.mark.physics)]
+)
+def test_soap_in_lanes_continues_a_checkpoint_as_it_does_in_torch_in_float64(shape, width, rng):
+    """They part after some steps, since rounding decides a basis until its Gram matrix has full rank."""
+    double = torch.zeros(shape, dtype=torch.float64)
+    reference = Soap([double])
+    for _ in range(15):
+        double.grad = torch.randn(shape, generator=rng).double()
+        reference.step(0.1)
+    single, (saved,) = double.float(), reference.snapshot()["stacks"]
+    for table in (saved := through_storage(saved), saved["bases"], saved["grams"]):
+        table.update({name: each.float() for name, each in table.items() if torch.is_tensor(each)})
+    with forced_width.set(width):
+        optimizer = Soap([single])
+        optimizer.restore({"stacks": [saved]})
+    assert [isinstance(each.stacks[0].stack, LaneStack) for each in (optimizer, reference)] == [True, False]
+    for _ in range(25):
+        single.grad = torch.randn(shape, generator=rng)
+        double.grad = single.grad.double()
+        optimizer.step(0.1)
+        reference.step(0.1)
+    assert torch.allclose(single.double(), double, atol=1e-4, rtol=0)
 
 
 def test_a_named_optimiser_trains_is_recorded_and_resumes_exactly():

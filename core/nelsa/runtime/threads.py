@@ -8,7 +8,8 @@ import ctypes
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Self
 
 import torch
@@ -19,6 +20,11 @@ from nelsa.runtime.precision import reproducible
 MOST_CORES_PER_THREAD = 8
 
 
+@cache
+def _torch_library() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)
+
+
 def _use_threads(count: int) -> None:
     """Sets how many threads torch uses for the calling thread's work, through OpenMP where torch has MKL.
 
@@ -27,13 +33,25 @@ def _use_threads(count: int) -> None:
     """
     # A thread's first use of torch resets its count, so that use must come before the count is set.
     torch.get_num_threads()
-    library = ctypes.CDLL(torch._C.__file__)
+    library = _torch_library()
     if hasattr(library, "MKL_Set_Num_Threads_Local") and hasattr(library, "omp_set_num_threads"):
         library.omp_set_num_threads(count)
         # With 0, MKL follows OpenMP.
         library.MKL_Set_Num_Threads_Local(int(count == 1))
     else:
         torch.set_num_threads(count)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """For light work between kernels. Once woken, torch's threads spin, and take cores from the kernels."""
+    if (count := torch.get_num_threads()) > 1:
+        _use_threads(1)
+    try:
+        yield
+    finally:
+        if count > 1:
+            _use_threads(count)
 
 
 class Threads:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from nelsa import Optimizer
-from nelsa.toolkit import Resumable, Snapshot
+from nelsa.toolkit import Snapshot, single_threaded
+from nelsa_training.optimizers.eigenbasis import MEAN_DECAY, POWER_DECAY, Moments
+from nelsa_training.optimizers.stacks import SIDES, LaneStack, TensorStack
 
-MEAN_DECAY = 0.9
-POWER_DECAY = 0.97
 REFRESH_EVERY = 10
 WIDEST_ROTATED_AXIS = 512
 
@@ -22,7 +22,7 @@ class Soap(Optimizer):
     """
 
     def __init__(self, parameters: list[Tensor]) -> None:
-        self.stacks: list[_Stack] = []
+        self.stacks: list[_Group] = []
         self._weights = [parameter for parameter in parameters if parameter.numel()]
         self._unseen = list(self._weights)
 
@@ -32,10 +32,9 @@ class Soap(Optimizer):
         return {"stacks": stacks}
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.stacks = []
-        for saved in snapshot["stacks"]:
-            self.stacks.append(_Stack([self._weights[place] for place in saved["weights"]]))
-            self.stacks[-1].restore(saved)
+        self.stacks = [
+            _Group([self._weights[k] for k in each["weights"]], each) for each in snapshot["stacks"]
+        ]
         stacked = {weight for stack in self.stacks for weight in stack.weights}
         self._unseen = [weight for weight in self._weights if weight not in stacked]
 
@@ -47,62 +46,46 @@ class Soap(Optimizer):
             if weight.grad is not None:
                 arriving.setdefault(_matrices(weight).shape[1:], []).append(weight)
         self._unseen = [weight for weight in self._unseen if weight.grad is None]
-        self.stacks += map(_Stack, arriving.values())
+        self.stacks += map(_Group, arriving.values())
         for stack in self.stacks:
             if any(weight.grad is not None for weight in stack.weights):
                 stack.update(learning_rate)
 
 
 def _matrices(weight: Tensor) -> Tensor:
+    if weight.dim() == 3:
+        return weight
     return weight.reshape(-1, *weight.shape[-2:]) if weight.dim() > 1 else weight.reshape(1, -1, 1)
 
 
-class _Stack(Resumable):
-    remembered = ("steps", "mean", "power", "bases", "grams")
+class _Group:
+    """Weights whose matrices have one shape, and are updated as one stack."""
 
-    def __init__(self, weights: list[Tensor]) -> None:
-        self.weights, self.steps = weights, 0
+    def __init__(self, weights: list[Tensor], saved: Snapshot | None = None) -> None:
+        self.weights, self.steps = weights, saved["steps"] if saved else 0
         self.counts = [len(_matrices(weight)) for weight in weights]
-        matrices = torch.cat([_matrices(weight) for weight in weights])
-        self.mean, self.power = torch.zeros_like(matrices), torch.zeros_like(matrices)
-        self.bases = {
-            side: torch.eye(size).to(matrices).repeat(len(matrices), 1, 1)
-            for side, axis in (("rows", 1), ("columns", 2))
-            if 1 < (size := matrices.shape[axis]) <= WIDEST_ROTATED_AXIS
-        }
-        self.grams = {side: torch.zeros_like(basis) for side, basis in self.bases.items()}
+        moments = Moments(*(saved[name] for name in Moments._fields)) if saved else _first_moments(weights)
+        self.stack = LaneStack(moments) if LaneStack.suits(moments) else TensorStack(moments)
+
+    def snapshot(self) -> Snapshot:
+        return {"steps": self.steps} | self.stack.moments()._asdict()
 
     def update(self, learning_rate: float) -> None:
-        grad = torch.cat([_matrices(torch.zeros_like(w) if w.grad is None else w.grad) for w in self.weights])
         self.steps += 1
-        self.mean.lerp_(grad, 1 - MEAN_DECAY)
-        self.power.lerp_(self._rotated(grad).square(), 1 - POWER_DECAY)
-        direction = self._rotated(self.mean) / self.power.sqrt().add_(1e-12)
+        grads = [_matrices(torch.zeros_like(w) if w.grad is None else w.grad) for w in self.weights]
+        moves = self.stack.step(grads, refresh=self.steps < REFRESH_EVERY or self.steps % REFRESH_EVERY == 0)
         debias = math.sqrt(1 - POWER_DECAY**self.steps) / (1 - MEAN_DECAY**self.steps)
-        moves = self._rotated(direction, back=True).split(self.counts)
-        for weight, move in zip(self.weights, moves, strict=True):
-            weight.sub_(move.view(weight.shape), alpha=learning_rate * debias)
-        for side, gram in self.grams.items():
-            factor = grad if side == "rows" else grad.mT
-            gram.baddbmm_(factor, factor.mT, beta=POWER_DECAY)
-            if self.steps < REFRESH_EVERY or self.steps % REFRESH_EVERY == 0:
-                self._refresh(side)
+        with single_threaded():
+            for weight, move in zip(self.weights, moves.split_with_sizes(self.counts), strict=True):
+                weight.sub_(move.view_as(weight), alpha=learning_rate * debias)
 
-    def _rotated(self, stack: Tensor, back: bool = False) -> Tensor:
-        if "rows" in self.bases:
-            stack = torch.bmm(self.bases["rows"] if back else self.bases["rows"].mT, stack)
-        if "columns" in self.bases:
-            stack = torch.bmm(stack, self.bases["columns"].mT if back else self.bases["columns"])
-        return stack
 
-    def _refresh(self, side: str) -> None:
-        """One step of subspace iteration, with the second moments carried over to the new basis."""
-        old = self.bases[side]
-        pushed = self.grams[side] @ old
-        eigenvalues = (old * pushed).sum(1, keepdim=True)
-        # The shift keeps directions that have had no gradient yet where they are.
-        pushed = pushed / (eigenvalues.amax(2, keepdim=True) + 1e-30) + 1e-6 * old
-        order = eigenvalues.argsort(dim=2, descending=True, stable=True).expand_as(old)
-        self.bases[side] = torch.linalg.qr(pushed.gather(2, order)).Q.contiguous()
-        overlap = (self.bases[side].mT @ old).square()
-        self.power = overlap @ self.power if side == "rows" else self.power @ overlap.mT
+def _first_moments(weights: list[Tensor]) -> Moments:
+    matrices = torch.cat([_matrices(weight) for weight in weights])
+    bases = {
+        side: torch.eye(size).to(matrices).repeat(len(matrices), 1, 1)
+        for side, size in zip(SIDES, matrices.shape[1:], strict=True)
+        if 1 < size <= WIDEST_ROTATED_AXIS
+    }
+    grams = {side: torch.zeros_like(basis) for side, basis in bases.items()}
+    return Moments(torch.zeros_like(matrices), torch.zeros_like(matrices), bases, grams)
