@@ -28,6 +28,9 @@ class Sampler(nn.Module, ABC):
     normalised = True
     #: Whether several threads may use it at once. On a CPU that is faster than splitting each operation.
     concurrent = False
+    #: Whether only its arguments and the contents of its tensors decide its work, and no Python attribute
+    #: that changes. A GPU may then replay the work as a CUDA graph.
+    replayable = False
     #: The least training batch that two threads finish sooner than one; small ones wait on Python's lock.
     smallest_shared_batch = 128
 

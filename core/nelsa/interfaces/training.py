@@ -1,6 +1,5 @@
 """What shapes training: the gradient, and strategies around it."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,10 +35,15 @@ class Batch(NamedTuple):
     from_target: bool = False
 
     def ess(self) -> float:
+        return float(self.ess_tensor())
+
+    def ess_tensor(self) -> Tensor:
+        """The ESS, left on the device."""
         n, log_w = len(self.log_w), self.log_w
         if self.from_target:
-            return n**2 * math.exp(-float(log_w.logsumexp(0) + (-log_w).logsumexp(0)))
-        return 1 / (n * float(log_w.softmax(0).square().sum()))
+            return n**2 * (-log_w.logsumexp(0) - (-log_w).logsumexp(0)).exp()
+        shares = log_w.softmax(0)
+        return (shares.dot(shares) * n).reciprocal()
 
 
 class GradientEstimator(Resumable, ABC):
@@ -47,6 +51,8 @@ class GradientEstimator(Resumable, ABC):
     concurrent = False
     #: Whether it learns from samples of the target, and so needs none of the sampler's default strategies.
     supervised = False
+    #: As for a sampler. It must not read the context's `step` or `progress` either.
+    replayable = False
 
     @abstractmethod
     def backward(self, target: Target, n: int, context: Context) -> Batch:
@@ -69,6 +75,9 @@ class Strategy(nn.Module, Resumable):
 
     #: Whether it builds in the symmetry that its setting `symmetry` names, and so can restore a lost mode.
     restores_symmetry = False
+    #: Whether it acts on a step only through the target and the contents of tensors, and `update` can bear
+    #: a batch that is not finite. A GPU may then replay the step, and check it later.
+    replayable = False
 
     def __init__(self) -> None:
         super().__init__()

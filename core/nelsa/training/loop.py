@@ -18,18 +18,22 @@ from nelsa.recipes.recipe import DEFAULT_OPTIMIZER, Choice
 from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError, RunError
+from nelsa.runtime.graphs import Replay
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress, silent
 from nelsa.runtime.streams import draw_seed, generator, stream_seed
 from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import Chain, MarkovChain
+from nelsa.training.guard import DeviceGuard, Guard, Outcome
 from nelsa.training.shared_step import SharedStep
 
 WARM_UP_STEPS = 10
 MAX_FAILED_STEPS = 20
 # The leader's weights are broadcast this often, since machines that round differently would drift apart.
 REALIGN_EVERY = 100
+# A GPU that checks its own steps reports on this many at once.
+READ_EVERY = 10
 HISTORY = ("step", "seconds", "ess", "mean_log_w")
 
 History = dict[str, np.ndarray]
@@ -92,6 +96,8 @@ class Training(Resumable):
         self.done, self.elapsed, self.failures, self.recent_ess = 0, 0.0, 0, 0.0
         #: The last weights that gave a finite step.
         self.proven = [parameter.detach().clone() for parameter in self.parameters]
+        #: The steps that are not yet in the history: the number, the time, and what the guard returned.
+        self._unread: list[tuple[int, float, Outcome | Tensor]] = []
 
     def _new_optimizer(self) -> Optimizer:
         return build("optimizer", self._choice, parameters=self.parameters)[0]
@@ -139,22 +145,32 @@ class Training(Resumable):
         def spent() -> float:
             return self.elapsed if steps is None else self.done
 
+        # Processes exchange their batches through the host, so they wait for the device anyway.
+        alone_on_gpu = self.device.type == "cuda" and self.processes.size == 1 and bool(self.parameters)
+        queued = alone_on_gpu and all(each.replayable for each in (sampler, self.gradient, *self.strategies))
+        guard = (DeviceGuard if queued else Guard)(self.parameters, self.proven)
         with Threads(self.device, count) as threads:
-            shared = SharedStep(self.gradient, self.processes, threads, self.seed)
+            shared = SharedStep(
+                self.gradient, self.processes, threads, self.seed, Replay(self.device, queued)
+            )
             while spent() < budget:
                 progress, self.done = spent() / budget, self.done + 1
                 if self.done % REALIGN_EVERY == 1:
                     modules = (sampler, *self.strategies)
                     self.processes.broadcast([t for each in modules for t in each.state_dict().values()])
-                self._step(shared, self._context(progress), batch, learning_rate)
+                self._step(shared, guard, self._context(progress), batch, learning_rate)
+                if not queued or self.done % READ_EVERY == 1:
+                    self._read_back()
                 observer(Progress("train", progress, self.recent_ess if self.parameters else None))
                 elapsed = time.perf_counter() - start
                 self.elapsed, stop = self.processes.largest(elapsed, interrupts.requested())
                 if (stop or self.elapsed - saved >= every) and spent() < budget:
+                    self._read_back()
                     save()
                     (saved,) = self.processes.largest(time.perf_counter() - start)
                     if stop:
                         raise interrupts.Interrupted(int(stop))
+            self._read_back()
             for strategy in self.strategies:
                 strategy.finish(self.base, self._context(1.0, "finish"))
         self.elapsed = time.perf_counter() - start
@@ -165,32 +181,36 @@ class Training(Resumable):
         rng = generator(stream_seed(self.seed, self.done, purpose), self.device)
         return Context(self.sampler, rng, self.done, progress)
 
-    def _step(self, shared: SharedStep, context: Context, batch: int, learning_rate: float) -> None:
+    def _step(
+        self, shared: SharedStep, guard: Guard, context: Context, batch: int, learning_rate: float
+    ) -> None:
         target = self.base
         for strategy in self.strategies:
             target = strategy.target(target, context)
         drawn = shared.backward(target, batch, context, self.parameters)
-        if fault := _check_and_normalise(drawn, target, self.parameters):
-            self._step_back(fault)
-            return
-        self.failures = 0
-        _copy(self.parameters, self.proven)
-        self.optimizer.step(learning_rate * min(1, self.done / WARM_UP_STEPS) * (1 - context.progress) ** 1.5)
-        for strategy in self.strategies:
-            strategy.update(drawn, target, context)
-        ess = drawn.ess()
-        self._rows.extend((self.done, self.elapsed, ess, float(drawn.log_w.mean())))
-        self.recent_ess += (ess - self.recent_ess) / min(len(self._rows) // len(HISTORY), 20)
+        rate = learning_rate * min(1, self.done / WARM_UP_STEPS) * (1 - context.progress) ** 1.5
+        outcome = guard.step(drawn, self.optimizer, rate)
+        self._unread.append((self.done, self.elapsed, outcome))
+        self._latest = drawn, target
+        if isinstance(outcome, Tensor) or outcome.finite:
+            for strategy in self.strategies:
+                strategy.update(drawn, target, context)
 
-    def _step_back(self, fault: str) -> None:
-        self.failures += 1
-        if not all(parameter.isfinite().all() for parameter in self.parameters):
-            self.optimizer = self._new_optimizer()
-        _copy(self.proven, self.parameters)
-        if self.failures >= MAX_FAILED_STEPS:
+    def _read_back(self) -> None:
+        """Adds the finite steps to the history, and stops training that keeps failing."""
+        unread, self._unread = self._unread, []
+        for step, seconds, outcome in unread:
+            ess, mean_log_w, finite, intact = outcome.tolist() if isinstance(outcome, Tensor) else outcome
+            self.failures = 0 if finite else self.failures + 1
+            if finite:
+                self._rows.extend((step, seconds, ess, mean_log_w))
+                self.recent_ess += (ess - self.recent_ess) / min(len(self._rows) // len(HISTORY), 20)
+            elif not intact:
+                self.optimizer = self._new_optimizer()
+        if unread and self.failures >= MAX_FAILED_STEPS:
             raise Diverged(
-                f"{fault} was not finite for {self.failures} steps in a row, up to step {self.done}. Lower "
-                "train.learning_rate, and check that the action is finite."
+                f"{_fault(*self._latest)} was not finite for {self.failures} steps in a row, up to step "
+                f"{self.done}. Lower train.learning_rate, and check that the action is finite."
             )
 
 
@@ -214,21 +234,8 @@ class _DrawOnly(GradientEstimator):
             self.chain.restore(snapshot)
 
 
-@torch.no_grad()
-def _copy(sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> None:
-    for source, destination in zip(sources, destinations, strict=True):
-        destination.copy_(source)
-
-
-def _check_and_normalise(drawn: Batch, target: Target, parameters: Sequence[Tensor]) -> str | None:
-    """Names what is not finite in this step. If all is finite, the gradient is scaled to unit length."""
-    if not drawn.log_w.isfinite().all():
-        return "The sampler's density" if target.action(drawn.terms).isfinite().all() else "The action"
-    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    norm = math.hypot(*(float(grad.norm()) for grad in grads))
-    if not math.isfinite(norm):
+def _fault(drawn: Batch, target: Target) -> str:
+    """Names what was not finite in a failed step."""
+    if drawn.log_w.isfinite().all():
         return "The gradient"
-    # With unit length, no single batch dominates the optimiser's moments.
-    for grad in grads:
-        grad /= max(norm, 1e-12)
-    return None
+    return "The sampler's density" if target.action(drawn.terms).isfinite().all() else "The action"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.training import Batch, Context, GradientEstimator
+from nelsa.runtime.graphs import Replay
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
@@ -18,10 +19,17 @@ class SharedStep:
     """Each thread of each process draws one *part* of the batch, from a stream of its own."""
 
     def __init__(
-        self, gradient: GradientEstimator, processes: ProcessGroup, threads: Threads, seed: int
+        self,
+        gradient: GradientEstimator,
+        processes: ProcessGroup,
+        threads: Threads,
+        seed: int,
+        replay: Replay | None = None,
     ) -> None:
+        """`replay` serves a batch that is not shared."""
         self.gradient, self.processes, self.threads, self.seed = gradient, processes, threads, seed
         self.parts = processes.size * threads.count
+        self._replay = replay
         self._offered: list[Tensor] = []
         self._joined = torch.empty(0)
         self._barrier = threading.Barrier(threads.count, self._exchange)
@@ -32,6 +40,25 @@ class SharedStep:
 
     def backward(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
         """Leaves the mean gradient of all the parts in `.grad`, and returns the whole batch."""
+        if self.parts > 1:
+            return self._in_parts(target, n, context, parameters)
+
+        def gradient(rng: torch.Generator) -> tuple[Batch, list[Tensor | None]]:
+            for parameter in parameters:
+                parameter.grad = None
+            batch = self.gradient.backward(target, max(1, n), replace(context, rng=rng))
+            return batch, [parameter.grad for parameter in parameters]
+
+        rng = self._rng(context, 0)
+        batch, grads = self._replay(gradient, rng, (target, n)) if self._replay else gradient(rng)
+        for parameter, grad in zip(parameters, grads, strict=True):
+            parameter.grad = grad
+        return batch
+
+    def _rng(self, context: Context, part: int) -> torch.Generator:
+        return generator(stream_seed(self.seed, context.step, part), context.rng.device)
+
+    def _in_parts(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
         count, device = self.threads.count, context.rng.device
         self._offered = [torch.empty(0)] * count
 
@@ -42,8 +69,7 @@ class SharedStep:
                 return self._joined
 
             part = self.processes.rank * count + thread
-            rng = generator(stream_seed(self.seed, context.step, part), device)
-            own_context = replace(context, rng=rng, part=part, join=join)
+            own_context = replace(context, rng=self._rng(context, part), part=part, join=join)
             try:
                 return self.gradient.backward(target, max(1, n // self.parts), own_context)
             except threading.BrokenBarrierError:
