@@ -1,18 +1,24 @@
 """A stand-in for CUDA. Tensors stay on the CPU, but claim a GPU and refuse what a GPU's tensors would.
 
-It finds mixed devices and runs the branches meant for a GPU. It says nothing of a GPU's arithmetic or speed.
+It finds mixed devices and waits for the GPU, and runs the branches meant for one. It says nothing
+ of a GPU's arithmetic or speed.
 """
 
+import contextlib
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 # These take tensors from both sides.
 CROSSING = {"copy_", "__set__", "view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
+# These bring a GPU's numbers to the host, if only to know the shape of a result.
+READING = {"item", "tolist", "cpu", "__bool__", "__float__", "__int__", "__index__", "equal", "allclose"}
+READING |= {"nonzero", "bincount", "unique", "masked_select"}
 
 
 class Generator(torch.Generator):
@@ -67,7 +73,61 @@ def _refuse_mixing(name, tensors):
         raise RuntimeError(f"`{name}` was given tensors on two devices.")
 
 
+def _waits(name, args, tensors, to_gpu):
+    """Whether the host would wait for the GPU. It does for a copy in either direction."""
+    places = [on_gpu(each) for each in tensors]
+    if to_gpu is not None:
+        copied = name in ("to", "cpu", "type_as", "tensor", "as_tensor")
+        return copied and any(places[:1]) != to_gpu
+    if name in ("__getitem__", "__setitem__") and places[0]:
+        indices = [each for each in tree_leaves(args[1]) if isinstance(each, Tensor)]
+        listed = any(isinstance(each, list) for each in (args[1] if type(args[1]) is tuple else args[1:2]))
+        return listed or any(t.dtype == torch.bool or not (t.dim() and on_gpu(t)) for t in indices)
+    crossing = name == "copy_" and len(set(places)) > 1
+    return crossing or (any(places) and name in READING) or (any(places) and name == "new_tensor")
+
+
+class Graph(TorchDispatchMode):
+    """Replays the operations that it has recorded, on the same memory and with the same Python numbers."""
+
+    capturing, replays = False, 0
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Otherwise torch imports its compiler, which takes seconds."""
+        return False
+
+    def register_generator_state(self, rng):
+        pass
+
+    def capture_begin(self, capture_error_mode):
+        self.calls, Graph.capturing = [], True
+        self.__enter__()
+
+    def capture_end(self):
+        Graph.capturing = False
+        self.__exit__(None, None, None)
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **kwargs or {})
+        # Aliases keep their shape if the tensor is reshaped in place, and let autograd take the tensor over.
+        kept = tree_map_only(Tensor, torch.ops.aten.alias, (args, kwargs or {}, out))
+        if not (func.is_view or torch.Tag.inplace_view in func.tags):
+            self.calls.append((func, *kept))
+        return out
+
+    def replay(self):
+        Graph.replays += 1
+        with torch.no_grad(), torch._C.DisableTorchFunction():
+            for func, args, kwargs, out in self.calls:
+                for old, new in zip(tree_leaves(out), tree_leaves(func(*args, **kwargs)), strict=True):
+                    if isinstance(old, Tensor):
+                        old.copy_(new)
+
+
 class PretendGpu(TorchFunctionMode):
+    waits, sync_mode = 0, "default"
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, kwargs or {}
         if name == "__get__" and func.__self__.__name__ in ("device", "is_cpu", "is_cuda"):
@@ -77,6 +137,10 @@ class PretendGpu(TorchFunctionMode):
             return func(*args, **kwargs)
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
         gpu, args, kwargs = _destination(name, args, kwargs)
+        if _waits(name, args, tensors, gpu):
+            self.waits += 1
+            if self.sync_mode == "error":
+                raise RuntimeError(f"`{name}` is a synchronizing operation")
         if moving := gpu is not None:
             before = [on_gpu(each) for each in tensors[:1]]
         else:
@@ -107,4 +171,15 @@ def install(monkeypatch, count=1, capability=(9, 0)):
         torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90", "sm_100", "compute_120"]
     )
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**36, 2**36))
-    return PretendGpu()
+    gpu = PretendGpu()
+    for name, stand_in in {
+        "CUDAGraph": Graph,
+        "Stream": lambda device: None,
+        "stream": contextlib.nullcontext,
+        "synchronize": lambda device: None,
+        "is_current_stream_capturing": lambda: Graph.capturing,
+        "get_sync_debug_mode": lambda: gpu.sync_mode,
+        "set_sync_debug_mode": lambda mode: setattr(gpu, "sync_mode", mode),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    return gpu

@@ -21,7 +21,8 @@ class Replay:
     """Runs the same work again and again: eagerly at first, and then, on a GPU, from a graph.
 
     A graph is kept only while its results equal the eager ones bit for bit. Work that fails this, or that
-    waits for the device, stays eager. So a graph changes a run's speed, and never its numbers.
+    waits for the device, stays eager.
+    A sampler may leave NaN in a graph where it would have to ask the host. Its caller then calls `stop`.
     """
 
     def __init__(self, device: torch.device, wanted: bool = True, state: Sequence[Tensor] = ()) -> None:
@@ -34,7 +35,7 @@ class Replay:
     def __call__[Result](
         self, work: Callable[[Any], Result], rng: torch.Generator | None = None, key: object = None
     ) -> Result:
-        """`work(rng)`, whose tensors last until the next call. `rng` is spent.
+        """`work(rng)`, whose tensors last until the next call.
 
         While `key` stays equal, only `rng` and the contents of tensors may change what the work does.
         """
@@ -47,6 +48,17 @@ class Replay:
             self._next_check *= CAPTURING_CALL
             return self._checked(work, rng)
         return self._graph.replay(rng) if self._graph else work(rng)
+
+    @property
+    def active(self) -> bool:
+        """Whether there is a graph. Calls then leave their `rng` as it was."""
+        return self._graph is not None
+
+    def stop(self, reason: str) -> None:
+        """From now on the work is eager."""
+        if self._enabled:
+            _log.debug("No CUDA graph is used, since %s.", reason)
+        self._enabled, self._graph = False, None
 
     def _checked[Result](self, work: Callable[[Any], Result], rng: torch.Generator | None) -> Result:
         saved = [each.clone() for each in self._state]
@@ -66,9 +78,8 @@ class Replay:
             reason = "its replay gave other numbers"
         except RuntimeError as error:
             # A lack of memory for the graph ends here too. An error of the work's own is raised again below.
-            reason = str(error).partition("\n")[0]
-        _log.debug("%s is not replayed as a CUDA graph: %s", work.__qualname__, reason)
-        self._enabled, self._graph = False, None
+            reason = f"its capture failed: {str(error).partition('\n')[0]}"
+        self.stop(reason)
         rewind()
         return work(rng)
 
@@ -84,8 +95,7 @@ class _Graph:
         try:
             with torch.cuda.stream(torch.cuda.Stream(device)):
                 # Libraries set up their workspace for a stream on its first use.
-                with _refusing_syncs():
-                    work(rng)
+                work(rng)
                 torch.cuda.synchronize(device)
                 torch.cuda.empty_cache()
                 # Other threads, such as NCCL's watchdog, may go on using CUDA.

@@ -4,10 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+
+# Seeding is several times slower with cold caches, so the seeds of this many steps are made together.
+STEPS_AT_ONCE = 32
 
 
 def stream_seed(seed: int, *purpose: Any) -> int:
@@ -24,6 +28,17 @@ def generator(seed: int, device: torch.device | str = "cpu") -> torch.Generator:
     B / 2^32 then repeats another, which is far too little to show in an error.
     """
     return torch.Generator(device).manual_seed(stream_seed(seed))
+
+
+def step_generator(seed: int, step: int, purpose: int | str, device: torch.device) -> torch.Generator:
+    """The `generator` of the stream (seed, step, purpose)."""
+    place = step % STEPS_AT_ONCE
+    return torch.Generator(device).manual_seed(_step_seeds(seed, step - place, purpose)[place])
+
+
+@lru_cache(maxsize=8)
+def _step_seeds(seed: int, first: int, purpose: int | str) -> list[int]:
+    return [stream_seed(stream_seed(seed, step, purpose)) for step in range(first, first + STEPS_AT_ONCE)]
 
 
 def draw_seed(rng: torch.Generator) -> int:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import FIRST_STRETCH, Chain, MarkovChain
 from nelsa.sampling.columns import Measured, measure
 from nelsa.sampling.phases import weigh_phases
+from nelsa.sampling.replayed import ReplayedDraws
 from nelsa.sampling.starts import starting_states
 from nelsa.statistics.chains import PARTS
 
@@ -125,9 +127,15 @@ class Sampling:
     def _rng(self, *purpose: object) -> torch.Generator:
         return generator(stream_seed(self.seed, *purpose), self.device)
 
+    @cached_property
+    def _draws(self) -> ReplayedDraws:
+        return ReplayedDraws(
+            self.sampler, self.target, self.n // (self.batch * self.processes.size), self.device
+        )
+
     @torch.no_grad()
     def _independent(self, start: int) -> Measured:
-        draw = self.sampler.sample(min(self.batch, self.n - start), self.target, self._rng(start))
+        draw = self._draws.sample(min(self.batch, self.n - start), self._rng(start))
         return self._measured(start, *draw)
 
     @torch.no_grad()

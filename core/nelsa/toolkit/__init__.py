@@ -17,6 +17,7 @@ from nelsa.recipes.settings import build as build
 from nelsa.runs.exporting import write_table as write_table
 from nelsa.runtime.devices import require_memory as require_memory
 from nelsa.runtime.errors import spelling as spelling, suggest as suggest
+from nelsa.runtime.graphs import Replay as Replay
 from nelsa.runtime.jit import compiled as compiled, inlined as inlined, kernel_method as kernel_method
 from nelsa.runtime.precision import full_precision as full_precision
 from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation

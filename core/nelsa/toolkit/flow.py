@@ -14,7 +14,7 @@ from nelsa.spaces.space import Space
 class Noise(Density):
     """Independent variables: uniform ones on a compact space, or normal ones of width `spread`."""
 
-    concurrent = reparameterizable = True
+    concurrent = reparameterizable = replayable = True
     spread: Tensor
 
     def __init__(self, space: Space, spread: float = 1.0) -> None:
@@ -44,6 +44,7 @@ class Flow(Density):
         self.prior, self.listed = prior, list(layers)
         self.layers = nn.ModuleList(self.listed)
         self.concurrent, self.reparameterizable = prior.concurrent, prior.reparameterizable
+        self.replayable = prior.replayable
 
     def defaults(self) -> dict[str, Any]:
         defaults = super().defaults()

@@ -22,7 +22,7 @@ from nelsa.runtime.graphs import Replay
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress, silent
-from nelsa.runtime.streams import draw_seed, generator, stream_seed
+from nelsa.runtime.streams import draw_seed, step_generator
 from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.training.guard import DeviceGuard, Guard, Outcome
@@ -150,9 +150,8 @@ class Training(Resumable):
         queued = alone_on_gpu and all(each.replayable for each in (sampler, self.gradient, *self.strategies))
         guard = (DeviceGuard if queued else Guard)(self.parameters, self.proven)
         with Threads(self.device, count) as threads:
-            shared = SharedStep(
-                self.gradient, self.processes, threads, self.seed, Replay(self.device, queued)
-            )
+            replay = Replay(self.device, queued)
+            shared = SharedStep(self.gradient, self.processes, threads, self.seed, replay)
             while spent() < budget:
                 progress, self.done = spent() / budget, self.done + 1
                 if self.done % REALIGN_EVERY == 1:
@@ -161,6 +160,8 @@ class Training(Resumable):
                 self._step(shared, guard, self._context(progress), batch, learning_rate)
                 if not queued or self.done % READ_EVERY == 1:
                     self._read_back()
+                    if len(self._rows) < self.done * len(HISTORY):
+                        replay.stop("a step has failed")
                 observer(Progress("train", progress, self.recent_ess if self.parameters else None))
                 elapsed = time.perf_counter() - start
                 self.elapsed, stop = self.processes.largest(elapsed, interrupts.requested())
@@ -178,7 +179,7 @@ class Training(Resumable):
             observer(Progress("train", 1.0, self.recent_ess if self.parameters else None))
 
     def _context(self, progress: float, purpose: str = "strategies") -> Context:
-        rng = generator(stream_seed(self.seed, self.done, purpose), self.device)
+        rng = step_generator(self.seed, self.done, purpose, self.device)
         return Context(self.sampler, rng, self.done, progress)
 
     def _step(

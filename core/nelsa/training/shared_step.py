@@ -11,7 +11,7 @@ from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.training import Batch, Context, GradientEstimator
 from nelsa.runtime.graphs import Replay
 from nelsa.runtime.process_group import ProcessGroup
-from nelsa.runtime.streams import generator, stream_seed
+from nelsa.runtime.streams import step_generator
 from nelsa.runtime.threads import Threads
 
 
@@ -56,7 +56,7 @@ class SharedStep:
         return batch
 
     def _rng(self, context: Context, part: int) -> torch.Generator:
-        return generator(stream_seed(self.seed, context.step, part), context.rng.device)
+        return step_generator(self.seed, context.step, part, context.rng.device)
 
     def _in_parts(self, target: Target, n: int, context: Context, parameters: Sequence[Tensor]) -> Batch:
         count, device = self.threads.count, context.rng.device

@@ -19,7 +19,7 @@ class Autoregressive(Density):
     After the sites' rows come a row of ones, for biases, and a row of zeros, for padding.
     """
 
-    concurrent = True
+    concurrent = replayable = True
 
     def __init__(self, lattice: Local | ScalarField, family: Conditional) -> None:
         super().__init__()

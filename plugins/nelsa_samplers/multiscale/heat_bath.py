@@ -146,6 +146,9 @@ class QuarticBath(HeatBath):
         return site.log_prob(pull, v) - len(v) * family.copies * np.log(family.unit)
 
     def redraw_failures(self, field: Tensor, log_q: Tensor, target: Target, rng: torch.Generator) -> bool:
+        # A CUDA graph cannot ask the host. The core sees its NaN, and goes on without the graph.
+        if log_q.is_cuda and torch.cuda.is_current_stream_capturing():
+            return False
         if not (len(self.sites) and log_q.isnan().any()):
             return False
         pulls = self.pulls(field, self.prepared(target).strengths, slice(None))

@@ -12,7 +12,7 @@ class Reparameterization(GradientEstimator):
     It is the cheapest for each step, but its noise does not vanish when q = p.
     """
 
-    concurrent = True
+    concurrent = replayable = True
 
     def __init__(self, sampler: Density) -> None:
         if not sampler.reparameterizable:

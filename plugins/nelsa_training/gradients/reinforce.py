@@ -22,7 +22,7 @@ class Reinforce(GradientEstimator):
     an alpha-divergence, which penalises large weights more. While a few draws dominate, alpha is lowered.
     """
 
-    concurrent = True
+    concurrent = replayable = True
 
     def __init__(self, sampler: Density, *, explore: Explore = 0.2, alpha: Alpha = 0.0) -> None:
         self.sampler, self.explore, self.alpha = sampler, explore, alpha

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nelsa import lanes
 from nelsa.lanes import Array, Value, loop
-from nelsa.toolkit import single_threaded
+from nelsa.toolkit import Replay, single_threaded
 from nelsa_training.optimizers.eigenbasis import Moments
 from nelsa_training.optimizers.matrices import Workspace
 
@@ -21,14 +21,17 @@ LARGEST_LANE_CUBE = 2**14
 
 class TensorStack:
     def __init__(self, moments: Moments) -> None:
-        self._moments = moments
+        self._moments, self._joined = moments, torch.empty_like(moments.mean)
+        state = [moments.mean, moments.power, *moments.grams.values()]
+        self._replay = Replay(moments.mean.device, state=state)
 
     def moments(self) -> Moments:
         return self._moments
 
     def step(self, grads: Sequence[Tensor], refresh: bool) -> Tensor:
         """The direction for the gradients, joined along their first axis. It lasts until the next step."""
-        direction = self._moments.advance(torch.cat(list(grads)))
+        torch.cat(list(grads), out=self._joined)
+        direction = self._replay(lambda _: self._moments.advance(self._joined))
         for side in self._moments.bases if refresh else ():
             self._moments.refresh(side)
         return direction

@@ -28,6 +28,8 @@ class Anneal(Strategy):
     reweighted, so that excitations too rare to occur at the real one are still measured.
     """
 
+    replayable = True
+
     def __init__(
         self, lattice: Lattice, sampler: Density, *, start: Start = None, share: Share = 0.4
     ) -> None:
@@ -35,10 +37,15 @@ class Anneal(Strategy):
         self.start = _melting_factor(lattice) if start is None else start
         self.share = share
         self.coldest = nn.Buffer(torch.tensor(1.0, dtype=torch.float64))
+        #: Whether cooling has reached the model itself. Steps then need not wait for a GPU to read `coldest`.
+        self._arrived = False
 
     def target(self, base: Target, context: Context) -> Target:
         heat = max(0.0, 1 - context.progress / self.share)
+        if self._arrived and not heat:
+            return base
         factor = min(1 / (1 + heat * (1 / self.start - 1)), float(self.coldest))
+        self._arrived = not heat and factor == base.scale == 1
         return replace(base, scale=base.scale * factor)
 
     def update(self, batch: Batch, target: Target, context: Context) -> None:

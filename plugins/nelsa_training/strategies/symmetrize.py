@@ -21,6 +21,7 @@ class Symmetrized(Wrapper):
     def __init__(self, inner: Density, symmetry: Symmetry, order: int) -> None:
         super().__init__(inner)
         self.inner, self.symmetry, self.order = inner, symmetry, order
+        self.replayable = inner.replayable
 
     def _orbit(self, x: Tensor) -> list[Tensor]:
         images = [x]
@@ -53,7 +54,7 @@ class Symmetrize(Strategy):
     breaks will do too.
     """
 
-    restores_symmetry = True
+    restores_symmetry = replayable = True
 
     def __init__(self, lattice: Lattice, sampler: Density, *, symmetry: Name = "flip") -> None:
         super().__init__()
