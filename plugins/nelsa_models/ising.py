@@ -4,11 +4,16 @@ import numpy as np
 from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
+from nelsa.lanes import summed
 from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, Tiling, grid
 from nelsa_models.common.spins import SpinModel, count, potentials
 from nelsa_models.ising_exact import solve
 
 SPINS = np.array([-1.0, 1.0])
+
+
+def product(first: Tensor, second: Tensor) -> Tensor:
+    return first * second
 
 
 class IsingSpins(SpinModel):
@@ -23,8 +28,7 @@ class IsingSpins(SpinModel):
         return 1.0
 
     def bond_sum(self, x: Tensor) -> Tensor:
-        first, second = self.geometry.bond_ends(x)
-        return count(first.mul_(second), 0)
+        return summed(product, self.geometry.by_site(x)[:, None], self.geometry.bonds)[0]
 
     def site_fields(self, at: Couplings) -> np.ndarray | float:
         """The field on each spin, or one number if it is uniform."""

@@ -4,11 +4,13 @@ import math
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, FieldAction, Geometry, InputError, Means, Named
-from nelsa_models.common.fields import VectorModel, site_sum
+from nelsa.lanes import summed
+from nelsa_models.common.fields import VectorModel
 from nelsa_models.common.settings import Shape
 
 Bounded = Annotated[float, Field(ge=-1e4, le=1e4)]
@@ -20,6 +22,15 @@ Kappa = Annotated[
 ]
 Lam = Annotated[float, Field(ge=0, le=1e5, description="The quartic coupling, in the form chosen")]
 Components = Annotated[int, Field(ge=1, le=32, description="N, of the O(N) model")]
+
+
+def _scalar_product(first: Tensor, second: Tensor) -> Tensor:
+    return (first.double() * second.double()).sum(1, keepdim=True)
+
+
+def _powers(v: Tensor) -> Tensor:
+    squares = _scalar_product(v, v)
+    return torch.cat([squares, squares.square()], 1)
 
 
 class Phi4(VectorModel):
@@ -80,11 +91,10 @@ class Phi4(VectorModel):
         return math.sqrt(np.average(squares, weights=weights) / self.components)
 
     def terms(self, x: Tensor) -> Named:
-        v = self.vectors(x).double()
-        squares, grid = v.square().sum(1), v.view(*self.extents, -1)
-        ahead = sum((grid.roll(-1, axis) for axis in range(1, len(self.extents))), grid.roll(-1, 0))
-        sums = {"bond_sum": ahead.view_as(v) * v, "square_sum": squares, "quartic_sum": squares.square()}
-        return {name: site_sum(values) for name, values in sums.items()}
+        v, geometry = self.vectors(x), self.geometry
+        squares, quartics = summed(_powers, v, np.arange(geometry.volume)[:, None])
+        (bonds,) = summed(_scalar_product, v, geometry.bonds)
+        return {"bond_sum": bonds, "square_sum": squares, "quartic_sum": quartics}
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         return self.local_action(at).total(terms["bond_sum"], terms["square_sum"], terms["quartic_sum"])

@@ -8,8 +8,13 @@ from pydantic import Field
 from torch import Tensor
 
 from nelsa import Couplings, LocalAction, Named
+from nelsa.lanes import summed
 from nelsa_models.common.settings import Beta, Boundary, Exchange, Shape, Tiling, grid
 from nelsa_models.common.spins import SpinModel, count
+
+
+def _equal(first: Tensor, second: Tensor) -> Tensor:
+    return first == second
 
 
 class Potts(SpinModel):
@@ -33,8 +38,7 @@ class Potts(SpinModel):
         super().__init__(grid(shape, boundary, geometry), tuple(range(q)), {"beta": beta, "J": J})
 
     def terms(self, x: Tensor) -> Named:
-        first, second = self.geometry.bond_ends(x)
-        return {"equal_bonds": count(first.eq_(second), 0)}
+        return {"equal_bonds": summed(_equal, self.geometry.by_site(x)[:, None], self.geometry.bonds)[0]}
 
     def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
         return -at["J"] * terms["equal_bonds"]

@@ -8,9 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from nelsa import Couplings, Geometry, InputError, Named, TextFile
+from nelsa.lanes import summed
 from nelsa_models.bond_files import read_bonds
 from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, grid
-from nelsa_models.ising import IsingSpins
+from nelsa_models.ising import IsingSpins, product
 
 MAX_COMPLETE_GRAPH = 2048
 
@@ -87,17 +88,14 @@ class SpinGlass(IsingSpins):
 
     def _variables(self, x: Tensor) -> Tensor:
         """The variables in the Hamiltonian, spins or bits, as (site, sample)."""
-        spins = x.flatten(1).T.contiguous().double()
-        return (1 + spins) / 2 if self.binary else spins
+        spins = self.geometry.by_site(x)
+        return spins.clamp(min=0) if self.binary else spins
 
     def bond_sum(self, x: Tensor) -> Tensor:
-        variables = self._variables(x)
-        size = (len(variables),) * 2
-        matrix = torch.sparse_coo_tensor(self.pairs.T, self.strengths, size, check_invariants=False)
-        return torch.sparse.mm(matrix, variables).mul_(variables).sum(0)
+        return summed(product, self._variables(x)[:, None], self.pairs, self.strengths)[0]
 
     def terms(self, x: Tensor) -> Named:
-        own = {} if self.fields is None else {"field_sum": self.fields @ self._variables(x)}
+        own = {} if self.fields is None else {"field_sum": self.fields @ self._variables(x).double()}
         return super().terms(x) | own
 
     def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:

@@ -3,13 +3,23 @@
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nelsa import Couplings, FieldAction, Geometry, Means, Named
+from nelsa.lanes import summed
 from nelsa_models.common.closed_angles import ClosedAngles
-from nelsa_models.common.fields import VectorModel, site_sum
+from nelsa_models.common.fields import VectorModel
 from nelsa_models.common.settings import Beta, Shape
 from nelsa_models.common.spins import potentials
+
+
+def _cosine(first: Tensor, second: Tensor) -> Tensor:
+    return (first.double() - second.double()).cos()
+
+
+def _sine(first: Tensor, second: Tensor) -> Tensor:
+    return (first.double() - second.double()).sin()
 
 
 class XY(VectorModel):
@@ -27,19 +37,17 @@ class XY(VectorModel):
     def local_action(self, at: Couplings) -> FieldAction:
         return FieldAction(at["beta"])
 
-    def _differences(self, x: Tensor) -> Tensor:
-        first, second = self.geometry.bond_ends(x.double())
-        return first - second
-
     def terms(self, x: Tensor) -> Named:
-        return {"bond_sum": site_sum(self._differences(x).cos())}
+        return {"bond_sum": summed(_cosine, self.geometry.by_site(x)[:, None], self.geometry.bonds)[0]}
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         return -at["beta"] * terms["bond_sum"]
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
-        volume = self.geometry.volume
-        currents = self._differences(x).sin_().view(-1, volume, len(x)).sum(1)
+        volume, angles = self.geometry.volume, self.geometry.by_site(x)[:, None]
+        currents = torch.cat(
+            [summed(_sine, angles, axis) for axis in self.geometry.bonds.reshape(-1, volume, 2)]
+        )
         own = {"energy": -terms["bond_sum"] / volume, "current_squared": currents.square().mean(0) / volume}
         return super().measure(x, terms, at) | own
 

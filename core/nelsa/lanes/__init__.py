@@ -8,6 +8,7 @@ from nelsa.lanes.arrays import Array as Array, Lanes as Lanes, vectors as vector
 from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as repeated, when as when
 from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
 from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise
+from nelsa.lanes.sums import summed as summed
 from nelsa.lanes.symbols import Symbols as Symbols, Table as Table
 from nelsa.lanes.threads import run_parallel as run_parallel, shares as shares
 from nelsa.lanes.values import Value as Value, constant as constant, gradient as gradient, where as where

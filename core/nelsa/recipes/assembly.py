@@ -57,11 +57,13 @@ def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model
         raise InputError(f"Name a sampler in [sampler]. {alternatives('sampler', {'lattice': lattice})}")
     choice = Choice.read(given, "the lattice's defaults")
 
+    given_to_sampler: dict[str, Any] = {"lattice": lattice, "training_seconds": recipe.train.seconds}
+
     def new_sampler() -> Sampler:
-        return build("sampler", choice, lattice=lattice)[0].to(device)
+        return build("sampler", choice, **given_to_sampler)[0].to(device)
 
     with seeded_initialisation(stream_seed(recipe.seed, "weights")):
-        sampler, recipe.sampler = build("sampler", choice, lattice=lattice)
+        sampler, recipe.sampler = build("sampler", choice, **given_to_sampler)
         choices = _strategies(recipe, sampler)
         strategies, recipe.train.strategies = [], []
         for each in choices:
@@ -113,8 +115,11 @@ def assemble(
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)
-    # Growth is a default only when the recipe leaves the way of training to the sampler.
-    if not usual and recipe.train.grow is None:
+    # Growth is a default only when the recipe leaves the way of training to the sampler, and has a shape.
+    if (
+        not (usual and recipe.lattice.settings.get("shape") == list(lattice.extents))
+        and recipe.train.grow is None
+    ):
         recipe.train.grow = 0
     _fill_defaults(recipe, model, start is not None and start.lattice.extents == lattice.extents)
     train, gradient, wired = recipe.train, None, {"lattice": lattice, "sampler": model.sampler}

@@ -30,7 +30,7 @@ INTERFACES: dict[str, type] = {
     "strategy": Strategy,
     "estimator": Estimator,
 }
-WIRED = ("lattice", "sampler", "new_sampler", "parameters")
+WIRED = ("lattice", "sampler", "new_sampler", "parameters", "training_seconds")
 
 
 class Setting(NamedTuple):
@@ -72,9 +72,12 @@ def _schema(cls: type) -> type[Table]:
 
 
 def needs(component: Component) -> dict[str, tuple[type, ...]]:
-    """The wired parameters, with the classes that each accepts, such as {"lattice": (Local,)}."""
-    wired = _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return {name: _classes(hint) for name, (hint, _) in wired.items()}
+    """The required wired parameters, with the classes that each accepts, such as {"lattice": (Local,)}."""
+    return {name: _classes(hint) for name, (hint, default) in _wired(component).items() if default is ...}
+
+
+def _wired(component: Component) -> dict[str, tuple[Any, Any]]:
+    return _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def _classes(hint: Any) -> tuple[type, ...]:
@@ -128,7 +131,8 @@ def build(kind: str, choice: Choice, inputs: Inputs | None = None, **wired: Any)
         raise InputError(f"The {kind} '{component.name}' does not fit: {reason}. {alternatives(kind, wired)}")
     cls = class_of(component)
     settings = _schema(cls).read(choice.settings, f"the {kind} '{component.name}'", inputs)
-    instance = cls(*(wired[name] for name in needs(component)), **dict(settings))
+    given = (wired.get(name, default) for name, (_, default) in _wired(component).items())
+    instance = cls(*given, **dict(settings))
     filled = settings.model_dump(mode="json")
     for name, value in filled.items():
         # A setting left as None is chosen by the component, which keeps it under the same name.
@@ -152,7 +156,8 @@ def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], wher
 def create(kind: str, name: str, /, **arguments: Any) -> Any:
     """Build one component by name, with its settings validated.
 
-    `lattice=`, `sampler=`, `new_sampler=` and `parameters=` are wired in; the other keywords are settings.
+    `lattice=`, `sampler=`, `new_sampler=`, `parameters=` and `training_seconds=` are wired in; the other
+    keywords are settings.
     """
     wired = {key: arguments.pop(key) for key in WIRED if key in arguments}
     return build(kind, Choice(name=name, **arguments), **wired)[0]

@@ -72,8 +72,12 @@ class Geometry:
         looped = self.bonds[self.bonds[:, 0] == self.bonds[:, 1], 0]
         return one_way + one_way.T, np.bincount(looped, minlength=self.volume)
 
+    def by_site(self, x: Tensor) -> Tensor:
+        """The configurations as (site, *element, batch)."""
+        return x.reshape(len(x), self.volume, *x.shape[1 + len(self.shape) :]).movedim(0, -1).contiguous()
+
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values at the two ends of every bond, each of shape (bonds, *element, batch)."""
-        by_site = x.reshape(len(x), self.volume, *x.shape[1 + len(self.shape) :]).movedim(0, -1).contiguous()
+        by_site = self.by_site(x)
         first, second = torch.from_numpy(self.bonds).to(x.device).T
         return by_site.index_select(0, first), by_site.index_select(0, second)

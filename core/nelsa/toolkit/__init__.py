@@ -31,3 +31,4 @@ from nelsa.statistics.jackknife import jackknife_error as jackknife_error
 from nelsa.statistics.verdict import Assessment as Assessment
 from nelsa.statistics.weights import WeightSummary as WeightSummary
 from nelsa.storage.staging import check_output as check_output, replacing as replacing
+from nelsa.training.growth import stage_batches as stage_batches

@@ -15,8 +15,16 @@ from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.runtime.errors import InputError
 
 # Each larger lattice starts from a trained network, so its learning rate is this many times lower.
-SLOWING = 3
+SLOWING = 2.2
+# The coarsest sites are new on every lattice, and need some rate however often it has grown.
+MOST_SLOWING = 10
 LARGEST_RAISED_BATCH = 1024
+
+
+def stage_batches(batch: int, grow: int) -> list[int]:
+    """The batch of each lattice, smallest first. That one learns from nothing, and may get twice as many."""
+    limits = [2 * LARGEST_RAISED_BATCH, *[LARGEST_RAISED_BATCH] * grow]
+    return [max(batch, min(batch * 3 ** (grow - grown), limit)) for grown, limit in enumerate(limits)]
 
 
 @contextmanager
@@ -43,16 +51,15 @@ def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
             "train.grow needs a lattice with a `shape`, and a new network to train. Omit it, or train.start."
         )
     grown_cost = max((getattr(part, "grown_cost", 1) for part in parts_with(Growing, sampler)), default=1)
-    found, costs, batch = [], [], train.batch or 0
-    for grown in range(train.grow + 1):
+    found, costs = [], []
+    for grown, batch in enumerate(stage_batches(train.batch or 0, train.grow)):
         extents = [math.ceil(extent / 2 ** (train.grow - grown)) for extent in shape]
         stage = recipe.model_copy(deep=True)
         stage.lattice = Choice(name=recipe.lattice.name, **recipe.lattice.settings | {"shape": extents})
-        raised = batch * math.prod(shape) // math.prod(extents)
-        stage.train.batch = max(batch, min(raised, LARGEST_RAISED_BATCH))
-        stage.train.learning_rate = (train.learning_rate or 0) / SLOWING**grown
+        stage.train.batch = batch
+        stage.train.learning_rate = (train.learning_rate or 0) / min(SLOWING**grown, MOST_SLOWING)
         found.append(stage)
-        costs.append(stage.train.batch * math.prod(extents) * (grown_cost if grown else 1))
+        costs.append(batch * math.prod(extents) * (grown_cost if grown else 1))
     for stage, cost in zip(found, costs, strict=True):
         stage.train.seconds = train.seconds and train.seconds * cost / sum(costs)
     return found

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nelsa import Couplings, LocalField, Means, Named
@@ -46,8 +45,3 @@ class VectorModel(LocalField):
 
     def defaults(self) -> dict[str, Any]:
         return {"sampler": "multiscale", "chain": "wolff"}
-
-
-def site_sum(values: Tensor) -> Tensor:
-    """The float64 sum over all but the last axis."""
-    return values.flatten(0, -2).sum(0, dtype=torch.float64)

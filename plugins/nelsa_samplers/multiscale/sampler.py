@@ -14,6 +14,7 @@ from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
+from nelsa_samplers.multiscale.costs import settled_levels, widened, within
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
@@ -45,14 +46,15 @@ class Multiscale(Autoregressive):
     autoregressive networks (Bialas, Korcyl and Stebel, arXiv:2203.10989), RiGCS and arXiv:2604.10209.
     """
 
-    # Its operations are large enough for torch's own threads, which do not wait for Python's lock.
+    # Its kernels share each batch among threads themselves, without waiting for Python's lock.
     smallest_shared_batch = 8192
-    # A grown network needs half the steps, and skips the fine levels' gradient, which is half of each step.
-    grown_cost = 1 / 4
+    # A grown network skips the gradient of its fine levels, which is nearly half of each step.
+    grown_cost = 0.55
 
     def __init__(
         self,
         lattice: Local | ScalarField,
+        training_seconds: float | None = None,
         *,
         context: ContextSizes = None,
         hidden: HiddenSizes = None,
@@ -65,7 +67,11 @@ class Multiscale(Autoregressive):
         bath: type[HeatBath]
         if isinstance(lattice, Local):
             super().__init__(lattice, conditional_for(lattice, symmetric))
-            sizes, networks, bath = spin_sizes(lattice), StateNetworks, StateBath
+            sizes, networks, bath = (
+                spin_sizes(lattice, training_seconds is not None),
+                StateNetworks,
+                StateBath,
+            )
             links, shared = lattice.interactions(Target.of(lattice)).links, lattice.homogeneous
         else:
             sizes, networks = field_sizes(lattice), VectorNetworks
@@ -73,6 +79,8 @@ class Multiscale(Autoregressive):
             self.modes, bath = modes or sizes.modes, AngleBath if lattice.angular else QuarticBath
             links, shared = lattice.geometry.adjacency()[0], True
             heat_bath &= isinstance(lattice, LocalField)
+        self.seconds = training_seconds or sizes.seconds
+        sizes = widened(sizes, self.volume, self.family, self.seconds)
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
         require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
@@ -96,7 +104,9 @@ class Multiscale(Autoregressive):
     def default_training(self) -> dict[str, Any]:
         classes = sum(band.class_count for band in self.networks)
         schedule = spin_training if self.space.countable else field_training
-        return schedule(self.volume, classes, self.sizes)
+        usual = schedule(self.volume, classes, self.sizes)
+        sizes = self.sizes._replace(context=self.context, hidden=self.hidden)
+        return usual | (within(sizes, self.volume, self.family, self.seconds) if self.seconds else {})
 
     def training_bytes(self, batch: int) -> int:
         family = self.family
@@ -104,7 +114,8 @@ class Multiscale(Autoregressive):
         return 4 * self.volume * (4 * weights + 4 * batch * family.features * family.copies)
 
     def settled(self) -> list[nn.Parameter]:
-        return list(self.bands[1:].parameters())
+        finest_first = self.bands[:0:-1]
+        return list(finest_first[: settled_levels(self.volume)].parameters())
 
     def inherit(self, other: Self) -> None:
         ours, theirs = ((type(f), f.outputs, f.biased) for f in (self.family, other.family))

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from nelsa import Local, ScalarField, Target
+from nelsa import Geometry, Local, ScalarField, Target
 
 # At these volumes a step is mostly overhead, so large batches cost little.
 SMALL = range(200, 512)
-SMALLEST_GROWN = 32
+SMALLEST_GROWN = 16
+# Beyond this many sites, the errors of the conditionals add up so far that accuracy beats speed.
+LARGE = 8192
 
 
 class Sizes(NamedTuple):
@@ -18,9 +20,12 @@ class Sizes(NamedTuple):
     modes: int = 1
     #: Training begins on a lattice whose extents have been halved this many times.
     halvings: int = 0
+    #: If set, the default training is as large as that which takes so long on the reference machine.
+    seconds: float | None = None
 
 
-def spin_sizes(lattice: Local) -> Sizes:
+def spin_sizes(lattice: Local, timed: bool) -> Sizes:
+    """If the training is `timed`, the network is to be the most accurate, and otherwise also quick to draw."""
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
     if len(lattice.geometry.bonds) > 8 * volume:
@@ -33,26 +38,29 @@ def spin_sizes(lattice: Local) -> Sizes:
         return Sizes([4], [3], [1])
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
-    # The error of each conditional adds up over the sites, so larger lattices need better ones.
+    halvings = 0 if lattice.interactions(Target.of(lattice)).is_cold else _halvings(lattice.geometry)
+    square = lattice.space.q == len(lattice.geometry.directions) == 2
+    if square and volume > LARGE and halvings:
+        usual = min(210 * (volume / 128**2) ** 0.9, 1650)
+        return Sizes([20, 26, 34, 38], [9, 13, 17, 17], [8], halvings=halvings, seconds=usual)
+    if square and (halvings or (volume in SMALL and not lattice.interactions(Target.of(lattice)).is_cold)):
+        # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
+        context, hidden = ([20, 26, 34], [9, 13, 17]) if timed else ([20, 24, 32], [5, 8, 14])
+        return Sizes(context[: 2 + bool(halvings)], hidden[: 2 + bool(halvings)], [8], halvings=halvings)
     if volume in SMALL:
         return Sizes([20, 24], [9, 19], [8, 8])
-    if volume > 8192:
-        return Sizes([28, 40, 44], [9, 15, 15], [16, 8, 8], halvings=_halvings(lattice))
-    if volume > SMALL.stop and lattice.space.q == len(lattice.geometry.directions) == 2:
-        # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
-        return Sizes([20, 32], [5, 9], [8, 4], halvings=_halvings(lattice))
+    if volume > LARGE:
+        return Sizes([28, 40, 44], [9, 15, 15], [16, 8, 8], halvings=halvings)
     if volume <= 1024:
         return Sizes([20, 28], [11, 15], [8, 4])
     return Sizes([24, 32, 32], [11, 15, 15], [16, 8, 4])
 
 
-def _halvings(lattice: Local) -> int:
-    """How often a torus can be halved while its extents stay whole and large."""
-    is_cold = lattice.interactions(Target.of(lattice)).is_cold
-    if is_cold or not all(lattice.geometry.periodic):
+def _halvings(geometry: Geometry) -> int:
+    """How often a two-dimensional torus can be halved while its extents stay whole and large."""
+    if len(geometry.shape) != 2 or not all(geometry.periodic):
         return 0
-    extents = lattice.geometry.shape
-    return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in extents) for k in (1, 2, 3))
+    return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in geometry.shape) for k in range(1, 9))
 
 
 def _prefers_unequal_states(lattice: Local) -> bool:
@@ -66,11 +74,11 @@ def spin_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
     if volume in SMALL and sizes.effort == 1:
         return {"steps": 100 * round(0.0045 * steps), "batch": 2048, "learning_rate": 0.018}
     if sizes.halvings:
-        steps, batch = (steps // 2, 256) if volume <= 8192 else (steps * 3 // 4, 128)
-        return {"steps": steps, "batch": batch, "learning_rate": 0.009, "grow": sizes.halvings}
+        steps, batch = (800, 384 if volume <= 2048 else 256) if volume <= LARGE else (3000, 128)
+        return {"steps": steps, "batch": batch, "learning_rate": 0.016, "grow": sizes.halvings}
     if volume <= 1024:
         return {"steps": steps, "batch": 512, "learning_rate": 0.01}
-    return {"steps": steps, "batch": 256 if volume <= 8192 else 128, "learning_rate": 0.006}
+    return {"steps": steps, "batch": 256 if volume <= LARGE else 128, "learning_rate": 0.006}
 
 
 def field_sizes(lattice: ScalarField) -> Sizes:
@@ -78,12 +86,14 @@ def field_sizes(lattice: ScalarField) -> Sizes:
     context = [8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
     colours = [8] if large or dimensions > 2 else [4]
     # Vortices make the conditionals of angles and vectors harder.
+    sizes = Sizes(context, [17, 23], colours, modes=6, halvings=_halvings(lattice.geometry))
     if lattice.angular or lattice.components > 1:
-        return Sizes(context, [16, 24], colours, modes=3)
-    return Sizes(context, [16, 24] if large else [12, 16], colours, modes=6 if large else 4)
+        return sizes._replace(modes=5 if lattice.angular else 3)
+    return sizes if large else sizes._replace(hidden=[11, 17])
 
 
 def field_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
     steps = 100 * sizes.effort * round(max(3, volume**0.5 * max(1, classes / 60) ** 0.25))
-    batch, rate = (1024, 0.02) if volume <= 512 else (256, 0.01) if volume <= 8192 else (128, 0.006)
-    return {"steps": steps, "batch": batch, "learning_rate": rate, "strategies": []}
+    batch, rate = (1024, 0.02) if volume <= 512 else (256, 0.01) if volume <= LARGE else (128, 0.006)
+    usual = {"steps": steps, "batch": batch, "learning_rate": rate, "strategies": []}
+    return usual | ({"steps": 2000, "learning_rate": 0.016, "grow": sizes.halvings} if sizes.halvings else {})

@@ -1,0 +1,72 @@
+"""The cost of training, and the network and batch that make the best of a given time.
+
+Times are those of a reference machine, two cores with AVX2. So a recipe gives the same network everywhere.
+"""
+
+import math
+from typing import Any
+
+from nelsa.toolkit import stage_batches
+from nelsa_samplers.autoregressive.conditionals import Conditional
+from nelsa_samplers.multiscale.dense import BLOCK_ROWS
+from nelsa_samplers.multiscale.sizes import Sizes
+
+# In nanoseconds, for one site of one sample: a product, a hidden unit, and one number of its distribution.
+PRODUCT, UNIT, OUTPUT = 0.01, 0.2, 1.2
+# The gradient evaluates the network again, and takes this many times as long as a draw.
+GRADIENT = 1.8
+STEP_SECONDS = 1.5e-3
+# The sizes in `sizes` suit this much training on each lattice of a growth, or so many samples.
+USUAL_SECONDS, USUAL_SAMPLES = 4.0, 5e5
+# Fitted to critical Ising: the best network grows with these powers of the time, up to this much more time.
+HIDDEN_POWER, CONTEXT_POWER, MOST_EFFORT = 0.2, 0.15, 1000
+BATCHES = (64, 128, 256, 512, 1024, 2048)
+
+
+def settled_levels(volume: int) -> int:
+    """A level has learnt all that it can once its sites fill a lattice of 16 x 16."""
+    return max(1, (volume.bit_length() - 9) // 2)
+
+
+def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int = 0) -> float:
+    """For one sample in a training step, without the gradient of the `frozen` finest levels."""
+    total, last = OUTPUT * family.copies, len(sizes.context) - 1
+    for level, (context, hidden) in enumerate(zip(sizes.context, sizes.hidden, strict=True)):
+        # Half of the sites are left to the heat bath, and each level holds three quarters of the rest.
+        share = 0.5 if not last else 0.25 if not level else 4.0**-level * (1 if level == last else 0.75)
+        products = (context * family.features + family.outputs) * (hidden + 1)
+        cost = family.copies * (PRODUCT * products + UNIT * hidden) + OUTPUT * family.outputs
+        total += share * cost * (1 + GRADIENT * (level >= min(frozen, last)))
+    return 1e-9 * volume * total
+
+
+def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int) -> float:
+    """For one step on each lattice of the growth."""
+    total = 0.0
+    for grown, own in enumerate(stage_batches(batch, sizes.halvings)):
+        sites = volume >> 2 * (sizes.halvings - grown)
+        total += STEP_SECONDS + own * sample_seconds(sizes, sites, family, grown and settled_levels(sites))
+    return total
+
+
+def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | None) -> Sizes:
+    """More time goes partly into a larger network, since the usual one would stop improving."""
+    smallest = sample_seconds(sizes, volume >> 2 * sizes.halvings, family)
+    usual = max(USUAL_SECONDS, USUAL_SAMPLES * sizes.effort * smallest) * (sizes.halvings + 1)
+    effort = min((seconds or 0) / usual, MOST_EFFORT)
+    if effort <= 1:
+        return sizes
+    context = [4 * round(each * effort**CONTEXT_POWER / 4 + 0.01) for each in sizes.context]
+    # With the linear unit, these fill whole blocks of the kernels.
+    hidden = [BLOCK_ROWS * round((each * effort**HIDDEN_POWER + 1) / BLOCK_ROWS) - 1 for each in sizes.hidden]
+    return sizes._replace(context=context, hidden=hidden)
+
+
+def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> dict[str, Any]:
+    """The steps and the batch that take `seconds`. A longer training has more of both."""
+    steps = {batch: seconds / step_seconds(sizes, volume, family, batch) for batch in BATCHES}
+    batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
+    first = stage_batches(batch, sizes.halvings)[0]
+    # A step's noise must fall as training goes on, and it is larger for small batches.
+    rate = 0.02 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.2) / math.sqrt(sizes.effort)
+    return {"steps": 100 * math.ceil(steps[batch] / 100), "batch": batch, "learning_rate": round(rate, 4)}
