@@ -1,5 +1,7 @@
 """The entry point: lists the commands, and turns errors into messages."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable
@@ -17,6 +19,8 @@ from nelsa_cli.display import is_leader
 
 # The commands that train or sample, which take their ranks and threads from torchrun or srun.
 LAUNCHED = ("run", "train", "sample", "scan")
+# Python's default is 2,000.
+COLLECT_AFTER_OBJECTS = 100_000
 
 app = typer.Typer(
     help="Neural samplers for lattice models. Try: nelsa run ising",
@@ -82,10 +86,18 @@ def _options(
     notices.setLevel(logging.INFO)
 
 
+def _spare_the_collector() -> None:
+    """torch and numba leave many lasting objects, which Python would search for cycles again and again."""
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when work failed, 2 for bad input, and 3 for an unreliable verdict."""
     words = sys.argv[1:] if arguments is None else arguments
     keep_freed_memory()
+    if arguments is None:
+        _spare_the_collector()
     try:
         with reporting_exhaustion():
             if words and words[0] in LAUNCHED:

@@ -7,8 +7,13 @@ import torch
 
 import nelsa
 import pretend_gpu
+from nelsa.runtime import graphs
 from nelsa.runtime.devices import choose_device
 from nelsa.runtime.process_group import ProcessGroup
+from nelsa.runtime.streams import generator
+from nelsa.sampling.replayed import ReplayedDraws
+from nelsa.training.guard import Guard
+from nelsa_models.phi4 import Phi4
 from oracles import assert_agrees
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.4}
@@ -80,6 +85,131 @@ def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(any_
     model = nelsa.open("run.h5", "cpu").model
     x, log_q = run.ensemble().selection(50)
     assert torch.allclose(model.sampler.log_prob(x, model.final_target(run.at)), log_q, atol=1e-3, rtol=0)
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Lists the result of each replay. Graphs are captured at the second call, and checked at 4, 8, ..."""
+    results, replay = [], graphs._Graph.replay
+    monkeypatch.setattr(graphs, "CAPTURING_CALL", 2)
+    monkeypatch.setattr(graphs._Graph, "replay", lambda *given: results.append(replay(*given)) or results[-1])
+    return results
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "ising",
+        "phi4",
+        *(
+            pytest.param(each, marks=pytest.mark.physics)
+            for each in (
+                "field",
+                "potts",
+                "glass",
+                "van",
+                "symmetrize",
+                "vectors",
+                "xy",
+                "affine",
+                "circular",
+                "ncp",
+            )
+        ),
+    ],
+)
+def test_a_replayed_step_never_waits_and_trains_as_an_eager_one_does(any_gpu, replays, monkeypatch, case):
+    lattice, sampler, train = NETWORKS[case]
+    recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 6, "batch": 16} | train}
+
+    def forbid_waiting_in_the_last_step(progress):
+        torch.cuda.set_sync_debug_mode("error" if progress.fraction == 4 / 6 else "default")
+        if progress.fraction == 4 / 6:
+            replays.clear()
+
+    with any_gpu:
+        try:
+            replayed = nelsa.train(recipe, "a.h5", device="cuda", observer=forbid_waiting_in_the_last_step)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        # The gradient's graph gives a tuple, and those of the optimiser a tensor.
+        assert {type(each) for each in replays} == {tuple, torch.Tensor}
+        monkeypatch.setattr(graphs, "CAPTURING_CALL", 100)
+        monkeypatch.setattr("nelsa.training.loop.DeviceGuard", Guard)
+        eager = nelsa.train(recipe, "b.h5", device="cuda")
+        weights = [each.model.sampler.state_dict().values() for each in (replayed, eager)]
+        assert all(map(torch.equal, *weights, strict=True))
+    assert list(replayed.history()["mean_log_w"]) == list(eager.history()["mean_log_w"])
+
+
+@pytest.mark.parametrize("flaw", [None, "waits", "changes"])
+def test_only_work_that_a_graph_repeats_exactly_is_replayed(any_gpu, replays, flaw):
+    def results(wanted):
+        total = torch.zeros(3, device="cuda")
+        replay, found = graphs.Replay(pretend_gpu.GPU, wanted, [total]), []
+        for step in range(6):
+            factor = 2 if flaw == "changes" and step >= 3 else 1
+
+            def work(rng, factor=factor):
+                total.add_(factor * torch.rand(3, generator=rng, device="cuda"))
+                return total * (total.sum().item() if flaw == "waits" else 2)
+
+            found.append(replay(work, generator(step, "cuda")).tolist())
+        return found, replay.active
+
+    with any_gpu:
+        assert results(True) == (results(False)[0], flaw is None)
+
+
+def test_replayed_draws_are_the_eager_ones_even_when_the_host_must_help(any_gpu, replays, monkeypatch):
+    # So a site fails about once in 30 draws.
+    monkeypatch.setattr("nelsa_samplers.multiscale.quartic.MOST_PROPOSALS", 2)
+    with any_gpu, torch.no_grad():
+        lattice = Phi4(shape=[4, 4], mu2=1, lam=2)
+        sampler = nelsa.create("sampler", "multiscale", lattice=lattice).to("cuda")
+        target = nelsa.Target.of(lattice.to("cuda"))
+        draws = ReplayedDraws(sampler, target, 100, pretend_gpu.GPU)
+        for seed in range(8):
+            ours, eager = (
+                draws.sample(2, generator(seed, "cuda")),
+                sampler.sample(2, target, generator(seed, "cuda")),
+            )
+            assert all(map(torch.equal, ours, eager, strict=True))
+    assert replays
+
+
+def test_steps_that_fail_on_the_device_are_undone_and_stop_the_training(any_gpu):
+    class Ruin(nelsa.Strategy):
+        replayable = True
+
+        @torch.no_grad()
+        def update(self, batch, target, context):
+            if context.step == 2:
+                context.sampler.weight.fill_(torch.nan)
+
+    class Shifted(nelsa.Density):
+        replayable = True
+
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1, device="cuda"))
+
+        def sample(self, n, target, rng):
+            x = torch.randn(n, 4, 4, generator=rng, device="cuda") + self.weight
+            return nelsa.Draw(x, self.log_prob(x, target))
+
+        def log_prob(self, x, target):
+            return -(x - self.weight).square().sum((1, 2)).double() / 2
+
+    with any_gpu:
+        sampler, target = Shifted(), nelsa.Target.of(Phi4(shape=[4, 4], mu2=1, lam=2).to("cuda"))
+        gradient, rng = nelsa.create("gradient", "reinforce", sampler=sampler), generator(0, "cuda")
+        history = nelsa.fit(sampler, target, gradient, rng, strategies=[Ruin()], steps=6)
+        assert list(history["step"]) == [1, 2, 4, 5, 6]
+        assert 0.9 < (trained := sampler.weight.item()) < 1
+        with pytest.raises(nelsa.RunError, match="The action was not finite for 21 steps"):
+            nelsa.fit(sampler, nelsa.Target(target.lattice, target.at, torch.nan), gradient, rng, steps=60)
+        assert sampler.weight.item() == trained
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,6 @@ class Graph(TorchDispatchMode):
         """Otherwise torch imports its compiler, which takes seconds."""
         return False
 
-    def register_generator_state(self, rng):
-        pass
-
     def capture_begin(self, capture_error_mode):
         self.calls, Graph.capturing = [], True
         self.__enter__()

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import nelsa
+import pretend_gpu
 from nelsa.lanes import forced_width
 from nelsa.recipes.registry import components
 from nelsa.storage.snapshots import through_storage
+from nelsa_training.optimizers.eigenbasis import _orthonormalised
 from nelsa_training.optimizers.soap import Soap
 from nelsa_training.optimizers.stacks import LaneStack
 
@@ -60,6 +62,14 @@ def test_soap_in_lanes_continues_a_checkpoint_as_it_does_in_torch_in_float64(sha
         optimizer.step(0.1)
         reference.step(0.1)
     assert torch.allclose(single.double(), double, atol=1e-4, rtol=0)
+
+
+def test_the_qr_for_a_gpu_is_lapack_s_up_to_signs_even_for_singular_matrices(monkeypatch, rng):
+    stack, priorities = torch.randn(3, 6, 6, generator=rng), torch.rand(3, 1, 6, generator=rng)
+    stack[0], stack[1] = torch.eye(6), torch.ones(6, 6)
+    with pretend_gpu.install(monkeypatch):
+        ours = _orthonormalised(stack.to("cuda"), priorities.to("cuda")).cpu()
+    assert torch.allclose((ours.mT @ _orthonormalised(stack, priorities)).abs(), torch.eye(6), atol=1e-5)
 
 
 def test_a_named_optimiser_trains_is_recorded_and_resumes_exactly():

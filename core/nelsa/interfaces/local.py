@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target, shifts
+from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.discrete import Discrete
 from nelsa.spaces.geometry import Geometry
@@ -109,7 +110,7 @@ class Local(Lattice):
         return found + shifts(self.geometry) if self.homogeneous else found
 
     def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
-        return self.space.from_states(torch.from_numpy(order).to(x.device)[self.space.states(x).long()])
+        return self.space.from_states(resident(order, x.device)[self.space.states(x).long()])
 
     def site_entropy(self, x: Tensor, target: Target) -> float:
         local, states = self.interactions(target), self.space.states(x).flatten(1).cpu().numpy()

@@ -12,6 +12,7 @@ from nelsa.lanes.control import Variable, loop
 from nelsa.lanes.kernels import kernel, width
 from nelsa.lanes.symbols import Symbols
 from nelsa.lanes.values import Value, constant, where
+from nelsa.runtime.devices import resident
 
 # Less work than this is done by torch, which has nothing to compile.
 LEAST_COMPILED_VALUES = 2**14
@@ -29,7 +30,7 @@ def summed(
     `sites`, and returns (row, quantity, sample). Without weights, small whole numbers are summed exactly.
     """
     span, (_, components, n) = _span(values.is_floating_point()), values.shape
-    places = torch.as_tensor(sites, device=values.device).contiguous()
+    places = (sites if isinstance(sites, Tensor) else resident(sites, values.device)).contiguous()
     short = len(sites) * n < LEAST_COMPILED_VALUES or n < span // 4 or components > MOST_COMPILED_COMPONENTS
     if short or values.requires_grad or not values.is_cpu:
         terms = formula(*(values.index_select(0, each) for each in places.T))

@@ -3,14 +3,18 @@
 import logging
 import os
 import re
+import weakref
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.launcher import launched_rank
 from nelsa.runtime.memory import Free, free_memory
 
 _log = logging.getLogger("nelsa")
+_copies: dict[tuple[int, torch.device], Tensor] = {}
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -54,6 +58,16 @@ def has_kernels(device: torch.device) -> bool:
         (int(major), int(minor)) <= (gpu.major, gpu.minor) and (kind == "compute" or int(major) == gpu.major)
         for kind, major, minor in builds
     )
+
+
+def resident(array: np.ndarray, device: torch.device) -> Tensor:
+    """An array that never changes, as a tensor. A GPU gets it once, since a copy makes the host wait."""
+    if device.type == "cpu":
+        return torch.from_numpy(array)
+    if (key := (id(array), device)) not in _copies:
+        _copies[key] = torch.from_numpy(array).to(device)
+        weakref.finalize(array, _copies.pop, key)
+    return _copies[key]
 
 
 def require_memory(size: float, purpose: str, remedy: str, device: torch.device | None = None) -> None:

@@ -87,9 +87,6 @@ class Replay:
 class _Graph:
     def __init__(self, work: Callable[[Any], Any], rng: torch.Generator | None, device: torch.device) -> None:
         self._graph, self._rng = torch.cuda.CUDAGraph(), rng
-        if rng is not None:
-            # Each replay then takes the seed and the offset that this generator has at the time.
-            self._graph.register_generator_state(rng)
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()
         try:
@@ -112,6 +109,7 @@ class _Graph:
 
     def replay(self, rng: torch.Generator | None) -> Any:
         if self._rng is not None and rng is not None:
+            # A replay takes the seed and the offset that the captured generator has at the time.
             self._rng.set_state(rng.get_state())
         self._graph.replay()
         return self._result

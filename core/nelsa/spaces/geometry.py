@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
+from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 
 MAX_SITES = 2**22
@@ -79,5 +79,5 @@ class Geometry:
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values at the two ends of every bond, each of shape (bonds, *element, batch)."""
         by_site = self.by_site(x)
-        first, second = torch.from_numpy(self.bonds).to(x.device).T
+        first, second = resident(self.bonds, x.device).T
         return by_site.index_select(0, first), by_site.index_select(0, second)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Couplings, Symmetry, shifts
+from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
 from nelsa.spaces.manifolds import Circle, wrap
@@ -32,6 +33,7 @@ class GaugeField(Continuous):
         time, space = np.arange(self.space.size).reshape(self.space.shape)
         #: For each of `SIGNS`, that link of every plaquette, as its place in a flattened configuration.
         self.sides = np.stack([time, np.roll(space, -1, 0), np.roll(time, -1, 1), space]).reshape(4, -1)
+        self._signs = np.array(self.SIGNS)
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -58,8 +60,8 @@ class GaugeField(Continuous):
 
     def plaquettes(self, x: Tensor) -> Tensor:
         """The angles P, not wrapped, as (site, sample)."""
-        sides = x.flatten(1).T.contiguous().index_select(0, torch.from_numpy(self.sides).to(x.device).ravel())
-        return (x.new_tensor(self.SIGNS) @ sides.view(4, -1)).view(-1, len(x))
+        sides = x.flatten(1).T.contiguous().index_select(0, resident(self.sides, x.device).ravel())
+        return (resident(self._signs, x.device).to(x.dtype) @ sides.view(4, -1)).view(-1, len(x))
 
     def picture(self, x: Tensor) -> Picture:
         angles = wrap(self.plaquettes(x)).T.reshape(len(x), *self.extents)

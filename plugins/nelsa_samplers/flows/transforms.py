@@ -50,7 +50,8 @@ class Affine(Transform):
         return (y - shift) * log_scale.exp(), log_scale
 
     def mirrored(self, parameters: Tensor) -> Tensor:
-        return parameters * parameters.new_tensor([[1], [-1]])
+        log_scale, shift = parameters.unbind(-2)
+        return torch.stack([log_scale, -shift], -2)
 
 
 class Projections(Transform):
@@ -66,7 +67,8 @@ class Projections(Transform):
 
     def _scales(self, parameters: Tensor) -> Tensor:
         # The offsets break the symmetry between the projections, which would otherwise stay equal.
-        offsets = torch.arange(self.size - 1).to(parameters)[:, None] - (self.size - 2) / 2
+        offsets = torch.arange(self.size - 1, dtype=parameters.dtype, device=parameters.device)[:, None]
+        offsets = offsets - (self.size - 2) / 2
         return bounded(parameters[:-1] + offsets / self.size, LARGEST_LOG_SCALE).exp()
 
     def _project(self, x: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:

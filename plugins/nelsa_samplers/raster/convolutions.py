@@ -70,7 +70,7 @@ class FirstLayer(Layer):
         """Yields each site's (channel, lane), from what `field` holds at that time."""
         weight, offset = self.weight, self.offset()[:, None]
         features, rows = field.shape[1], field.flatten(0, 1)
-        reads = features * self.sources[..., None] + torch.arange(features).to(self.sources)
+        reads = features * self.sources[..., None] + torch.arange(features, device=field.device)
         for sources in reads.flatten(1):
             yield torch.addmm(offset, weight, rows.index_select(0, sources))
 
@@ -89,7 +89,7 @@ class LaterLayer(Layer):
         across = box[: len(box) // 2 - kernel // 2 : kernel] * [*[dilation] * (len(self.shape) - 1), 0]
         lines = _moved((*self.shape[:-1], 1), across, False)
         self.lines_kept = int((np.arange(len(lines))[:, None] - lines).max(initial=0))
-        self.earlier_lines = constant(lines)
+        self.earlier_lines = lines
 
     def forward(self, values: Tensor) -> Tensor:
         """Maps (lane, site, channel) to the same layout."""

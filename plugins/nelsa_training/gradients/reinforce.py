@@ -46,5 +46,5 @@ def _powered(log_w: Tensor, alpha: float) -> Tensor:
     """w^a / (a <w^a>), for the largest a up to `alpha` at which the ESS of w^a is at least LEAST_ESS."""
     powers = alpha * torch.logspace(0, -3, 64, dtype=log_w.dtype, device=log_w.device)[:, None]
     weights = (powers * log_w).softmax(1) * len(log_w)
-    chosen = (weights[:-1].square().mean(1) > 1 / LEAST_ESS).sum()
-    return weights[chosen] / powers[chosen]
+    chosen = (weights[:-1].square().mean(1) > 1 / LEAST_ESS).sum(0, keepdim=True)
+    return (weights[chosen] / powers[chosen])[0]

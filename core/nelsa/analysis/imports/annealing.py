@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize
 from torch import Tensor
 
 from nelsa.analysis.imports.samples import Samples
@@ -97,7 +97,7 @@ def _bounds(forward: Tensor, backward: Tensor) -> tuple[float, float]:
     """From Bennett's acceptance ratio if the directions overlap, and else from each direction alone."""
     ratios = torch.cat([forward, -backward])
     if ratios.isfinite().all():
-        log_z = optimize.brentq(
+        log_z = scipy.optimize.brentq(
             lambda guess: float((ratios - guess).sigmoid().mean()) - 0.5, ratios.min() - 1, ratios.max() + 1
         )
         overlap = float(((ratios - log_z).sigmoid() * (log_z - ratios).sigmoid()).sum())

@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize
 
 from nelsa.analysis.imports.dynamics import Dynamics, Motion, dynamics_of
 from nelsa.analysis.imports.samples import BLOCKS, Samples, error_of_mean, in_batches, spread_out
@@ -166,7 +166,7 @@ def _fitting_coupling(sums: _Sums, tests: np.ndarray) -> str | None:
             return (means[0] + changes(start + unit * (guess[0] - 1))[0].mean()) / errors[0]
 
         # The unknown starts at 1, so that the solver's relative steps suit a coupling of 0 too.
-        root = optimize.least_squares(residual, [1.0], diff_step=1e-3, xtol=1e-4, max_nfev=8)
+        root = scipy.optimize.least_squares(residual, [1.0], diff_step=1e-3, xtol=1e-4, max_nfev=8)
         value = start + unit * float(root.x[0] - 1)
         moved = changes(value)
         widened = np.sqrt(errors**2 + np.square([error_of_mean(each) for each in moved]))

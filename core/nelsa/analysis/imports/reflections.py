@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize
 from scipy.special import expit
 from torch import Tensor
 
@@ -77,7 +77,7 @@ def _imbalance(samples: Samples, symmetry: Symmetry, field: str | None) -> str |
     if field and samples.log_q is None and slopes.any():
         reach = LARGEST_LOG_ODDS / abs(slopes).mean()
         if balance(-reach) * balance(reach) < 0:
-            shift, step = optimize.brentq(balance, -reach, reach), reach / 1000
+            shift, step = scipy.optimize.brentq(balance, -reach, reach), reach / 1000
             spread = error * step / abs(balance(shift + step))
             if spread < abs(shift) / 2:
                 return f"{field} = {with_error(target.at[field] + shift, spread)}"
