@@ -92,7 +92,7 @@ class Phi4(VectorModel):
 
     def terms(self, x: Tensor) -> Named:
         v, geometry = self.vectors(x), self.geometry
-        squares, quartics = summed(_powers, v, np.arange(geometry.volume)[:, None])
+        squares, quartics = summed(_powers, v, torch.arange(geometry.volume, device=v.device)[:, None])
         (bonds,) = summed(_scalar_product, v, geometry.bonds)
         return {"bond_sum": bonds, "square_sum": squares, "quartic_sum": quartics}
 
