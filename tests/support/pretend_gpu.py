@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 # These take tensors from both sides.
@@ -31,6 +31,13 @@ class Generator(torch.Generator):
     @property
     def device(self):
         return self._claimed
+
+
+def _tensors(value):
+    """This runs for every operation, and torch's `tree_leaves` is slow."""
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in _tensors(each)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _memory(tensor):
@@ -80,7 +87,7 @@ def _waits(name, args, tensors, to_gpu):
         copied = name in ("to", "cpu", "type_as", "tensor", "as_tensor")
         return copied and any(places[:1]) != to_gpu
     if name in ("__getitem__", "__setitem__") and places[0]:
-        indices = [each for each in tree_leaves(args[1]) if isinstance(each, Tensor)]
+        indices = _tensors(args[1])
         listed = any(isinstance(each, list) for each in (args[1] if type(args[1]) is tuple else args[1:2]))
         return listed or any(t.dtype == torch.bool or not (t.dim() and on_gpu(t)) for t in indices)
     crossing = name == "copy_" and len(set(places)) > 1
@@ -90,7 +97,7 @@ def _waits(name, args, tensors, to_gpu):
 class Graph(TorchDispatchMode):
     """Replays the operations that it has recorded, on the same memory and with the same Python numbers."""
 
-    capturing, replays = False, 0
+    capturing = False
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -114,16 +121,14 @@ class Graph(TorchDispatchMode):
         return out
 
     def replay(self):
-        Graph.replays += 1
         with torch.no_grad(), torch._C.DisableTorchFunction():
             for func, args, kwargs, out in self.calls:
-                for old, new in zip(tree_leaves(out), tree_leaves(func(*args, **kwargs)), strict=True):
-                    if isinstance(old, Tensor):
-                        old.copy_(new)
+                for old, new in zip(_tensors(out), _tensors(func(*args, **kwargs)), strict=True):
+                    old.copy_(new)
 
 
 class PretendGpu(TorchFunctionMode):
-    waits, sync_mode = 0, "default"
+    sync_mode = "default"
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, kwargs or {}
@@ -132,12 +137,10 @@ class PretendGpu(TorchFunctionMode):
             return {"device": GPU if gpu else CPU, "is_cpu": not gpu, "is_cuda": gpu}[func.__self__.__name__]
         if name == "_parse_to":
             return func(*args, **kwargs)
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        tensors = _tensors([*args, *kwargs.values()])
         gpu, args, kwargs = _destination(name, args, kwargs)
-        if _waits(name, args, tensors, gpu):
-            self.waits += 1
-            if self.sync_mode == "error":
-                raise RuntimeError(f"`{name}` is a synchronizing operation")
+        if self.sync_mode == "error" and _waits(name, args, tensors, gpu):
+            raise RuntimeError(f"`{name}` is a synchronizing operation")
         if moving := gpu is not None:
             before = [on_gpu(each) for each in tensors[:1]]
         else:
@@ -148,9 +151,8 @@ class PretendGpu(TorchFunctionMode):
         out = func(*args, **kwargs)
         if moving:
             return placed(out if before == [gpu] else out.clone(), gpu)
-        for each in tree_leaves(out) if gpu else ():
-            if isinstance(each, Tensor):
-                placed(each, True)
+        for each in _tensors(out) if gpu else ():
+            placed(each, True)
         return out
 
 

@@ -26,17 +26,16 @@ class Guard:
     def __init__(self, parameters: Sequence[Tensor], proven: Sequence[Tensor]) -> None:
         """`proven` are the last weights that gave a finite step."""
         self.parameters, self.proven = list(parameters), list(proven)
-        self._weights = [parameter.detach() for parameter in parameters]
 
     def step(self, drawn: Batch, optimizer: Optimizer, learning_rate: float) -> Outcome | Tensor:
         """Moves the weights, or puts the proven ones back. An outcome on the device is a tensor."""
         with single_threaded():
             ess, mean_log_w, length = self._normalise(drawn).tolist()
             if not math.isfinite(mean_log_w + length):
-                intact = all(weight.isfinite().all() for weight in self._weights)
-                _copy(self.proven, self._weights)
+                intact = all(weight.isfinite().all() for weight in self.parameters)
+                _copy(self.proven, self.parameters)
                 return Outcome(ess, mean_log_w, False, intact)
-            _copy(self._weights, self.proven)
+            _copy(self.parameters, self.proven)
         optimizer.step(learning_rate)
         return Outcome(ess, mean_log_w, True, True)
 
@@ -64,24 +63,26 @@ class DeviceGuard(Guard):
 
     def step(self, drawn: Batch, optimizer: Optimizer, learning_rate: float) -> Tensor:
         figures = self._normalise(drawn)
-        finite, weights = figures[1:].isfinite().all(), _joined(self._weights)
+        finite, weights = figures[1:].isfinite().all(), _joined(self.parameters)
         failed, proven = ~finite, torch.where(finite, weights, _joined(self.proven))
         _copy(self._parts(proven), self.proven)
         for grad in self._grads():
             grad.masked_fill_(failed, 0)
         optimizer.step(learning_rate)
-        _copy(self._parts(torch.where(finite, _joined(self._weights), proven)), self._weights)
+        _copy(self._parts(torch.where(finite, _joined(self.parameters), proven)), self.parameters)
         return torch.cat([figures[:2], torch.stack([finite, weights.isfinite().all()])])
 
     def _parts(self, vector: Tensor) -> list[Tensor]:
-        parts = vector.split([weight.numel() for weight in self._weights])
-        return [part.view_as(weight) for part, weight in zip(parts, self._weights, strict=True)]
+        parts = vector.split([weight.numel() for weight in self.parameters])
+        return [part.view_as(weight) for part, weight in zip(parts, self.parameters, strict=True)]
 
 
+@torch.no_grad()
 def _copy(sources: list[Tensor], destinations: list[Tensor]) -> None:
     if sources:
         torch._foreach_copy_(destinations, sources)
 
 
+@torch.no_grad()
 def _joined(tensors: list[Tensor]) -> Tensor:
     return torch.cat([each.flatten() for each in tensors])

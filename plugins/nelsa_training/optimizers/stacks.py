@@ -43,10 +43,10 @@ class LaneStack:
     def __init__(self, moments: Moments) -> None:
         (count, rows, columns), self._width = moments.mean.shape, lanes.width()
         self._count, self._sides, vectors = count, list(moments.bases), -(-count // self._width)
-        ones = torch.ones(count, 1, 1)
+        ones = moments.mean.new_ones(count, 1, 1)
         stacks = [*moments[:2], *(each.get(side, ones) for each in moments[2:] for side in SIDES)]
         self._arrays = [self._in_lanes(stack.numpy(), vectors) for stack in stacks]
-        padded = torch.zeros(vectors, self._width, rows, columns)
+        padded = moments.mean.new_zeros(vectors, self._width, rows, columns)
         self._padded, self._joined = padded.numpy(), padded.flatten(0, 1)[:count]
         self._products = 4 * count * rows * columns * (rows + columns)
         self._advance, self._refresh = (lanes.kernel(body, self._width) for body in (_advance, _refresh))
@@ -64,7 +64,7 @@ class LaneStack:
         return np.moveaxis(padded.reshape(vectors, self._width, *stack.shape[1:]), 1, 3).copy()
 
     def moments(self) -> Moments:
-        stacks = (torch.tensor(each).movedim(3, 1).flatten(0, 1)[: self._count] for each in self._arrays)
+        stacks = (torch.from_numpy(each.copy()).movedim(3, 1).flatten(0, 1)[: self._count] for each in self._arrays)
         return _moments(list(stacks), self._sides)
 
     def step(self, grads: Sequence[Tensor], refresh: bool) -> Tensor:
