@@ -115,7 +115,7 @@ def assemble(
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)
-    # Growth is a default only when the recipe leaves the way of training to the sampler, and has a shape.
+    # Growth is a default only when the recipe has a shape, and leaves the way of training to the sampler.
     if (
         not (usual and recipe.lattice.settings.get("shape") == list(lattice.extents))
         and recipe.train.grow is None

@@ -116,7 +116,7 @@ class _Network:
 
 def _span(numbers: int) -> int:
     """The lanes that a formula takes at once. Short ones take several vectors, to fill each other's waits."""
-    return tile() if numbers == 1 else width()
+    return tile() if numbers == 1 else width() * (2 if numbers <= 32 else 1)
 
 
 def _flat(arrays: Sequence[Symbols]) -> list[Value]:

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Draw, Local, LocalField, ScalarField, Target
+from nelsa import Discrete, Draw, Local, LocalField, ScalarField, Target
 from nelsa.toolkit import require_memory
 from nelsa_samplers.autoregressive.base import Autoregressive, Symmetric
 from nelsa_samplers.autoregressive.conditionals import conditional_for
@@ -83,6 +83,7 @@ class Multiscale(Autoregressive):
         sizes = widened(sizes, self.volume, self.family, self.seconds)
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
+        self.shared = shared and bool(lattice.geometry.directions)
         require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
 
         bands, last = plan(lattice.geometry, links, shared, self.context, self.colours, heat_bath)
@@ -110,7 +111,10 @@ class Multiscale(Autoregressive):
 
     def training_bytes(self, batch: int) -> int:
         family = self.family
-        weights = self.context[0] * family.features * (self.hidden[0] + family.outputs)
+        # With disorder each site has its own weights. Otherwise the search for its context takes the most.
+        weights = self.context[0] * (
+            8 if self.shared else family.features * (self.hidden[0] + family.outputs)
+        )
         return 4 * self.volume * (4 * weights + 4 * batch * family.features * family.copies)
 
     def settled(self) -> list[nn.Parameter]:
@@ -141,6 +145,10 @@ class Multiscale(Autoregressive):
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         form = self._form()
         log_q = form.draw(self.explored_rows(self.exact.start, n, rng, explore), target, rng)
+        if isinstance(self.space, Discrete) and self.space.values == (-1, 1):
+            # Spins are their own features. Decoding them would add a twentieth to the whole draw.
+            spins = form.field[:, 0, :n].index_select(0, self.site_rows).to(torch.int8)
+            return Draw(spins.T.unflatten(1, self.space.shape), log_q)
         states = self.family.decode(form.field[:-2])[..., :n]
         return Draw(self.configurations(states.index_select(0, self.site_rows)), log_q)
 

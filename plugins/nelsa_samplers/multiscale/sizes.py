@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
 
 
 def spin_sizes(lattice: Local, timed: bool) -> Sizes:
-    """If the training is `timed`, the network is to be the most accurate, and otherwise also quick to draw."""
+    """A `timed` training gets the most accurate network. Otherwise it is also to be quick to draw."""
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
     if len(lattice.geometry.bonds) > 8 * volume:
@@ -83,7 +83,7 @@ def spin_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
 
 def field_sizes(lattice: ScalarField) -> Sizes:
     dimensions, large = sum(extent > 1 for extent in lattice.extents), lattice.geometry.volume > 512
-    context = [8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
+    context = [8, 8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
     colours = [8] if large or dimensions > 2 else [4]
     # Vortices make the conditionals of angles and vectors harder.
     sizes = Sizes(context, [17, 23], colours, modes=6, halvings=_halvings(lattice.geometry))
