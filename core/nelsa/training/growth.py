@@ -15,7 +15,7 @@ from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.runtime.errors import InputError
 
 # Each larger lattice starts from a trained network, so its learning rate is this many times lower.
-SLOWING = 2.2
+SLOWING = 2.5
 # The coarsest sites are new on every lattice, and need some rate however often it has grown.
 MOST_SLOWING = 10
 LARGEST_RAISED_BATCH = 1024

@@ -38,15 +38,18 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
         return Sizes([4], [3], [1])
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
-    halvings = 0 if lattice.interactions(Target.of(lattice)).is_cold else _halvings(lattice.geometry)
+    is_cold = lattice.interactions(Target.of(lattice)).is_cold
+    halvings = 0 if is_cold else _halvings(lattice.geometry)
     square = lattice.space.q == len(lattice.geometry.directions) == 2
     if square and volume > LARGE and halvings:
         usual = min(210 * (volume / 128**2) ** 0.9, 1650)
         return Sizes([20, 26, 34, 38], [9, 13, 17, 17], [8], halvings=halvings, seconds=usual)
-    if square and (halvings or (volume in SMALL and not lattice.interactions(Target.of(lattice)).is_cold)):
+    if square and halvings:
         # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
-        context, hidden = ([20, 26, 34], [9, 13, 17]) if timed else ([20, 24, 32], [5, 8, 14])
-        return Sizes(context[: 2 + bool(halvings)], hidden[: 2 + bool(halvings)], [8], halvings=halvings)
+        context, hidden = ([20, 28, 34], [8, 14, 17]) if timed else ([20, 24, 32], [5, 8, 14])
+        return Sizes(context[: halvings + 1], hidden[: halvings + 1], [8], halvings=halvings)
+    if square and volume in SMALL and not is_cold:
+        return Sizes([20, 28], [14, 20], [8]) if timed else Sizes([20, 24], [5, 8], [8])
     if volume in SMALL:
         return Sizes([20, 24], [9, 19], [8, 8])
     if volume > LARGE:
