@@ -147,7 +147,8 @@ class Training(Resumable):
 
         # Processes exchange their batches through the host, so they wait for the device anyway.
         alone_on_gpu = self.device.type == "cuda" and self.processes.size == 1 and bool(self.parameters)
-        queued = alone_on_gpu and all(each.replayable for each in (sampler, self.gradient, *self.strategies))
+        queued = alone_on_gpu and sampler.replayable and self.gradient.replayable
+        queued = queued and all(strategy.replayable for strategy in self.strategies)
         guard = (DeviceGuard if queued else Guard)(self.parameters, self.proven)
         with Threads(self.device, count) as threads:
             replay = Replay(self.device, queued)

@@ -64,7 +64,9 @@ class LaneStack:
         return np.moveaxis(padded.reshape(vectors, self._width, *stack.shape[1:]), 1, 3).copy()
 
     def moments(self) -> Moments:
-        stacks = (torch.from_numpy(each.copy()).movedim(3, 1).flatten(0, 1)[: self._count] for each in self._arrays)
+        stacks = (
+            torch.from_numpy(each.copy()).movedim(3, 1).flatten(0, 1)[: self._count] for each in self._arrays
+        )
         return _moments(list(stacks), self._sides)
 
     def step(self, grads: Sequence[Tensor], refresh: bool) -> Tensor:
@@ -89,7 +91,7 @@ def _moments(stacks: Sequence[Any], sides: Sequence[str] = SIDES) -> Moments:
 
 
 def _held(space: Workspace, arrays: Sequence[Array], vector: Value) -> Moments:
-    return _moments([space.matrices(*each.shape[1:3], each[vector]) for each in arrays])
+    return _moments([space.matrices(each.shape[1], each.shape[2], each[vector]) for each in arrays])
 
 
 def _advance(width: int, start: Value, stop: Value, scratch: Array, padded: Array, *arrays: Array) -> None:
