@@ -120,7 +120,8 @@ def replays(monkeypatch):
 )
 def test_a_replayed_step_never_waits_and_trains_as_an_eager_one_does(any_gpu, replays, monkeypatch, case):
     lattice, sampler, train = NETWORKS[case]
-    recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 6, "batch": 16} | train}
+    # The stand-in is off within `backward`, where a whole block of lanes would go to the flows' CPU kernels.
+    recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 6, "batch": 12} | train}
 
     def forbid_waiting_in_the_last_step(progress):
         torch.cuda.set_sync_debug_mode("error" if progress.fraction == 4 / 6 else "default")
