@@ -12,7 +12,7 @@ SAMPLERS = [
     ("gauge-flow", "flows.samplers:GaugeFlow", "Gauge-equivariant coupling layers"),
     ("hmc", "chains.samplers:HybridMonteCarlo", "Hybrid Monte Carlo, for any differentiable model"),
     ("metropolis", "chains.samplers:Metropolis", "Single-site Markov chain"),
-    ("wolff", "chains.samplers:Wolff", "Single-cluster Markov chain"),
+    ("wolff", "clusters.sampler:Wolff", "Single-cluster Markov chain"),
     ("tempering", "chains.samplers:Tempering", "Parallel tempering, for rough landscapes"),
 ]
 

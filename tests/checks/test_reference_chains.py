@@ -12,8 +12,7 @@ from nelsa.sampling.phases import PhaseFinder
 from nelsa.sampling.starts import starting_states
 from nelsa_models.ising import Ising
 from nelsa_models.spin_glass import SpinGlass
-from nelsa_samplers.chains import spin_kernels
-from nelsa_samplers.chains.spin_updates import SpinUpdate
+from nelsa_samplers.clusters import spins
 from oracles import assert_agrees, transfer_log_z
 from toys import ising, u1, xy
 
@@ -58,10 +57,10 @@ def test_chains_start_in_other_phases_and_sectors(rng):
 
 
 def test_the_chains_of_a_large_critical_lattice_do_bounded_work(monkeypatch, rng):
-    flips, flip = [], spin_kernels.flip_clusters
+    flips, flip = [], spins.flip_clusters
     # The loop around the compiled flips then runs in Python, where they can be counted.
-    monkeypatch.setattr(SpinUpdate, "compiles", False)
-    monkeypatch.setattr(spin_kernels, "flip_clusters", lambda *given: flips.append(flip(*given)) or flips[-1])
+    monkeypatch.setattr(spins.SpinClusters, "compiles", False)
+    monkeypatch.setattr(spins, "flip_clusters", lambda *given: flips.append(flip(*given)) or flips[-1])
     assert evidence.reference_chains(None, nelsa.Target.of(ising((256, 256), 0.4407)), 2000, 2000, rng)
     assert 0 < sum(sites for sites, _ in flips) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK / 3
 

@@ -1,4 +1,4 @@
-"""Compiled Metropolis and cluster updates of continuous variables."""
+"""Compiled Metropolis updates of continuous variables."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from nelsa.toolkit import compiled, kernel_method
 from nelsa_samplers.chains.field_actions import Cosines, Vectors, potential, row_times
-from nelsa_samplers.chains.random import accepts, below, normal, uniform
-from nelsa_samplers.chains.tuning import LARGEST_EXCESS, observe
+from nelsa_samplers.chains.random import accepts, below, uniform
+from nelsa_samplers.chains.tuning import observe
 
 
 @compiled
@@ -31,70 +31,23 @@ def sweep_vectors(action: Vectors, state: np.ndarray, scale: float, step: float,
     return taken
 
 
-@compiled
-def reflect_clusters(
-    action: Vectors, state: np.ndarray, scale: float, count: int, covering: float, rng: np.ndarray
-) -> int:
-    """Wolff updates of the signs of the vectors along a random axis. Returns the clusters' total size.
-
-    They stop far beyond `covering` sites, which they reach only while their count is being tuned.
-    """
-    starts, neighbours, strengths = action.links
-    v, grown = state.reshape(action.components, -1), 0
-    axis, members, inside = np.empty(len(v)), np.empty(v.shape[1], np.int64), np.zeros(v.shape[1], np.bool_)
-    for _ in range(count):
-        for c in range(len(v)):
-            axis[c] = normal(rng)
-        axis /= np.sqrt((axis**2).sum())
-        members[0] = below(v.shape[1], rng)
-        inside[members[0]], size, done = True, 1, 0
-        while done < size:
-            i, along = members[done], 0.0
-            done += 1
-            for c in range(len(v)):
-                along += axis[c] * v[c, i]
-            for c in range(len(v)):
-                v[c, i] -= 2 * along * axis[c]
-            for link in range(starts[i], starts[i + 1]):
-                j, other = neighbours[link], 0.0
-                for c in range(len(v)):
-                    other += axis[c] * v[c, j]
-                if not inside[j] and not accepts(2 * scale * strengths[link] * along * other, rng):
-                    members[size], inside[j] = j, True
-                    size += 1
-        for i in members[:size]:
-            inside[i] = False
-        grown += size
-        if grown > LARGEST_EXCESS * covering:
-            break
-    return grown
-
-
 class VectorKernel(NamedTuple):
-    """Each move takes `sweeps` Metropolis sweeps, and reflects `clusters[replica]` clusters."""
+    """Each move takes `sweeps` Metropolis sweeps."""
 
     action: Vectors
     scales: np.ndarray
     sweeps: int
     steps: np.ndarray
     acceptance: np.ndarray
-    clusters: np.ndarray
-    cluster_sizes: np.ndarray
-    covering: float
     rng: np.ndarray
 
     @kernel_method
     def move(self, states: np.ndarray, actions: np.ndarray) -> None:
-        action, scales, sweeps, steps, acceptance, clusters, cluster_sizes, covering, rng = self
+        action, scales, sweeps, steps, acceptance, rng = self
         for r in range(len(states)):
             state = states[r]
             for _ in range(sweeps):
                 observe(acceptance, r, sweep_vectors(action, state, scales[r], steps[r], rng) / len(state))
-            if clusters[r]:
-                count = clusters[r]
-                observe(
-                    cluster_sizes, r, reflect_clusters(action, state, scales[r], count, covering, rng) / count
-                )
             if len(actions):
                 actions[r] = action.value_and_gradient(state, np.empty(len(state)))
 

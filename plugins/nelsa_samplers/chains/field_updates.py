@@ -1,4 +1,4 @@
-"""Metropolis and cluster updates of scalar and gauge fields with a local action."""
+"""Metropolis updates of scalar and gauge fields with a local action."""
 
 import math
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ from nelsa.toolkit import KernelUpdate, compiled, draw_seed
 from nelsa_samplers.chains.field_actions import Cosines, Vectors
 from nelsa_samplers.chains.field_kernels import AngleKernel, VectorKernel, append_loops
 from nelsa_samplers.chains.random import new_stream
-from nelsa_samplers.chains.tuning import ClusterCounts, Steps, TunedUpdate
+from nelsa_samplers.chains.tuning import Steps, TunedUpdate
 
 
 class FieldUpdate(TunedUpdate, KernelUpdate):
@@ -46,30 +46,18 @@ def _turned(x: Tensor, lattice: LocalField, rng: torch.Generator) -> Tensor:
 
 
 class VectorUpdate(FieldUpdate):
-    """Metropolis sweeps of a real field, and reflections that cover about `cluster_sweeps` lattices."""
+    """Metropolis sweeps of a real field."""
 
     lattice: LocalField
     form = Vectors
 
-    def __init__(self, lattice: LocalField, replicas: int, sweeps: int, cluster_sweeps: int = 0) -> None:
+    def __init__(self, lattice: LocalField, replicas: int, sweeps: int) -> None:
         super().__init__(lattice)
-        # Reflections alone reach every field of angles, but cannot change a vector's length.
-        self.sweeps, self.width = (0, 2 * self.width) if lattice.angular else (sweeps, self.width)
-        self.steps = Steps(replicas, lattice.spread)
-        self.clusters = ClusterCounts(replicas, cluster_sweeps * lattice.geometry.volume)
-
-    def encode(self, x: Tensor, target: Target) -> np.ndarray:
-        return super().encode(torch.cat([x.cos(), x.sin()], 1) if self.lattice.angular else x, target)
-
-    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
-        return super().decode(
-            np.arctan2(*np.split(states, 2, 1)[::-1]) if self.lattice.angular else states, rng
-        )
+        self.sweeps, self.steps = sweeps, Steps(replicas, lattice.spread)
 
     def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> VectorKernel:
-        steps, clusters, stream = self.steps, self.clusters, new_stream(draw_seed(rng))
-        tuned = steps.values[rows], steps.seen[rows], clusters.values[rows], clusters.seen[rows]
-        return VectorKernel(self.action(target), scales, self.sweeps, *tuned, clusters.covering, stream)
+        tuned = self.steps.values[rows], self.steps.seen[rows]
+        return VectorKernel(self.action(target), scales, self.sweeps, *tuned, new_stream(draw_seed(rng)))
 
 
 class AngleUpdate(FieldUpdate):

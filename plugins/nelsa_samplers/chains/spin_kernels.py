@@ -1,4 +1,4 @@
-"""Compiled Metropolis and cluster updates of discrete variables."""
+"""Compiled Metropolis updates of discrete variables."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from nelsa.toolkit import bias_at, compiled, inlined, kernel_method
 from nelsa_samplers.chains.random import accepts, below
-from nelsa_samplers.chains.tuning import LARGEST_EXCESS, observe
 
 LN_2 = np.log(2)
 NO_CHANGE = 1e-12
@@ -90,76 +89,23 @@ def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng:
     return value + change
 
 
-@compiled
-def flip_clusters(
-    action: Action, states: np.ndarray, scale: float, count: int, covering: float, rng: np.ndarray
-) -> tuple[int, int]:
-    """Wolff updates, each of which swaps two states on a cluster, which should cover `covering` sites.
-
-    Returns the clusters' total size, and the count to use from now on. That falls if they have far outgrown
-    it, as when the lattice orders: so many large clusters would take V times as long as a sweep.
-    """
-    site, pair, starts, neighbours, strengths = action[:5]
-    members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)
-    stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
-    # When hot, clusters are single sites, and a fixed count would keep the magnetisation's parity.
-    for flipped in range(count + below(2, rng)):
-        seed = below(len(states), rng)
-        first = np.int64(states[seed])
-        second = _other_state(first, len(pair), rng)
-        members[0], inside[seed] = seed, True
-        size, done, cost = 1, 0, 0.0
-        while done < size:
-            i = members[done]
-            done += 1
-            here = states[i]
-            cost += site[i, first + second - here] - site[i, here]
-            for link in range(starts[i], starts[i + 1]):
-                j = neighbours[link]
-                # A bond holds when swapping only its first end would cost action.
-                broken = stiffness * strengths[link]
-                held = here if broken > 0 else first + second - here
-                # Without branches, which would be mispredicted half of the time.
-                joins = (states[j] == held) & (not inside[j]) & (not accepts(abs(broken), rng))
-                members[size] = j
-                inside[j] |= joins
-                size += joins
-        accepted = accepts(scale * cost, rng)
-        for i in members[:size]:
-            inside[i] = False
-            if accepted:
-                states[i] = first + second - states[i]
-        grown += size
-        if grown > LARGEST_EXCESS * covering:
-            return grown, max(1, flipped // 2)
-    return grown, count
-
-
 class SpinKernel(NamedTuple):
-    """Each move takes `sweeps` Metropolis sweeps, or flips `clusters[replica]` clusters."""
+    """Each move takes `sweeps` Metropolis sweeps."""
 
     action: Action
     scales: np.ndarray
     sweeps: int
-    clusters: np.ndarray
-    cluster_sizes: np.ndarray
-    covering: float
     rng: np.ndarray
 
     @kernel_method
     def move(self, states: np.ndarray, actions: np.ndarray) -> None:
-        action, scales, sweeps, clusters, cluster_sizes, covering, rng = self
+        action, scales, sweeps, rng = self
         for r in range(len(states)):
             state, value = states[r], 0.0
             if len(actions):
                 value = actions[r]
             for _ in range(sweeps):
                 value = sweep(action, state, scales[r], value, rng)
-            count = clusters[r]
-            if count:
-                size, clusters[r] = flip_clusters(action, state, scales[r], count, covering, rng)
-                observe(cluster_sizes, r, size / (count + 0.5))
-                value = total(action, state) if len(actions) else 0.0
             # The hotter replicas of a ladder cross between phases by themselves.
             if scales[r] == scales[0]:
                 value = relabel(action, state, scales[r], value, rng)

@@ -10,7 +10,7 @@ from nelsa import Local, Target
 from nelsa.toolkit import Interactions, KernelUpdate, draw_seed
 from nelsa_samplers.chains.random import new_stream
 from nelsa_samplers.chains.spin_kernels import Action, SpinKernel
-from nelsa_samplers.chains.tuning import ClusterCounts, TunedUpdate
+from nelsa_samplers.chains.tuning import TunedUpdate
 
 
 def pair_symmetries(interactions: Interactions) -> np.ndarray:
@@ -24,19 +24,16 @@ def pair_symmetries(interactions: Interactions) -> np.ndarray:
 
 
 class SpinUpdate(TunedUpdate, KernelUpdate):
-    """Metropolis `sweeps`, or cluster flips that cover about `cluster_sweeps` lattices.
+    """Metropolis `sweeps`.
 
     The updates of one lattice share a `cache`, so that its action is prepared once.
     """
 
     lattice: Local
 
-    def __init__(
-        self, lattice: Local, cache: dict, replicas: int, sweeps: int = 0, cluster_sweeps: int = 0
-    ) -> None:
+    def __init__(self, lattice: Local, cache: dict, replicas: int, sweeps: int) -> None:
         super().__init__(lattice)
         self.sweeps, self._cache = sweeps, cache
-        self.clusters = ClusterCounts(replicas, cluster_sweeps * lattice.space.size, extra=0.5)
 
     def encode(self, x: Tensor, target: Target) -> np.ndarray:
         return self.lattice.space.states(x).flatten(1).cpu().numpy().astype(np.uint8, "C")
@@ -45,9 +42,7 @@ class SpinUpdate(TunedUpdate, KernelUpdate):
         return self.lattice.space.from_states(super().decode(states, rng))
 
     def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> SpinKernel:
-        clusters, stream = self.clusters, new_stream(draw_seed(rng))
-        tuned = clusters.values[rows], clusters.seen[rows], clusters.covering
-        return SpinKernel(self._action(target), scales, self.sweeps, *tuned, stream)
+        return SpinKernel(self._action(target), scales, self.sweeps, new_stream(draw_seed(rng)))
 
     def _action(self, target: Target) -> Action:
         key, action = self._cache.get("action", (None, None))

@@ -1,0 +1,1 @@
+"""Cluster updates of spins and scalar fields."""

@@ -1,0 +1,36 @@
+"""The sampler `wolff`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nelsa import InputError, Local, LocalField, Target
+from nelsa_samplers.chains.samplers import BundledChain, Sweeps, Thermalization, _bond_factor
+from nelsa_samplers.clusters.fields import FieldClusters
+from nelsa_samplers.clusters.spins import SpinClusters
+
+
+class Wolff(BundledChain):
+    """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
+
+    The number of clusters in a sweep is fixed during thermalisation. With frustrated bonds the updates
+    are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones also
+    get Metropolis sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
+    """
+
+    def __init__(
+        self, lattice: Local | LocalField, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
+    ) -> None:
+        if isinstance(lattice, LocalField):
+            make: Any = partial(FieldClusters, lattice, sweeps=sweeps)
+            super().__init__(make, thermalization, 1.5 * sweeps)
+            return
+        make = partial(SpinClusters, lattice, {}, sweeps=sweeps)
+        super().__init__(make, thermalization, 3 * sweeps * _bond_factor(lattice))
+        pair = lattice.interactions(Target.of(lattice)).pair
+        if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
+            raise InputError(
+                "'wolff' needs bond energies that depend only on whether two states are equal, as in the "
+                "Ising and Potts models. These would fit: metropolis, tempering."
+            )
