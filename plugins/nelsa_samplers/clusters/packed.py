@@ -1,0 +1,147 @@
+"""Cluster updates of spins that are packed into bits, for uniform bonds on a grid and no field.
+
+Each *round* draws every bond of the Fortuin-Kasteleyn representation, and changes the clusters of random
+sites until they cover a random share of the lattice. Which clusters change depends on the bonds alone, and
+given the bonds all their states are equally likely, so the distribution is kept and nothing needs tuning.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nelsa import Local, Target, lanes
+from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, loop, repeated, when, where
+from nelsa_samplers.clusters.flood import Flood
+from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
+
+# A round stops when its clusters cover up to one site in so many. A random goal keeps a hot lattice from
+# conserving the parity of its magnetisation.
+GOAL_RATIO = 4
+ROUNDS_PER_SWEEP = 3
+DIGITS_PER_TEST = 4
+
+
+class Spins(NamedTuple):
+    """What the kernel is compiled for, besides the tiles' pattern."""
+
+    #: The bits of a state.
+    planes: int
+    #: Whether bonds join opposite spins.
+    opposed: bool
+
+
+def bond_cost(lattice: Local, target: Target) -> float | None:
+    """How much more action a bond has between unequal states, or None if packed spins do not fit."""
+    action = lattice.local_action(target.at)
+    costs = np.ravel(action.strength) * (action.pair[0, 1] - action.pair[0, 0])
+    if not len(costs) or np.ptp(costs) or np.ptp(action.site, axis=-1).any():
+        return None
+    return float(costs[0]) if costs[0] >= 0 or lattice.space.q == 2 else None
+
+
+def walk(
+    tiles: Tiles, q: int, states: np.ndarray, costs: np.ndarray, n: int, sweeps: int, rng: torch.Generator
+) -> np.ndarray:
+    """The next `n` states of each replica, as (replica, sample, site). `costs` are their `bond_cost`."""
+    width, spins = lanes.width(), Spins((q - 1).bit_length(), bool((costs < 0).any()))
+    record = np.empty((len(states), n, states.shape[1]), np.uint8)
+    planes = np.empty((spins.planes, len(tiles.links.inner)), np.uint64)
+    arrays = Flood.arrays(tiles, padding=width)
+    given = states, np.exp(-np.abs(costs)), q, sweeps * ROUNDS_PER_SWEEP, record, planes
+    seeds = LaneNoise.seeds(2 * width, rng)
+    lanes.kernel(_walk, tiles.pattern, spins, width)(*given, seeds, arrays[4].view(np.uint32), *arrays)
+    return record
+
+
+def _walk(
+    pattern: Pattern,
+    spins: Spins,
+    width: int,
+    states: Array,
+    breaking: Array,
+    q: Value,
+    rounds: Value,
+    record: Array,
+    words: Array,
+    seeds: Array,
+    half_words: Array,
+    *arrays: Array,
+) -> None:
+    flood, planes = Flood(pattern, *arrays), [words[k] for k in range(spins.planes)]
+    with LaneNoise.of(seeds, Lanes(0, width)) as noise, LaneNoise.of(seeds, width) as dice:
+        for replica in loop(states.shape[0]):
+            _pack(states[replica], flood, planes)
+            for sample in loop(record.shape[1]):
+                # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
+                for _ in loop(rounds + _below(2, dice)):
+                    _satisfied_bonds(flood, planes, spins.opposed)
+                    _break_bonds(half_words, breaking[replica], noise, width)
+                    _change_clusters(flood, planes, q, dice)
+                row = record[replica, sample]
+                for site in loop(row.shape[0]):
+                    row[site] = _state_at(flood.places[site], planes)
+
+
+def _below(count: Value | int, dice: LaneNoise) -> Value:
+    return (dice.word().to(np.int64) * count) >> 32
+
+
+def _pack(row: Array, flood: Flood, planes: list[Array]) -> None:
+    for k, plane in enumerate(planes):
+        for tile in loop(flood.tiles):
+            plane[tile] = 0
+        for site in loop(row.shape[0]):
+            place = flood.places[site]
+            plane[place // BITS] |= (row[site].to(np.uint64) >> k & 1) << place % BITS
+
+
+def _state_at(place: Value, planes: list[Array]) -> Value:
+    bits = ((plane[place // BITS] >> place % BITS & 1) << k for k, plane in enumerate(planes))
+    return sum(bits, constant(0, np.uint64))
+
+
+def _satisfied_bonds(flood: Flood, planes: list[Array], opposed: bool) -> None:
+    """Bits that stand for no bond may be set too. The flood masks them."""
+    for tile in loop(flood.tiles):
+        by_plane = [flood.differences(plane, tile) for plane in planes]
+        for direction, (unequal, *others) in enumerate(zip(*by_plane, strict=True)):
+            for each in others:
+                unequal |= each
+            flood.bonds[tile, direction] = unequal if opposed else ~unequal
+
+
+def _break_bonds(bonds: Array, chance: Value, noise: LaneNoise, width: int) -> None:
+    """Clears each bit with exactly this chance, however small it is.
+
+    A bit follows the k-th binary digit of the chance with probability 2^-k: when its coin first shows heads.
+    """
+    for some in lanes.vectors(0, bonds.shape[0] - 2 * width):
+        kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some]), Variable(chance)
+        with repeated() as again:
+            for _ in range(DIGITS_PER_TEST):
+                heads, digit = noise.word() & undecided.value, rest.value >= 0.5
+                rest.value = 2 * rest.value - digit
+                kept.value ^= heads & -digit.to(np.uint32)
+                undecided.value ^= heads
+            again.value = (undecided.value != 0).any()
+        bonds[some] = kept.value
+
+
+def _change_clusters(flood: Flood, planes: list[Array], q: Value, dice: LaneNoise) -> None:
+    volume = flood.places.shape[0]
+    left = Variable(1 + _below(volume // GOAL_RATIO, dice))
+    flood.begin()
+    with repeated() as again:
+        place = flood.places[_below(volume, dice)]
+        with when(~flood.is_found(place)):
+            old = _state_at(place, planes)
+            other = _below(q - 1, dice).to(np.uint64)
+            change = old ^ where(other < old, other, other + 1)
+
+            def visit(tile: Value, sites: Value) -> None:
+                for k, plane in enumerate(planes):
+                    plane[tile] ^= sites & -(change >> k & 1)
+
+            left.value -= flood.grow(place, visit)
+        again.value = left.value > 0
