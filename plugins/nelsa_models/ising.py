@@ -5,7 +5,7 @@ from torch import Tensor
 
 from nelsa import Couplings, Geometry, LocalAction, Named
 from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, Tiling, grid
-from nelsa_models.common.spins import SpinModel, count, potentials
+from nelsa_models.common.spins import SpinModel, bond_total, count, potentials
 from nelsa_models.ising_exact import solve
 
 SPINS = np.array([-1.0, 1.0])
@@ -23,8 +23,7 @@ class IsingSpins(SpinModel):
         return 1.0
 
     def bond_sum(self, x: Tensor) -> Tensor:
-        first, second = self.geometry.bond_ends(x)
-        return count(first.mul_(second), 0)
+        return bond_total(self.geometry, x, Tensor.mul_)
 
     def site_fields(self, at: Couplings) -> np.ndarray | float:
         """The field on each spin, or one number if it is uniform."""

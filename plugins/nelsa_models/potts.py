@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nelsa import Couplings, LocalAction, Named
 from nelsa_models.common.settings import Beta, Boundary, Exchange, Shape, Tiling, grid
-from nelsa_models.common.spins import SpinModel, count
+from nelsa_models.common.spins import SpinModel, bond_total, count
 
 
 class Potts(SpinModel):
@@ -33,8 +33,7 @@ class Potts(SpinModel):
         super().__init__(grid(shape, boundary, geometry), tuple(range(q)), {"beta": beta, "J": J})
 
     def terms(self, x: Tensor) -> Named:
-        first, second = self.geometry.bond_ends(x)
-        return {"equal_bonds": count(first.eq_(second), 0)}
+        return {"equal_bonds": bond_total(self.geometry, x, Tensor.eq_)}
 
     def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
         return -at["J"] * terms["equal_bonds"]

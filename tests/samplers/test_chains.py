@@ -135,8 +135,8 @@ def test_a_handful_of_samples_is_withheld(make_run, sampler, estimator, n):
 
 @pytest.mark.parametrize("hot", [True, False])
 def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
-    # At the critical point a cluster holds about a third of these sites.
-    lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44)
+    # At the critical point a cluster holds about a third of these sites. With no field, no count is tuned.
+    lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44, h=1e-9)
     chain = nelsa.create("sampler", "wolff", lattice=lattice)
     assert (
         1
@@ -148,7 +148,7 @@ def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
 
 
 def test_clusters_that_outgrow_their_count_do_not_stall_the_chain(rng):
-    hot, cold = (nelsa.Target.of(ising((64, 64), beta)) for beta in (0.1, 0.6))
+    hot, cold = (nelsa.Target.of(ising((64, 64), beta, h=1e-9)) for beta in (0.1, 0.6))
     chain = toolkit.Chain(nelsa.create("sampler", "wolff", lattice=hot.lattice)).thermalized(hot, rng)
     assert chain.update.clusters.values[0] > 2000
     chain.advance(30, cold, rng)

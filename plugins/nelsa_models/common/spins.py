@@ -1,12 +1,13 @@
 """The base class of the spin models, with their thermodynamics."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nelsa import Couplings, Local, Means, Named
+from nelsa import Couplings, Geometry, Local, Means, Named
 
 # The sum of this many values from -1 to 1 fits in an int8.
 BYTE_BLOCK = 64
@@ -18,6 +19,19 @@ def count(values: Tensor, axis: int) -> Tensor:
     whole = len(rows) - len(rows) % BYTE_BLOCK
     blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
     return (blocks.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
+
+
+def bond_total(geometry: Geometry, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """The sum over the bonds of `combine(one end, the other)`, which may overwrite its first argument."""
+    if not (x.is_contiguous() and geometry.directions and all(geometry.periodic)):
+        return count(combine(*geometry.bond_ends(x)), 0)
+    # A chain's samples lie one after the other, and rolling them is cheaper than sorting them by site.
+    x, totals = x.view(len(x), *geometry.shape), []
+    for step in geometry.directions:
+        axes = [axis for axis, length in enumerate(step) if length]
+        behind = x.roll([step[axis] for axis in axes], [1 + axis for axis in axes])
+        totals.append(count(combine(behind, x).flatten(1), 1))
+    return torch.stack(totals).sum(0)
 
 
 def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, Any]:

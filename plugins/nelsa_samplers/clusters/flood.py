@@ -1,9 +1,8 @@
 """Finds the clusters of a given set of bonds, a tile at a time, in a kernel of `nelsa.lanes`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import or_
-from typing import Any
 
 import numpy as np
 
@@ -27,10 +26,10 @@ class Flood:
         self._found, self._reached = marks[0], marks[1]
 
     @staticmethod
-    def arrays(tiles: Tiles, padding: int) -> tuple[np.ndarray, ...]:
-        """The constructor's arguments, for one thread. `bonds` has `padding` spare words."""
+    def arrays(tiles: Tiles, bonds: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The constructor's arguments, for one thread."""
         count = len(tiles.links.inner)
-        bonds, marks = np.zeros(tiles.links.inner.size + padding, np.uint64), np.zeros((2, count), np.uint64)
+        marks = np.zeros((2, count), np.uint64)
         return tiles.places, *tiles.links, bonds, marks, np.zeros(2 ** count.bit_length(), np.uint32)
 
     def differences(self, words: Array, tile: Value) -> list[Value]:
@@ -83,7 +82,7 @@ class Flood:
             again.value = sites.value != now
         return sites.value
 
-    def _beyond(self, tile: Value, sites: Value) -> Any:
+    def _beyond(self, tile: Value, sites: Value) -> Iterator[tuple[Value, Value]]:
         """Through each port, both ways: the other tile, and its sites that are bonded to `sites`."""
         for port, direction in enumerate(self.pattern.ports):
             ends, masks = self._ends[tile, port], self._masks[tile, port]

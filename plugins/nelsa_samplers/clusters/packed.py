@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from nelsa import Local, Target, lanes
+from nelsa import lanes
 from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, loop, repeated, when, where
 from nelsa_samplers.clusters.flood import Flood
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
@@ -31,44 +31,41 @@ class Spins(NamedTuple):
     opposed: bool
 
 
-def bond_cost(lattice: Local, target: Target) -> float | None:
-    """How much more action a bond has between unequal states, or None if packed spins do not fit."""
-    action = lattice.local_action(target.at)
-    costs = np.ravel(action.strength) * (action.pair[0, 1] - action.pair[0, 0])
-    if not len(costs) or np.ptp(costs) or np.ptp(action.site, axis=-1).any():
-        return None
-    return float(costs[0]) if costs[0] >= 0 or lattice.space.q == 2 else None
-
-
 def walk(
     tiles: Tiles, q: int, states: np.ndarray, costs: np.ndarray, n: int, sweeps: int, rng: torch.Generator
 ) -> np.ndarray:
-    """The next `n` states of each replica, as (replica, sample, site). `costs` are their `bond_cost`."""
+    """The next `n` states of each replica, as (replica, sample, site).
+
+    `costs` says for each replica how much more action a bond has between unequal states than between equal
+    ones. They have one sign, which is positive unless q = 2.
+    """
     width, spins = lanes.width(), Spins((q - 1).bit_length(), bool((costs < 0).any()))
     record = np.empty((len(states), n, states.shape[1]), np.uint8)
     planes = np.empty((spins.planes, len(tiles.links.inner)), np.uint64)
-    arrays = Flood.arrays(tiles, padding=width)
-    given = states, np.exp(-np.abs(costs)), q, sweeps * ROUNDS_PER_SWEEP, record, planes
-    seeds = LaneNoise.seeds(2 * width, rng)
-    lanes.kernel(_walk, tiles.pattern, spins, width)(*given, seeds, arrays[4].view(np.uint32), *arrays)
+    # The last vector of half words may reach beyond the bonds.
+    bonds = np.zeros(tiles.links.inner.size + width // 2, np.uint64)
+    half_words = bonds.view(np.uint32)[:-width]
+    given = states, np.exp(-np.abs(costs)), q, sweeps * ROUNDS_PER_SWEEP, record, planes, half_words
+    kernel = lanes.kernel(_walk, tiles.pattern, spins)
+    kernel(*given, LaneNoise.seeds(2 * width, rng), *Flood.arrays(tiles, bonds))
     return record
 
 
 def _walk(
     pattern: Pattern,
     spins: Spins,
-    width: int,
     states: Array,
     breaking: Array,
     q: Value,
     rounds: Value,
     record: Array,
     words: Array,
-    seeds: Array,
     half_words: Array,
+    seeds: Array,
     *arrays: Array,
 ) -> None:
     flood, planes = Flood(pattern, *arrays), [words[k] for k in range(spins.planes)]
+    width = lanes.width()
     with LaneNoise.of(seeds, Lanes(0, width)) as noise, LaneNoise.of(seeds, width) as dice:
         for replica in loop(states.shape[0]):
             _pack(states[replica], flood, planes)
@@ -76,7 +73,7 @@ def _walk(
                 # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
                 for _ in loop(rounds + _below(2, dice)):
                     _satisfied_bonds(flood, planes, spins.opposed)
-                    _break_bonds(half_words, breaking[replica], noise, width)
+                    _break_bonds(half_words, breaking[replica], noise)
                     _change_clusters(flood, planes, q, dice)
                 row = record[replica, sample]
                 for site in loop(row.shape[0]):
@@ -111,12 +108,12 @@ def _satisfied_bonds(flood: Flood, planes: list[Array], opposed: bool) -> None:
             flood.bonds[tile, direction] = unequal if opposed else ~unequal
 
 
-def _break_bonds(bonds: Array, chance: Value, noise: LaneNoise, width: int) -> None:
+def _break_bonds(bonds: Array, chance: Value, noise: LaneNoise) -> None:
     """Clears each bit with exactly this chance, however small it is.
 
     A bit follows the k-th binary digit of the chance with probability 2^-k: when its coin first shows heads.
     """
-    for some in lanes.vectors(0, bonds.shape[0] - 2 * width):
+    for some in lanes.vectors(0, bonds.shape[0]):
         kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some]), Variable(chance)
         with repeated() as again:
             for _ in range(DIGITS_PER_TEST):

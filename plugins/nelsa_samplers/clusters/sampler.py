@@ -8,15 +8,17 @@ import numpy as np
 from nelsa import InputError, Local, LocalField, Target
 from nelsa_samplers.chains.samplers import BundledChain, Sweeps, Thermalization, _bond_factor
 from nelsa_samplers.clusters.fields import FieldClusters
+from nelsa_samplers.clusters.grids import GridClusters, bond_cost
 from nelsa_samplers.clusters.spins import SpinClusters
+from nelsa_samplers.clusters.tiles import has_tiles
 
 
 class Wolff(BundledChain):
     """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
 
-    The number of clusters in a sweep is fixed during thermalisation. With frustrated bonds the updates
-    are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones also
-    get Metropolis sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
+    On a grid with uniform bonds and no field, clusters grow 64 sites at a time. With frustrated bonds the
+    updates are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones
+    also get Metropolis sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
     """
 
     def __init__(
@@ -26,8 +28,10 @@ class Wolff(BundledChain):
             make: Any = partial(FieldClusters, lattice, sweeps=sweeps)
             super().__init__(make, thermalization, 1.5 * sweeps)
             return
-        make = partial(SpinClusters, lattice, {}, sweeps=sweeps)
-        super().__init__(make, thermalization, 3 * sweeps * _bond_factor(lattice))
+        on_grid = has_tiles(lattice.geometry)
+        make = partial(GridClusters if on_grid else SpinClusters, lattice, {}, sweeps=sweeps)
+        cost = 1 if on_grid and bond_cost(lattice, Target.of(lattice)) is not None else 3
+        super().__init__(make, thermalization, cost * sweeps * _bond_factor(lattice))
         pair = lattice.interactions(Target.of(lattice)).pair
         if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
             raise InputError(

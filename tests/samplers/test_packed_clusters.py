@@ -1,0 +1,122 @@
+"""Cluster updates of packed spins, against SciPy's components, transfer matrices and closed forms."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+import nelsa
+from nelsa import lanes
+from nelsa_samplers.clusters import packed
+from nelsa_samplers.clusters.flood import Flood
+from nelsa_samplers.clusters.tiles import has_tiles, tiled
+from oracles import all_configurations, chi_square_p, grid_bonds, ising_hamiltonian, pull, transfer_log_z
+from toys import ising
+
+
+def every_cluster(pattern, words, sizes, unequal, *arrays):
+    flood = Flood(pattern, *arrays)
+    for site in lanes.loop(sizes.shape[0]):
+        flood.begin()
+        sizes[site] = flood.grow(flood.places[site], lambda *_: None)
+    for tile in lanes.loop(flood.tiles):
+        for direction, each in enumerate(flood.differences(words, tile)):
+            unequal[tile, direction] = each
+
+
+@pytest.mark.parametrize(
+    ("shape", "periodic", "triangular"),
+    [
+        ((16, 24), True, False),
+        ((17, 9), (True, False), False),
+        ((2, 1), True, False),
+        ((19, 11), True, True),
+        ((131,), True, False),
+        ((5, 9, 2), True, False),
+    ],
+)
+def test_the_flood_finds_the_connected_components(shape, periodic, triangular):
+    geometry, source = nelsa.Geometry.grid(shape, periodic, triangular), np.random.default_rng(0)
+    tiles, volume, axes = tiled(geometry), geometry.volume, len(geometry.directions)
+    tile, bit = np.divmod(tiles.places.astype(np.uint64), 64)
+    held, spins = source.random((volume, axes)) < 0.95 / axes, source.random(volume) < 0.5
+    bonds, words = np.zeros_like(tiles.links.inner), np.zeros(len(tiles.links.inner), np.uint64)
+    np.add.at(bonds, tile, held << bit[:, None])
+    np.add.at(words, tile, spins << bit)
+    sizes, unequal = np.empty(volume, int), np.empty_like(bonds)
+    lanes.kernel(every_cluster, tiles.pattern)(words, sizes, unequal, *Flood.arrays(tiles, bonds.ravel()))
+    graph, expected = sparse.lil_array((volume, volume)), np.zeros((volume, axes), int)
+    for direction, step in enumerate(geometry.directions):
+        for i, j in grid_bonds(shape, periodic, [step]):
+            graph[i, j] += held[i, direction]
+            expected[i, direction] = spins[i] != spins[j]
+    labels = connected_components(graph, directed=False)[1]
+    assert sizes.tolist() == np.bincount(labels)[labels].tolist()
+    assert np.array_equal(unequal[tile] >> bit[:, None] & 1, expected)
+
+
+def chain_samples(lattice, n, rng, scale=1.0):
+    chain = nelsa.create("sampler", "wolff", lattice=lattice, thermalization=100)
+    return chain.sample(n, nelsa.Target(lattice, lattice.couplings, scale), rng).x
+
+
+@pytest.mark.parametrize(("width", "J"), [(4, 1), (8, -1), (16, 1)])
+def test_the_energy_is_the_transfer_matrixs_and_the_test_can_tell(width, J, rng):
+    shape, beta, bonds = (11, 5), 0.42, grid_bonds((11, 5))
+    below, above = (transfer_log_z(55, bonds, J * (beta + step)) for step in (-1e-5, 1e-5))
+
+    def energy_pull(scale):
+        with lanes.forced_width.set(width):
+            x = chain_samples(ising(shape, beta, J=J), 40_000, rng, scale)
+        return pull(ising_hamiltonian(x, bonds, J).reshape(100, -1).mean(1), (below - above) / 2e-5)
+
+    assert abs(energy_pull(1.0)) < 4 < abs(energy_pull(1.02))
+
+
+@pytest.mark.parametrize(("q", "beta"), [(3, 0.8), (5, 0.0), (5, 1.1)])
+def test_potts_states_follow_the_boltzmann_distribution(q, beta, rng):
+    values, (first, second) = tuple(range(q)), np.transpose(grid_bonds((2, 3)))
+    every = all_configurations((6,), values)
+    p = (beta * (every[:, first] == every[:, second]).sum(1).double()).softmax(0)
+    x = chain_samples(nelsa.create("lattice", "potts", shape=[2, 3], beta=beta, q=q), 200_000, rng)
+    assert chi_square_p(x[::10], p, values) > 1e-4
+
+
+def count_broken(bonds, chance, rounds, seeds):
+    with lanes.LaneNoise.of(seeds, lanes.Lanes(0, lanes.width())) as noise:
+        for _ in lanes.loop(rounds):
+            packed._break_bonds(bonds, chance, noise)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_bonds_break_at_a_rate_below_a_float32s_resolution(width, rng):
+    """Of 3.3e9 bonds, 33 should break. A 24-bit uniform number would break 195 of them, or none."""
+    bonds, chance, rounds = np.full(2**10, 2**32 - 1, np.uint32), 1e-8, 100_000
+    with lanes.forced_width.set(width):
+        lanes.kernel(count_broken)(bonds, chance, rounds, lanes.LaneNoise.seeds(width, rng))
+    expected = 32 * len(bonds) * rounds * chance
+    assert abs(np.bitwise_count(~bonds).sum() - expected) < 4 * expected**0.5
+
+
+def test_a_frozen_lattice_takes_both_signs_at_random(rng):
+    m = chain_samples(ising((9, 9), 20.0), 2000, rng).double().mean((1, 2))
+    assert m.abs().min() == 1
+    assert abs(pull(m, 0)) < 4
+    assert abs(pull(m[1:] * m[:-1], 0)) < 4
+
+
+def test_annealing_moves_each_replica_at_its_own_temperature(rng):
+    ring = ising((200,), 1.0)
+    targets = nelsa.Targets([nelsa.Target(ring, ring.couplings, scale) for scale in (0.2, 0.7)], 50)
+    update, x = nelsa.create("sampler", "wolff", lattice=ring).update(100), ring.space.random(100, rng)
+    for _ in range(40):
+        x = update.move(x, targets, rng)
+    for scale, each in zip((0.2, 0.7), (x * x.roll(1, 1)).double().mean(1).chunk(2), strict=True):
+        assert abs(pull(each, np.tanh(scale))) < 4
+
+
+def test_other_bonds_than_a_grids_are_not_tiled():
+    grid = nelsa.Geometry.grid((4, 4))
+    assert has_tiles(grid)
+    assert not has_tiles(nelsa.Geometry(grid.shape, grid.periodic, grid.directions, grid.bonds[1:]))
+    assert not has_tiles(nelsa.Geometry.graph(16, grid.bonds))
