@@ -29,7 +29,9 @@ def ours(side):
     done = timed_run(
         f"ising sampler=wolff lattice.shape=[{side},{side}] lattice.beta={BETA} sample.n={SAMPLES[side]}"
     )
-    energy, susceptibility = (done.report["observables"][name] for name in ("energy", "susceptibility"))
+    energy, susceptibility = (
+        done.report["results"][0]["observables"][name] for name in ("energy", "susceptibility")
+    )
     share = susceptibility["error"] / susceptibility["value"]
     return sum(os.times()[2:4]) - before, done.seconds, energy["error"], share
 
@@ -50,11 +52,11 @@ def summary(seconds, energy, m):
 def with_mcising(algorithm, side):
     import mcising
 
-    def run(algorithm, sweeps, temperatures):
+    def run(sweeps):
         settings = mcising.SimulationConfig(
             lattice=mcising.LatticeConfig(size=side),
             algorithm=mcising.Algorithm[algorithm],
-            temperatures=temperatures,
+            temperatures=(1 / BETA,),
             n_sweeps=sweeps,
             n_thermalization=0,
             measurement_interval=1,
@@ -65,7 +67,7 @@ def with_mcising(algorithm, side):
     # From a random start, its Wolff clusters take thousands of steps to grow.
     discarded = DISCARDED * (side // 16 if algorithm == "WOLFF" else 1)
     start, sweeps = time.process_time(), PEER_SWEEPS[side]
-    found = run(algorithm, discarded + sweeps, (1 / BETA,))
+    found = run(discarded + sweeps)
     seconds = (time.process_time() - start) * sweeps / (discarded + sweeps)
     energy, m = (np.array(each[1 / BETA][discarded:]) for each in (found.energy, found.magnetization))
     return summary(seconds, energy, m)
@@ -81,7 +83,8 @@ def with_peapods(mode, side):
     start = time.process_time()
     run(DISCARDED)
     seconds = (time.process_time() - start) * PEER_SWEEPS[side] / DISCARDED
-    found = [run(1) for _ in range(PEER_SWEEPS[side])]
+    with np.errstate(invalid="ignore"):
+        found = [run(1) for _ in range(PEER_SWEEPS[side])]
     return summary(seconds, *(np.array([each[name][0] for each in found]) for name in ("energies", "mags")))
 
 

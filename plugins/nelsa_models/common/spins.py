@@ -17,7 +17,12 @@ def count(values: Tensor, axis: int) -> Tensor:
     """The exact sum of values from -1 to 1. Blocks are summed as int8 first, which saves widening them."""
     rows = values.movedim(axis, 0)
     whole = len(rows) - len(rows) % BYTE_BLOCK
-    blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
+    if rows.stride(0) == 1:
+        # torch vectorises a sum only across long contiguous runs, so these blocks interleave.
+        parts = rows[:whole].movedim(0, -1).unflatten(-1, (BYTE_BLOCK // 4, -1))
+        blocks = parts.sum(-2, dtype=torch.int8).movedim(-1, 0)
+    else:
+        blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
     return (blocks.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
 
 
