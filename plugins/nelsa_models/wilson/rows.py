@@ -1,115 +1,123 @@
-"""Complex matrices held as (row, real or imaginary part, column), whose row operations vectorise well.
+"""Complex matrices in a kernel, with their columns in vector lanes.
 
-Calls into BLAS would cost more than the arithmetic of rows this short.
+Calls into BLAS would cost more than the arithmetic of rows this short. Samples do not share the lanes,
+because a Markov chain has only one at a time, and because each has its own pivots.
 """
 
-from functools import partial
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from nelsa import toolkit
-
-# Sums may be reordered, and products fused; NaN and infinity keep their meaning.
-_FASTMATH = {"contract", "reassoc", "nsz"}
-inlined = partial(toolkit.inlined, fastmath=_FASTMATH)
-compiled = partial(toolkit.compiled, fastmath=_FASTMATH)
+from nelsa import lanes
+from nelsa.lanes import Array, Lanes, Value, Variable, constant, loop, when, where
+from nelsa_models.wilson.complex_values import ONE, Complex, ComplexVariable, double, log, sqrt
 
 
-@inlined
-def entry(matrix: np.ndarray, row: int, column: int) -> complex:
-    return complex(matrix[row, 0, column], matrix[row, 1, column])
+def column_lanes() -> int:
+    return lanes.width() // 2
 
 
-@inlined
-def add_row(to: np.ndarray, i: int, factor: complex, source: np.ndarray, j: int) -> None:
-    for c in range(to.shape[2]):
-        real, imag = source[j, 0, c], source[j, 1, c]
-        to[i, 0, c] += factor.real * real - factor.imag * imag
-        to[i, 1, c] += factor.real * imag + factor.imag * real
+def zero() -> Complex:
+    return Complex(*[constant(0, np.float64, column_lanes())] * 2)
 
 
-@inlined
-def set_row(to: np.ndarray, i: int, factor: complex, source: np.ndarray, j: int) -> None:
-    for c in range(to.shape[2]):
-        real, imag = source[j, 0, c], source[j, 1, c]
-        to[i, 0, c] = factor.real * real - factor.imag * imag
-        to[i, 1, c] = factor.real * imag + factor.imag * real
+class Matrix:
+    """An array of shape (row, real or imaginary part, column), padded with zeros to whole vectors."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: tuple[Any, Any]) -> Complex:
+        row, column = index
+        return Complex(self._array[row, 0, column], self._array[row, 1, column])
+
+    def __setitem__(self, index: tuple[Any, Any], number: Complex) -> None:
+        row, column = index
+        self._array[row, 0, column], self._array[row, 1, column] = number.real, number.imag
+
+    def after(self, rows: Any) -> Matrix:
+        return Matrix(self._array.after(rows))
+
+    def columns(self) -> Iterator[Lanes]:
+        return lanes.vectors(0, self._array.shape[2], column_lanes())
+
+    def clear(self, row: Any) -> None:
+        for some in self.columns():
+            self[row, some] = zero()
+
+    def set_row(self, row: Any, factor: Any, source: Matrix, other: Any) -> None:
+        for some in self.columns():
+            self[row, some] = source[other, some] * factor
+
+    def add_row(self, row: Any, factor: Any, source: Matrix, other: Any) -> None:
+        for some in self.columns():
+            self[row, some] = self[row, some].plus_product(source[other, some], factor)
+
+    def set_identity(self, size: Value) -> None:
+        for row in loop(size):
+            self.clear(row)
+            self[row, row] = ONE
+
+    def copy(self, source: Matrix, rows: Value) -> None:
+        for row in loop(rows):
+            self.set_row(row, 1.0, source, row)
+
+    def set_transpose(self, source: Matrix, size: Value) -> None:
+        for row in loop(size):
+            for column in loop(size):
+                self[row, column] = source[column, row]
+
+    def set_product(self, left: Matrix, right: Matrix, rows: Value, size: Value) -> None:
+        """`rows` is even, and `right` is square."""
+        for first in loop(0, rows, 2):
+            for some in self.columns():
+                sums = [ComplexVariable(zero()) for _ in range(2)]
+                for inner in loop(size):
+                    for k, each in enumerate(sums):
+                        each.value = each.value.plus_product(right[inner, some], left[first + k, inner])
+                for k, each in enumerate(sums):
+                    self[first + k, some] = each.value
+
+    def eliminate(
+        self, rows: Value, candidates: Value, pivots: Array, settled: Array
+    ) -> tuple[Value, Complex]:
+        """Column operations on so many `rows`, after which row `pivots[j]` is the j-th unit vector.
+
+        Each pivot is its column's largest among the first `candidates` rows. Returns the log of the size of
+        their product, and its phase. `settled` is left saying which rows are pivots.
+        """
+        log_size, phase = Variable(double(0)), ComplexVariable(ONE)
+        for row in loop(rows):
+            settled[row] = 0
+        for p in loop(pivots.shape[0]):
+            found, largest = Variable(p), Variable(double(-1))
+            for row in loop(candidates):
+                size = self[row, p].norm()
+                better = (size > largest.value) & (settled[row] == 0)
+                found.value, largest.value = (
+                    where(better, row, found.value),
+                    where(better, size, largest.value),
+                )
+            best = found.value
+            pivot, pivots[p], settled[best] = self[best, p], best, 1
+            log_size.value += log(largest.value) / 2
+            phase.value *= pivot * (1 / sqrt(largest.value))
+            inverse = pivot.inverse()
+            self.set_row(best, -inverse, self, best)
+            for row in loop(rows):
+                factor = self[row, p]
+                with when(((factor.real != 0) | (factor.imag != 0)) & (settled[row] == 0)):
+                    self.add_row(row, factor, self, best)
+                    self[row, p] = factor * inverse
+            self.clear(best)
+            self[best, p] = ONE
+        return log_size.value, phase.value
 
 
-@inlined
-def dot(first: np.ndarray, i: int, second: np.ndarray, j: int) -> complex:
-    """The product of row `i` of `first` and row `j` of `second`, without conjugation."""
-    real = imag = 0.0
-    for c in range(first.shape[2]):
-        real += first[i, 0, c] * second[j, 0, c] - first[i, 1, c] * second[j, 1, c]
-        imag += first[i, 0, c] * second[j, 1, c] + first[i, 1, c] * second[j, 0, c]
-    return complex(real, imag)
-
-
-@compiled
-def set_identity(matrix: np.ndarray) -> None:
-    matrix[:] = 0
-    for row in range(len(matrix)):
-        matrix[row, 0, row] = 1
-
-
-@compiled
-def copy(to: np.ndarray, source: np.ndarray) -> None:
-    # Assigning a slice is several times slower, to compile and to run.
-    for row in range(len(to)):
-        for part in range(2):
-            for c in range(to.shape[2]):
-                to[row, part, c] = source[row, part, c]
-
-
-@compiled
-def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    found = np.zeros((len(left), 2, right.shape[2]))
-    for i in range(len(left)):
-        for j in range(len(right)):
-            add_row(found, i, entry(left, i, j), right, j)
-    return found
-
-
-@compiled
-def transposed(matrix: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(matrix.T)
-
-
-@compiled
-def eliminate(matrix: np.ndarray, candidates: int, pivots: np.ndarray) -> tuple[float, complex]:
-    """Column operations, after which row `pivots[j]` is the j-th unit vector.
-
-    Each pivot is its column's largest among the first `candidates` rows. Returns the log of the size of
-    their product, and its phase.
-    """
-    log_size, phase = 0.0, 1 + 0j
-    lead, settled = np.empty((1, 2, matrix.shape[2])), np.zeros(len(matrix), np.bool_)
-    for p in range(len(pivots)):
-        best, largest = p, -1.0
-        for row in range(candidates):
-            size = matrix[row, 0, p] ** 2 + matrix[row, 1, p] ** 2
-            if size > largest and not settled[row]:
-                best, largest = row, size
-        pivot, pivots[p], settled[best] = entry(matrix, best, p), best, True
-        log_size += np.log(largest) / 2
-        phase *= pivot * largest**-0.5
-        inverse = pivot.conjugate() * (1 / largest)
-        set_row(lead, 0, -inverse, matrix, best)
-        for row in range(len(matrix)):
-            factor = entry(matrix, row, p)
-            if factor != 0 and not settled[row]:
-                add_row(matrix, row, factor, lead, 0)
-                matrix[row, 0, p], matrix[row, 1, p] = (factor * inverse).real, (factor * inverse).imag
-        matrix[best] = 0
-        matrix[best, 0, p] = 1
-    return log_size, phase
-
-
-@compiled
-def parity(permutation: np.ndarray) -> int:
-    sign = 1
-    for i in range(len(permutation)):
-        for j in range(i):
-            sign *= 1 - 2 * (permutation[j] > permutation[i])
-    return sign
+def parity(permutation: Array) -> Value:
+    inversions = Variable(0)
+    for i in loop(permutation.shape[0]):
+        for j in loop(i):
+            inversions.value += permutation[j] > permutation[i]
+    return 1 - 2 * (inversions.value & 1)

@@ -8,67 +8,87 @@ where (a, v) is the spinor, U are the links to the next slice, and primes mark t
 the rows v and then u; a column is one field.
 """
 
-import numpy as np
+from nelsa.lanes import Array, Value, loop, where
+from nelsa_models.wilson.complex_values import ONE, Complex, ComplexVariable, sqrt
+from nelsa_models.wilson.rows import Matrix
 
-from nelsa_models.wilson.rows import add_row, compiled, inlined, set_row
 
-
-@inlined
-def decay_of(kappa: float) -> float:
+def decay_of(kappa: Value) -> Value:
     """The rho in B = (kappa / rho) (1 - rho H) (1 - rho H*)."""
-    return 2 * kappa / (1 + np.sqrt(1 - 4 * kappa**2))
+    return 2 * kappa / (1 + sqrt(1 - 4 * kappa * kappa))
 
 
-@inlined
-def loop_of(hops: np.ndarray, kappa: float) -> complex:
-    """(rho H)^L, which is a multiple of the identity, as a number."""
-    loop, decay = 1 + 0j, decay_of(kappa)
-    for hop in hops:
-        loop *= decay * hop
-    return loop
+class Slice:
+    """Slice `t` of `links`, whose real and imaginary parts are each (direction, t, x).
 
+    The adjoint sweep solves with the `conjugated` spatial links.
+    """
 
-@compiled
-def solve(state: np.ndarray, hops: np.ndarray, kappa: float, out: np.ndarray) -> None:
-    """Writes (w, a) into `out`."""
-    size, decay, loop = len(hops), decay_of(kappa), loop_of(hops, kappa)
-    closing, scale = (1 - loop.conjugate()) * (1 / abs(1 - loop) ** 2), decay / kappa
-    for x in range(size):
-        ahead, behind = (x + 1 if x + 1 < size else 0), (x - 1 if x else size - 1)
-        set_row(out, size + x, scale + 0j, state, size + x)
-        add_row(out, size + x, -decay * hops[x], state, ahead)
-        add_row(out, size + x, decay * hops[behind].conjugate(), state, behind)
+    def __init__(self, links: tuple[Array, Array], t: Value, kappa: Value, conjugated: bool = False) -> None:
+        self._links, self._t, self._conjugated = links, t, conjugated
+        self.kappa, self.decay, self.size = kappa, decay_of(kappa), links[0].shape[2]
+        product = ComplexVariable(ONE)
+        for x in loop(self.size):
+            product.value *= self.hop(x) * self.decay
+        #: (rho H)^L, which is a multiple of the identity, as a number.
+        self.winding = product.value
 
-    # Each factor of B is inverted as if the row were open, and then corrected for the periodic boundary.
-    for x in range(size - 2, -1, -1):
-        add_row(out, size + x, decay * hops[x], out, size + x + 1)
-    set_row(out, 0, closing, out, size)
-    reach = 1 + 0j
-    for x in range(size - 1, -1, -1):
-        reach *= decay * hops[x]
-        add_row(out, size + x, reach, out, 0)
-    for x in range(1, size):
-        add_row(out, size + x, decay * hops[x - 1].conjugate(), out, size + x - 1)
-    set_row(out, 0, closing.conjugate(), out, 2 * size - 1)
-    reach = 1 + 0j
-    for x in range(size):
-        reach *= decay * hops[x - 1].conjugate()
-        add_row(out, size + x, reach, out, 0)
+    def link(self, x: Value, direction: int = 0) -> Complex:
+        return Complex(*(part[direction, self._t, x] for part in self._links))
 
-    for x in range(size):
-        ahead, behind = (x + 1 if x + 1 < size else 0), (x - 1 if x else size - 1)
-        forth, back = kappa * hops[x], kappa * hops[behind].conjugate()
-        set_row(out, x, 1 + 0j, state, x)
-        add_row(out, x, forth, out, size + ahead)
-        add_row(out, x, -forth, state, ahead)
-        add_row(out, x, -back, out, size + behind)
-        add_row(out, x, -back, state, behind)
+    def hop(self, x: Value) -> Complex:
+        return self.link(x, 1).conjugate() if self._conjugated else self.link(x, 1)
 
+    def ahead(self, x: Value) -> Value:
+        return where(x + 1 < self.size, x + 1, 0)
 
-@compiled
-def step(solved: np.ndarray, links: np.ndarray, kappa: float, state: np.ndarray) -> None:
-    """From (w, a) to the next slice's (v, u)."""
-    size = len(links)
-    for x in range(size):
-        set_row(state, x, links[x].conjugate() * (0.5 / kappa), solved, x)
-        set_row(state, size + x, links[x].conjugate() * (2 * kappa), solved, size + x)
+    def behind(self, x: Value) -> Value:
+        return where(x > 0, x, self.size) - 1
+
+    def solve(self, state: Matrix, out: Matrix) -> None:
+        """Writes (w, a) into `out`."""
+        size, decay, kappa = self.size, self.decay, self.kappa
+        v, u, w, a = state, state.after(size), out, out.after(size)
+        scale = decay / kappa
+        for x in loop(size):
+            ahead, behind = self.ahead(x), self.behind(x)
+            forth, back = self.hop(x) * -decay, self.hop(behind).conjugate() * decay
+            for some in a.columns():
+                total = (u[x, some] * scale).plus_product(v[ahead, some], forth)
+                a[x, some] = total.plus_product(v[behind, some], back)
+        self._invert(a, w, backwards=True)
+        self._invert(a, w, backwards=False)
+        for x in loop(size):
+            ahead, behind = self.ahead(x), self.behind(x)
+            forth, back = self.hop(x) * kappa, self.hop(behind).conjugate() * -kappa
+            for some in w.columns():
+                total = v[x, some].plus_product(a[ahead, some] - v[ahead, some], forth)
+                w[x, some] = total.plus_product(a[behind, some] + v[behind, some], back)
+
+    def _invert(self, rows: Matrix, spare: Matrix, backwards: bool) -> None:
+        """Divides by 1 - rho H, or by its conjugate: as if the slice were open, and then for its boundary."""
+        last = self.size - 1
+
+        def site(turn: Value) -> Value:
+            return last - turn if backwards else turn
+
+        def factor(x: Value) -> Complex:
+            return (self.hop(x) if backwards else self.hop(self.behind(x)).conjugate()) * self.decay
+
+        for turn in loop(1, self.size):
+            rows.add_row(site(turn), factor(site(turn)), rows, site(turn - 1))
+        closing = (ONE - self.winding).inverse()
+        spare.set_row(0, closing if backwards else closing.conjugate(), rows, site(last))
+        reach = ComplexVariable(ONE)
+        for turn in loop(self.size):
+            reach.value *= factor(site(turn))
+            rows.add_row(site(turn), reach.value, spare, 0)
+
+    def step(self, solved: Matrix, state: Matrix) -> None:
+        """From (w, a) to the next slice's (v, u)."""
+        rise, size = 2 * self.kappa, self.size
+        fall = 1 / rise
+        for x in loop(size):
+            link = self.link(x).conjugate()
+            state.set_row(x, link * fall, solved, x)
+            state.set_row(size + x, link * rise, solved, size + x)

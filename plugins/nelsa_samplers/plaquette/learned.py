@@ -6,22 +6,30 @@ import numpy as np
 import torch
 from scipy.special import ive
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from nelsa.lanes import TensorNoise
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.tensor_form import floats_at_once
+from nelsa_samplers.plaquette import fused
+from nelsa_samplers.plaquette.features import (
+    EXPECTED,
+    FEATURES,
+    OWN,
+    ROUGHNESS,
+    SUMMARIES,
+    Scales,
+    conditional,
+    own_features,
+    summaries,
+)
 from nelsa_samplers.plaquette.logistic import CutLogistics
 from nelsa_samplers.plaquette.perceptron import Perceptron, run_layers
 from nelsa_samplers.plaquette.screening import Screening
 
-# A site's features are three of its own flux, which later sites read; its expected flux; and summaries of the
-# earlier sites: those of `Screening.clouds`, their total flux and roughness, and three of the charge.
-OWN, EXPECTED, SUMMARIES = slice(0, 3), slice(3, 4), slice(4, None)
-FEATURES = 4 + Screening.FEATURES + 5
 CHARGES_LEARNED = 16
 # The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
 CHARGE_SCALE, SITE_SCALE, LINEAR_SCALE = 3.0, 0.3, 0.3
-
-Weights = tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]
 
 
 class LearnedFluxes(nn.Module):
@@ -30,6 +38,8 @@ class LearnedFluxes(nn.Module):
     A negative charge is the mirror image of a positive one. A flux's *roughness* is its cosine, centred and
     scaled. The *field* is a buffer of shape (site, feature, sample). The last site is never drawn, so its row
     stays zero, and is read in place of any site that is not known yet.
+
+    On a CPU the kernels of `fused` do the work of `_fill`, `_field` and `_score`.
     """
 
     def __init__(
@@ -45,8 +55,9 @@ class LearnedFluxes(nn.Module):
         self.charges = constant(np.arange((volume + 1) // 2, dtype=float))
         shifts = np.linspace(-0.3, 0.3, modes) * (modes > 1)
         self.offsets = constant(np.stack([shifts, np.full(modes, -0.65), np.zeros(modes)]))
-        # The least and the most flux that the sites after each one can add up to.
-        self.flux_bounds = constant(np.pi * np.stack([-after, after])[..., None, None])
+        self.scales = Scales(self.unit, self.roughness, volume, volume**0.5)
+        # How many sites come after each one.
+        self.after = constant(after.astype(float))
         self.reads = constant(_reads(extents, context))
         self.network = Perceptron([len(self.reads), *hidden, 3 * modes])
         self.by_place = nn.Parameter(torch.zeros(hidden[0], len(self.places)))
@@ -63,101 +74,126 @@ class LearnedFluxes(nn.Module):
         logits = guess * learned[-1].exp() + learned[size.long().clamp(max=CHARGES_LEARNED - 1)]
         return (logits + math.log(2) * size.sign()).log_softmax(0)
 
-    def _weights(self) -> Weights:
-        """The first layer with a row for the linear term, its bias as (unit, site, 1), and the rest."""
-        (first, bias), *later = self.network.layers()
-        bias = bias + self.by_place @ self.places + SITE_SCALE * self.by_site[..., 0].T
-        first = torch.cat([LINEAR_SCALE * self.linear, first])
-        return first, nn.functional.pad(bias, (0, 0, 1, 0))[..., None], later
+    def _weights(self) -> list[Tensor]:
+        """The first layer's bias as (unit, site), that layer, and the later ones with their bias columns.
 
-    def _own(self, fluxes: Tensor) -> Tensor:
-        sine, rough = fluxes.sin(), (fluxes.cos() - self.roughness) * (1 + self.unit**-2)
-        return torch.cat([sine / self.unit, rough, (fluxes - sine) / 2], 1)
+        The first unit is the linear term.
+        """
+        first, *middle, last = self.network.weights
+        first, bias = first[:, :-1], first[:, -1:]
+        bias = bias + self.by_place @ self.places + SITE_SCALE * self.by_site[..., 0].T
+        last = last + pad(self.offsets.view(-1, 1), (last.shape[1] - 1, 0))
+        return [pad(bias, (0, 0, 1, 0)), torch.cat([LINEAR_SCALE * self.linear, first]), *middle, last]
 
     def _summaries(self, phi: Tensor, centred: Tensor, rough: Tensor, charge: Tensor, sites: slice) -> Tensor:
         """The summaries for a block of `sites`, from the earlier sites' `centred` fluxes and roughness."""
-        root, after = self.volume**0.5, self.volume - sites.start
-        sums = [centred.sum(0) / (self.unit * min(after, 4 * root) ** 0.5), rough.sum(0) / root]
-        sums += [charge * math.tau / (self.unit * root), charge.clamp(max=1), (charge - 1).clamp(0, 1)]
-        clouds = self.screening.clouds(phi, rough, charge, sites)
-        return torch.cat([clouds, torch.stack(sums).expand(len(clouds), -1, -1)], 1)
+        clouds, after = self.screening.clouds(phi, rough, sites), self.after[sites.start] + 1
+        found = summaries(clouds, centred.sum(0), rough.sum(0), charge, after, self.scales)
+        return torch.stack(torch.broadcast_tensors(*found), 1)
 
-    def _conditional(self, field: Tensor, sites: slice, left: Tensor, weights: Weights) -> CutLogistics:
+    def _conditional(self, field: Tensor, sites: slice, left: Tensor, weights: list[Tensor]) -> CutLogistics:
         """`left` is the flux that each of these sites and those after it must add up to."""
-        (first, bias, later), n = weights, field.shape[2]
+        (bias, first, *later), n = weights, field.shape[2]
         inputs = field.view(-1, n).index_select(0, self.reads[:, sites].ravel()).view(len(self.reads), -1)
-        activations = (first @ inputs).view(len(first), -1, n).add_(bias[:, sites])
+        activations = (first @ inputs).view(len(first), -1, n).add_(bias[:, sites, None])
         linear, hidden = activations.split([1, len(first) - 1])
-        outputs = run_layers(hidden.flatten(1), later).view(3, -1, len(left), n)
-        shifts, log_scales, scores = (outputs + self.offsets[:, :, None, None]).transpose(1, 2).unbind()
-        widths = self.screening.widths[sites, None, None]
-        ends = (left + self.flux_bounds[:, sites]).clamp(-math.pi, math.pi)
-        means = torch.addcmul(field[sites, EXPECTED], widths, shifts + linear.transpose(0, 1))
-        return CutLogistics(means.clamp(*ends), log_scales + widths.log(), scores, ends)
+        outputs = run_layers(hidden.flatten(1), later).view(3, -1, len(left), n).transpose(1, 2)
+        width, reach = self.screening.widths[sites, None, None], math.pi * self.after[sites, None, None]
+        return conditional(outputs, linear.transpose(0, 1), field[sites, EXPECTED], width, left, reach)
+
+    def _fuses(self, fluxes: Tensor) -> bool:
+        """The kernels work in float32, and give derivatives by the weights alone."""
+        return self.after.is_cpu and self.after.dtype == torch.float32 and not fluxes.requires_grad
+
+    def _fused(self, charge: Tensor, given: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        screening = self.screening
+        tables = screening.filters, screening.widths, screening.gains, screening.unknown, self.reads
+        return fused.draw(
+            fused.Tables(self.scales, screening.block, *tables), self._weights(), charge, given, uniform
+        )
 
     def draw(self, n: int, given: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
         """The fluxes, and their log density. The first samples are those `given`, or their mirror images."""
         with torch.no_grad():
             charge = self.charges[torch.multinomial(self._log_charge_shares().exp(), n, True, generator=rng)]
             charge[: given.shape[1]], given = self._positive_charge(given)
-            fluxes, field = self._fill(charge, given.to(charge), rng)
+            uniform = TensorNoise(rng).uniform(self.volume - 1, 2, n).to(charge)
             flips = torch.randint(2, (n,), generator=rng, device=rng.device) * charge.sign()
-        return fluxes * (1 - 2 * flips), self._score(fluxes, charge, field)
+        if self._fuses(given):
+            drawn, log_q = self._fused(charge, given, uniform)
+            fluxes = _completed(drawn, charge)
+        else:
+            drawn, field = self._fill(charge, given.to(charge), uniform)
+            log_q = self._score(fluxes := _completed(drawn, charge), field)
+        return fluxes * (1 - 2 * flips), log_q + self._log_charge(charge)
+
+    def _log_charge(self, charge: Tensor) -> Tensor:
+        shares = self._log_charge_shares()[charge.long().clamp(max=len(self.charges) - 1)]
+        return (shares - math.log(2) * charge.sign()).double()
 
     def _positive_charge(self, fluxes: Tensor) -> tuple[Tensor, Tensor]:
         """|Q|, and the fluxes, mirrored where Q is negative."""
         signed = (fluxes.detach().sum(0) / math.tau).round().to(self.charges).nan_to_num()
         return signed.abs(), torch.where(signed < 0, -fluxes, fluxes)
 
-    def _fill(self, charge: Tensor, given: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def _fill(self, charge: Tensor, given: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """All fluxes but the last, and the field."""
         n, screening, weights = len(charge), self.screening, self._weights()
-        normal = torch.randn(self.volume, 1, 1, n, generator=rng, device=rng.device)
-        uniform = torch.rand(self.volume, 1, 1, n, generator=rng, device=rng.device)
         mean, left = math.tau * charge / self.volume, math.tau * charge.view(1, 1, n)
         field = charge.new_zeros(self.volume, FEATURES, n)
         fluxes, centred, phi = charge.new_zeros(3, self.volume, n)
         for block in screening.blocks:
             before = slice(block.start)
-            field[block, SUMMARIES] = self._summaries(phi, centred[before], field[before, 1], charge, block)
+            field[block, SUMMARIES] = self._summaries(
+                phi, centred[before], field[before, ROUGHNESS], charge, block
+            )
             for site in range(block.start, block.stop):
                 one = slice(site, site + 1)
                 torch.addmm(mean, screening.filters[one, :site], centred[:site], out=field[site, EXPECTED])
-                flux = self._conditional(field, one, left, weights).draw(normal[site], uniform[site])
+                flux = self._conditional(field, one, left, weights).draw(*uniform[site, :, None, None])
                 flux[0, 0, : given.shape[1]] = given[site]
-                field[one, OWN] = self._own(flux)
+                field[one, OWN] = own_features(flux, self.scales)
                 fluxes[one] = flux
                 centred[one] = flux - mean
                 left = left - flux
             phi = screening.moved(phi, block, fluxes[block] - field[block, EXPECTED][:, 0])
-        # The last flux is found in float64, so that the sum is exact.
-        fluxes = fluxes.double()
-        fluxes[-1] = math.tau * charge.double() - fluxes.sum(0)
-        return fluxes, field
+        return fluxes[:-1], field
 
     def log_prob(self, fluxes: Tensor) -> Tensor:
-        (charge, fluxes), screening = self._positive_charge(fluxes), self.screening
+        charge, fluxes = self._positive_charge(fluxes)
+        if self._fuses(fluxes):
+            return self._fused(charge, fluxes, charge.new_zeros(()))[1] + self._log_charge(charge)
+        return self._score(fluxes, self._field(fluxes, charge)) + self._log_charge(charge)
+
+    def _field(self, fluxes: Tensor, charge: Tensor) -> Tensor:
+        screening = self.screening
         drawn, mean = fluxes[:-1].to(charge), math.tau * charge / self.volume
-        own, centred = self._own(drawn[:, None]), drawn - mean
+        own, centred = own_features(drawn[:, None], self.scales), drawn - mean
         expected, phi = torch.addmm(mean, screening.filters, centred), mean.new_zeros(fluxes.shape)
-        summaries = [own.new_empty(0, FEATURES - SUMMARIES.start, len(mean))]
+        by_block = [own.new_empty(0, FEATURES - SUMMARIES.start, len(mean))]
         for block in screening.blocks:
             before = slice(block.start)
-            summaries.append(self._summaries(phi, centred[before], own[before, 1], charge, block))
+            by_block.append(self._summaries(phi, centred[before], own[before, ROUGHNESS], charge, block))
             phi = screening.moved(phi, block, drawn[block] - expected[block])
-        field = torch.cat([own, expected[:, None], torch.cat(summaries)], 1)
-        return self._score(fluxes, charge, nn.functional.pad(field, (0, 0, 0, 0, 0, 1)))
+        field = torch.cat([own, expected[:, None], torch.cat(by_block)], 1)
+        return pad(field, (0, 0, 0, 0, 0, 1))
 
-    def _score(self, fluxes: Tensor, charge: Tensor, field: Tensor) -> Tensor:
-        shares = self._log_charge_shares()[charge.long().clamp(max=len(self.charges) - 1)]
-        log_q = (shares - math.log(2) * charge.sign()).double()
-        weights = self._weights()
+    def _score(self, fluxes: Tensor, field: Tensor) -> Tensor:
+        log_q, weights = fluxes.new_zeros(field.shape[2], dtype=torch.float64), self._weights()
         count = self.volume - 1
         left, drawn = fluxes.flip(0).cumsum(0).flip(0)[:, None].to(field), fluxes[:, None].to(field)
-        most = max(1, floats_at_once(field.device) // (len(charge) * len(self.reads)))
+        most = max(1, floats_at_once(field.device) // (len(log_q) * len(self.reads)))
         for start in range(0, count, most):
             sites = slice(start, min(count, start + most))
             log_q = log_q + self._conditional(field, sites, left[sites], weights).log_prob(drawn[sites])
         return log_q
+
+
+def _completed(drawn: Tensor, charge: Tensor) -> Tensor:
+    """With the last flux, which is found in float64, so that the sum is exact."""
+    drawn = drawn.double()
+    return torch.cat([drawn, (math.tau * charge.double() - drawn.sum(0))[None]])
 
 
 def _reads(extents: tuple[int, ...], context: int) -> np.ndarray:

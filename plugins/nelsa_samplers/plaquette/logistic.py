@@ -2,30 +2,35 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import logsigmoid
 
 from nelsa_samplers.autoregressive.mixtures import log_mixed, pick
 
+# A share of a distribution stays this far from 0 and 1, so that its logit is finite.
+EDGE = 2**-24
+
 
 class CutLogistics(NamedTuple):
-    """Arrays are (site, mode, sample), and `ends` is (2, site, 1, sample). The means lie between the ends."""
+    """Arrays are (site, mode, sample), and the ends are (site, 1, sample). The means lie between the ends."""
 
     means: Tensor
     log_scales: Tensor
     scores: Tensor
-    ends: Tensor
+    low: Tensor
+    high: Tensor
 
-    def draw(self, normal: Tensor, uniform: Tensor) -> Tensor:
-        mode = pick(self.scores, torch.special.ndtr(normal))
-        mean, scale = self.means.gather(1, mode), self.log_scales.gather(1, mode).exp_()
-        low, high = (self.ends - mean).div_(scale).sigmoid_()
-        return mean.addcmul_(scale, low.lerp_(high, uniform).logit_(2**-24)).clamp_(*self.ends)
+    def draw(self, choice: Tensor, uniform: Tensor) -> Tensor:
+        """From two uniform numbers, of which `choice` picks the mode."""
+        mode = pick(self.scores, choice)
+        mean, scale = self.means.gather(1, mode), self.log_scales.gather(1, mode).exp()
+        low, high = (((end - mean) / scale).sigmoid() for end in (self.low, self.high))
+        share = (low + (high - low) * uniform).clamp(EDGE, 1 - EDGE)
+        return (mean + scale * (share / (1 - share)).log()).clamp(self.low, self.high)
 
     def log_prob(self, x: Tensor) -> Tensor:
         """Summed over the sites."""
         rates = (-self.log_scales).exp()
         z = (x - self.means) * rates
-        low, high = ((self.ends - self.means) * rates).sigmoid().unbind()
-        return log_mixed(self.scores, z - 2 * softplus(z) + (rates / (high - low + 1e-20)).log())
+        low, high = (((end - self.means) * rates).sigmoid() for end in (self.low, self.high))
+        return log_mixed(self.scores, z + 2 * logsigmoid(-z) + (rates / (high - low + 1e-20)).log())

@@ -17,16 +17,17 @@ class Perceptron(nn.Module):
         weights[-1].zero_()
         self.weights = nn.ParameterList(weights)
 
-    def layers(self) -> list[tuple[Tensor, Tensor]]:
-        return [(weight[:, :-1], weight[:, -1:]) for weight in self.weights]
-
     def forward(self, inputs: Tensor) -> Tensor:
-        (first, bias), *later = self.layers()
-        return run_layers(torch.addmm(bias, first, inputs), later)
+        first, *later = self.weights
+        return run_layers(_affine(first, inputs), later)
 
 
-def run_layers(values: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
+    return torch.addmm(weight[:, -1:], weight[:, :-1], inputs)
+
+
+def run_layers(values: Tensor, layers: list[Tensor]) -> Tensor:
     """Applies the later `layers` of a network to the pre-activations of its first."""
-    for weight, bias in layers:
-        values = torch.addmm(bias, weight, silu(values))
+    for weight in layers:
+        values = _affine(weight, silu(values))
     return values

@@ -13,6 +13,7 @@ from scipy import linalg
 from torch import Tensor, nn
 
 from nelsa_samplers.buffers import constant
+from nelsa_samplers.plaquette.features import Cloud, cloud_density
 
 # The clouds are recomputed at most this many times in a draw, and at most at every fourth site.
 MOST_BLOCKS, SHORTEST_BLOCK = 64, 4
@@ -23,9 +24,6 @@ class Screening(nn.Module):
 
     `unit` is the width of a flux in pure gauge theory.
     """
-
-    #: How many features `clouds` gives.
-    FEATURES = 9
 
     def __init__(self, extents: tuple[int, ...], unit: float) -> None:
         super().__init__()
@@ -50,19 +48,13 @@ class Screening(nn.Module):
         """The expected 2 phi, as (site, sample), once these fluxes exceed their means by `surprises`."""
         return torch.addmm(potential, self.gains[sites].T / self.widths[sites], surprises)
 
-    def clouds(self, potential: Tensor, roughness: Tensor, charge: Tensor, sites: slice) -> Tensor:
-        """Features of the block `sites`, as (site, feature, sample), given the earlier sites' `roughness`.
-
-        For each sign: the cloud's size, its pull on the site, its density there, and the roughness within it,
-        which sets the zero mode's mass. Last comes the pull of as many clouds as the charge needs.
-        """
-        unknown, count = self.unknown[sites.start // self.block], sites.stop - sites.start
-        features = []
-        for sign in (1, -1):
-            density = unknown.add(potential, alpha=sign).clamp(max=40).exp()
-            size = density.sum(0)
-            mass = (density[: sites.start] * roughness).sum(0) * (len(density) ** 0.5 / 4 / size)
-            here = (density[sites] * (len(density) / size)).log1p()
-            pull = self.gains[sites] @ density * (4 / size)
-            features += [size.log().expand(count, -1), pull, here, mass.expand(count, -1)]
-        return torch.stack([*features, features[1] * charge], 1)
+    def clouds(self, potential: Tensor, roughness: Tensor, sites: slice) -> list[Cloud]:
+        """For each sign, as the block `sites` sees it, given the earlier sites' `roughness`."""
+        unknown = self.unknown[sites.start // self.block]
+        densities = (cloud_density(unknown, each) for each in (potential, -potential))
+        return [
+            Cloud(
+                each.sum(0), self.gains[sites] @ each, each[sites], (each[: sites.start] * roughness).sum(0)
+            )
+            for each in densities
+        ]

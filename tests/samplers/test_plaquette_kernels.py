@@ -1,0 +1,37 @@
+"""The fused kernels of `plaquette` against its torch form."""
+
+import math
+
+import pytest
+import torch
+
+from nelsa import lanes
+from nelsa_samplers.plaquette.learned import LearnedFluxes
+from toys import scramble
+
+
+def results(network, given, n):
+    """The draws, their log q when drawn and when scored, and the derivatives of both."""
+    fluxes, log_q = network.draw(n, given, torch.Generator().manual_seed(1))
+    scored, signal = network.log_prob(fluxes), torch.linspace(-1, 2, n).double()
+    slopes = [torch.autograd.grad(each @ signal, list(network.parameters())) for each in (log_q, scored)]
+    with torch.no_grad():
+        return [fluxes, log_q, scored, network.log_prob(fluxes), *slopes[0], *slopes[1]]
+
+
+@pytest.mark.parametrize(
+    ("width", "extents", "beta", "hidden", "modes"),
+    [(4, (5, 3), 0.5, [7], 1), (8, (3, 7), 2.3, [32, 32], 3), (8, (17, 19), 2.3, [5, 4], 3), (16, (2, 3), 300, [4, 6, 5], 2)],
+)
+def test_draws_scores_and_derivatives_are_torchs(width, extents, beta, hidden, modes, monkeypatch):
+    torch.manual_seed(0)
+    network, volume = LearnedFluxes(extents, beta, 8, hidden, modes), math.prod(extents)
+    scramble(network, 0.05)
+    # These have the charges -1, 0 and 1. At the largest beta, they are far less likely than 1e-7.
+    given = 0.2 * torch.randn(volume, 3).double()
+    given += math.tau * torch.tensor([-1, 0, 1]) / volume - given.mean(0)
+    with lanes.forced_width.set(width):
+        ours = results(network, given, 75)
+    monkeypatch.setattr(LearnedFluxes, "_fuses", lambda *_: False)
+    for found, expected in zip(ours, results(network, given, 75), strict=True):
+        assert (found - expected).abs().max() <= 2e-4 * expected.abs().max()
