@@ -12,6 +12,7 @@ SAMPLERS = [
     ("gauge-flow", "flows.samplers:GaugeFlow", "Gauge-equivariant coupling layers"),
     ("hmc", "chains.samplers:HybridMonteCarlo", "Hybrid Monte Carlo, for any differentiable model"),
     ("metropolis", "chains.samplers:Metropolis", "Single-site Markov chain"),
+    ("heat-bath", "chains.samplers:HeatBath", "Single-site chain that draws from exact conditionals"),
     ("wolff", "clusters.sampler:Wolff", "Single-cluster Markov chain"),
     ("tempering", "chains.samplers:Tempering", "Parallel tempering, for rough landscapes"),
 ]

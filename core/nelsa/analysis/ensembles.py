@@ -21,6 +21,10 @@ NUMBERS_PER_READ = 2**22
 class CheckedEnsemble(StoredEnsemble):
     """Evidence that the file does not hold is gathered when it is asked for."""
 
+    def nearest(self, at: Couplings) -> CheckedEnsemble:
+        """Of all the samples in the file, those that are best reweighted to the couplings `at`."""
+        return self
+
     def configurations(self, rows: slice) -> Tensor:
         return self.target.lattice.space.unpack(self.column("configurations", rows))
 

@@ -24,6 +24,7 @@ from nelsa.sampling.batches import Sampling, batch_and_group
 from nelsa.sampling.chains import MarkovChain
 from nelsa.sampling.columns import Columns
 from nelsa.sampling.evidence import gather_evidence
+from nelsa.sampling.ladder import kept_scales
 from nelsa.statistics.weights import WeightSummary
 from nelsa.storage.reading import read_groups, read_inputs, reading, verify_run
 from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared_rows
@@ -97,13 +98,14 @@ class Drawing:
         # Both functions close the source again, since Windows cannot replace an open file.
         def lay_out(file: h5py.File) -> None:
             with reading(source) as old:
-                copy_groups(old, file, frozenset({"samples", "bias"}) if kept else SAMPLE_GROUPS)
+                copy_groups(old, file, frozenset({"samples", "bias", "tempering"}) if kept else SAMPLE_GROUPS)
             if not adding:
                 # Otherwise `run` could take this file for its own unfinished work.
                 file.attrs["command"] = "sample"
             for name, columns in evidence.items():
                 write_group(file, name, columns)
-            offsets.append(set_aside(file, self.example, kept + n, self.target, attributes))
+            scales = kept_scales(self.sampler)
+            offsets.append(set_aside(file, self.example, kept + n, self.target, attributes, scales))
 
         def fill(descriptor: int) -> None:
             if kept:

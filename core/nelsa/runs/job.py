@@ -27,6 +27,7 @@ from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer
 from nelsa.runtime.streams import stream_seed
 from nelsa.sampling.columns import stored_bytes
+from nelsa.sampling.ladder import kept_scales
 from nelsa.storage.lock import Busy
 from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading, verify_run
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
@@ -190,6 +191,7 @@ class Job:
         self.model, self.gradient = assemble(recipe, self.device, self.inputs, self._warm_start())
         lattice = copy.deepcopy(self.model.lattice).cpu()
         size = stored_bytes(lattice, recipe.sample.n or 0, recipe.sample.configurations)
+        size *= 1 + len(kept_scales(self.model.sampler))
         self.processes.on_leader(lambda: self.destination.require_space(size))
 
     def _warm_start(self) -> Model | None:

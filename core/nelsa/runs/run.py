@@ -19,6 +19,7 @@ from nelsa.analysis.imports.sharing import require_independent
 from nelsa.analysis.observables import Derive, Extended, Observe, Observed
 from nelsa.analysis.results import Result, make_result
 from nelsa.analysis.reweighting import reweight
+from nelsa.analysis.rungs import TemperedEnsemble
 from nelsa.interfaces.estimator import Ensemble, Estimator
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.recipes.assembly import Model, build_model
@@ -34,6 +35,7 @@ from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, silent
 from nelsa.runtime.streams import generator
 from nelsa.sampling.columns import example_row
+from nelsa.sampling.ladder import LADDER, with_ladder
 from nelsa.statistics.jackknife import Replicas
 from nelsa.storage.reading import load_state, read_inputs, read_lattice, read_recipe, reading
 from nelsa.storage.rows import present_rows
@@ -122,7 +124,8 @@ class Run:
 
     def ensemble(self) -> CheckedEnsemble:
         with reading(self.path) as file:
-            kind = ImportedEnsemble if "imported" in file.attrs else CheckedEnsemble
+            kind: type[CheckedEnsemble] = TemperedEnsemble if LADDER in file else CheckedEnsemble
+            kind = ImportedEnsemble if "imported" in file.attrs else kind
         return kind(self.path, self.lattice)
 
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
@@ -137,7 +140,8 @@ class Run:
         analysed as one. They are nearly independent if `n` is well below the run's effective size.
         """
         count = _sample_count(n, "the number of configurations")
-        ensemble, target = self.ensemble(), Target(self.lattice, self.couplings(at))
+        target = Target(self.lattice, self.couplings(at))
+        ensemble = self.ensemble().nearest(target.at)
         if count > ensemble.n:
             raise InputError(
                 f"{self.path} has {ensemble.n:,} samples, not {count:,}. Ask for fewer, or draw more."
@@ -204,7 +208,9 @@ class Run:
         return self if out is None else Run(out, str(self.device))
 
     def _drawing(self, at: Mapping[str, float], destination: Destination, processes: ProcessGroup) -> Drawing:
-        example = example_row(self.lattice, self.recipe.sample.configurations)
+        example = with_ladder(
+            example_row(self.lattice, self.recipe.sample.configurations), self.model.sampler
+        )
         target = self.model.final_target(at)
         return Drawing(self.model.sampler, self.recipe, example, target, destination, self.device, processes)
 
@@ -272,7 +278,8 @@ class Run:
                 "`measure` needs `observe`, `derive` or both. `estimate` gives the lattice's own results."
             )
         method, name = _estimator(self, estimator)
-        ensemble, target = self.ensemble(), Target(Extended(self.lattice, derive), self.couplings(at))
+        target = Target(Extended(self.lattice, derive), self.couplings(at))
+        ensemble = self.ensemble().nearest(target.at)
         method.check(ensemble.correlated)
         replicas = _checked(method, [ensemble if observe is None else Observed(ensemble, observe)], target)
         return make_result(replicas, target, name, unchecked)
@@ -280,7 +287,8 @@ class Run:
     @reporting_exhaustion()
     def histogram(self, observable: str = "energy", **at: float) -> Histogram:
         """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`."""
-        return histogram(self.ensemble(), observable, Target(self.lattice, self.couplings(at)))
+        target = Target(self.lattice, self.couplings(at))
+        return histogram(self.ensemble().nearest(target.at), observable, target)
 
     @reporting_exhaustion()
     def density_of_states(self, observable: str = "energy") -> Histogram:
@@ -323,8 +331,12 @@ def estimate(
         if not first.same_model(other.lattice):
             raise InputError(f"{first.path} and {other.path} are different models. Estimate them one by one.")
     require_independent(ensembles)
-    targets = (Target(first.lattice, point) for point in points)
-    return [make_result(_checked(method, ensembles, target), target, name, unchecked) for target in targets]
+
+    def result(target: Target) -> Result:
+        nearest = [each.nearest(target.at) for each in ensembles]
+        return make_result(_checked(method, nearest, target), target, name, unchecked)
+
+    return [result(Target(first.lattice, point)) for point in points]
 
 
 def _checked(method: Estimator, ensembles: Sequence[Ensemble], target: Target) -> Replicas:

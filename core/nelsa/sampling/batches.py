@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +21,10 @@ from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import FIRST_STRETCH, Chain, MarkovChain
 from nelsa.sampling.columns import Measured, measure
+from nelsa.sampling.ladder import measure_ladder
 from nelsa.sampling.phases import weigh_phases
 from nelsa.sampling.starts import starting_states
+from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.chains import PARTS
 
 MOST_THREADS = 4
@@ -32,6 +35,9 @@ USUAL_POPULATIONS = 64
 SURVEYED_SAMPLES = 256
 # ln of the weight, beside the best valley, below which a chain's valley is abandoned.
 NEGLIGIBLE = math.log(1e-3)
+# Chains are shared out for this many lanes on any CPU, so that a draw can be continued on another.
+WIDEST_VECTOR, MOST_IDLE_LANES = 16, 0.05
+FEWEST_IN_A_CHAIN = 256
 
 
 def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None = None) -> int:
@@ -55,9 +61,33 @@ def batch_and_group(sampler: Sampler, lattice: Lattice, n: int, device: torch.de
 
 
 def chain_count(chain: MarkovChain, n: int) -> int:
-    """A power of two: as many as leave thermalisation a small part of the work."""
+    """A power of two: as many as leave thermalisation a small part of the work, or as cost nothing more."""
     affordable = n // (SAMPLES_PER_DISCARDED * max(FIRST_STRETCH, chain.thermalization or 0))
+    if chain.in_lanes:
+        free = 2 * WIDEST_VECTOR // len(chain.ladder)
+        affordable = max(affordable * chain.longest_spacing, min(free, n // FEWEST_IN_A_CHAIN))
     return min(PARTS, 2 ** max(1, affordable.bit_length() - 1))
+
+
+def chains_side_by_side(chain: MarkovChain, count: int) -> int:
+    """How many of the chains share a batch of replicas: as few as fill the lanes. Threads share the batches."""
+    size = 1
+    while chain.in_lanes and 2 * size < count:
+        replicas = size * len(chain.ladder)
+        if -replicas % WIDEST_VECTOR <= replicas * MOST_IDLE_LANES:
+            break
+        size *= 2
+    return size
+
+
+class _Survey(NamedTuple):
+    """Where a thermalised chain is."""
+
+    which: int
+    valley: Valley
+    state: Tensor
+    #: The action's autocorrelation time, in moves.
+    tau: float
 
 
 @dataclass
@@ -77,19 +107,21 @@ class Sampling:
     processes: ProcessGroup
 
     def __post_init__(self) -> None:
+        #: This process's chains, by the number of the first of those that lie side by side.
         self._chains: dict[int, Chain] = {}
         #: The rows of each Markov chain, and how many of them each has filled.
         self._rows: list[range] = []
         self.walked = 0
+        #: The moves between the samples of a chain, which are chosen once it is thermalised.
+        self._spacing = 1
         if isinstance(self.sampler, MarkovChain):
-            self._share_out(self.sampler, chain_count(self.sampler, self.n))
+            count = chain_count(self.sampler, self.n)
+            self._share_out(self.sampler, count, chains_side_by_side(self.sampler, count))
 
-    def _share_out(self, chain: MarkovChain, count: int) -> None:
+    def _share_out(self, chain: MarkovChain, count: int, together: int) -> None:
         self._rows = [range(k * self.n // count, (k + 1) * self.n // count) for k in range(count)]
-        own = range(self.processes.rank, count, self.processes.size)
-        self._chains = {which: Chain(chain) for which in own}
-        # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
-        self._stride = max(1, min(self.batch, 2 * chain.samples_at_once(self.target.lattice.space) // count))
+        own = range(0, count, together)[self.processes.rank :: self.processes.size]
+        self._chains, self._together = {first: Chain(chain, count=together) for first in own}, together
 
     def unwalked(self) -> list[range]:
         """The rows that each Markov chain has yet to fill."""
@@ -102,11 +134,13 @@ class Sampling:
         """The chains' state, between two rounds. Every process of the group must call this."""
         own = {str(which): chain.snapshot() for which, chain in self._chains.items()}
         chains = {which: each for share in self.processes.gather(own) for which, each in share.items()}
-        return {"seed": self.seed, "walked": self.walked, "chains": chains}
+        plan = {"together": self._together, "spacing": self._spacing}
+        return {"seed": self.seed, "walked": self.walked, "chains": chains} | plan
 
     def restore(self, snapshot: Snapshot) -> None:
         assert isinstance(self.sampler, MarkovChain)
-        self._share_out(self.sampler, len(snapshot["chains"]))
+        together, self._spacing = snapshot.get("together", 1), snapshot.get("spacing", 1)
+        self._share_out(self.sampler, together * len(snapshot["chains"]), together)
         self.walked = snapshot["walked"]
         for which, chain in self._chains.items():
             chain.restore(snapshot["chains"][str(which)])
@@ -115,7 +149,7 @@ class Sampling:
         """The batches of all processes, for the leader. Independent ones begin at the rows `missing`."""
         with Threads(self.device, MOST_THREADS if self.sampler.concurrent else 1) as threads:
             if isinstance(self.sampler, MarkovChain):
-                own = (self._walk(threads) for _ in range(self.walked, len(self._rows[-1]), self._stride))
+                own = self._walk(self.sampler, threads)
             else:
                 batches = threads.map(self._independent, missing[self.processes.rank :: self.processes.size])
                 own = (list(itertools.islice(batches, 1)) for _ in missing[:: self.processes.size])
@@ -131,39 +165,49 @@ class Sampling:
         return self._measured(start, *draw)
 
     @torch.no_grad()
-    def _chain(self, which: int, start: Tensor | None = None, attempt: int = 0) -> Chain:
-        """A chain, which is thermalised on its first use."""
-        rng = self._rng("start", which, attempt)
-        return self._chains[which].thermalized(self.target, rng, start, len(self._rows[which]) // 2)
+    def _chain(self, first: int, starts: Tensor | None = None, attempt: int = 0) -> Chain:
+        """The chains from number `first` on, which are thermalised on their first use."""
+        chain, rng = self._chains[first], self._rng("start", first, attempt)
+        start, most = None if starts is None else starts.squeeze(0), len(self._rows[first]) // 2
+        return chain.thermalized(self.target, rng, start, most, chain.sampler.longest_spacing)
 
-    def _thermalize(self, threads: Threads) -> None:
+    @torch.no_grad()
+    def _survey(self, first: int, starts: Tensor) -> list[_Survey]:
+        lattice, count, found = self.target.lattice, self._together, []
+        chain, actions = self._chain(first, starts[first : first + count]), []
+        for x in chain.batches(SURVEYED_SAMPLES, self.target, self._rng("survey", first)):
+            actions.append([self.target.action(lattice.terms(own)).cpu().numpy() for own in x.chunk(count)])
+        for k, (series, own) in enumerate(zip(np.hstack(actions), x.chunk(count), strict=True)):
+            valley = Valley.of(series, local_entropy(self.target, own))
+            found.append(_Survey(first + k, valley, own[-1].cpu().clone(), float(integrated_time(series))))
+        return found
+
+    def _thermalize(self, chain: MarkovChain, threads: Threads) -> None:
         """A chain that gets stuck where p has no weight, as between two walls, starts again from the best."""
-        chain, lattice = self.sampler, self.target.lattice
-        assert isinstance(chain, MarkovChain)
-        starts = starting_states(lattice, len(self._rows), self._rng("starts"))
+        starts = starting_states(self.target.lattice, len(self._rows), self._rng("starts"))
+        own = itertools.chain(*threads.map(lambda first: self._survey(first, starts), self._chains))
+        surveys = sorted(itertools.chain(*self.processes.gather(list(own))), key=lambda each: each.which)
+        # Samples that are closer than 2 tau would tell too little to be worth their measurement.
+        tau = np.mean([each.tau for each in surveys])
+        self._spacing = int(np.clip(round(2 * tau), 1, chain.longest_spacing))
+        stuck, best = self._stuck(sorted(surveys, key=lambda each: each.valley.action), chain)
 
-        @torch.no_grad()
-        def survey(which: int) -> tuple[int, Valley, Tensor]:
-            actions, rng = [], self._rng("survey", which)
-            for x in self._chain(which, starts[which]).batches(SURVEYED_SAMPLES, self.target, rng):
-                actions.append(self.target.action(lattice.terms(x)).cpu().numpy())
-            return which, Valley.of(np.concatenate(actions), local_entropy(self.target, x)), x[-1].cpu()
+        def restart(first: int) -> None:
+            fellows = surveys[first : first + self._together]
+            if any(each.which in stuck for each in fellows):
+                states = torch.stack([best if each.which in stuck else each.state for each in fellows])
+                self._chains[first] = Chain(chain, count=self._together)
+                self._chain(first, states.to(self.device), attempt=1)
 
-        surveys = itertools.chain(*self.processes.gather(list(threads.map(survey, self._chains))))
-        stuck, state = self._stuck(sorted(surveys, key=lambda each: (each[1].action, each[0])), chain)
-        for which in sorted(stuck & self._chains.keys()):
-            self._chains[which] = Chain(chain)
-            self._chain(which, state.to(self.device), attempt=1)
+        list(threads.map(restart, list(self._chains)))
 
-    def _stuck(
-        self, surveys: list[tuple[int, Valley, Tensor]], chain: MarkovChain
-    ) -> tuple[set[int], Tensor]:
+    def _stuck(self, surveys: list[_Survey], chain: MarkovChain) -> tuple[set[int], Tensor]:
         """The chains whose valleys have no weight, and a state in the best one. `surveys` rise in action."""
-        (_, lowest, cold_state), (_, highest, hot_state) = surveys[0], surveys[-1]
+        (_, lowest, cold_state, _), (_, highest, hot_state, _) = surveys[0], surveys[-1]
         # A bias makes the action wander, and without an entropy a high action proves nothing.
         if self.target.bias is not None or math.isnan(lowest.entropy):
             return set(), cold_state
-        size, valleys = self.target.lattice.space.size, {which: valley for which, valley, _ in surveys}
+        size, valleys = self.target.lattice.space.size, {each.which: each.valley for each in surveys}
         stuck = {k for k, valley in valleys.items() if valley.log_weight(lowest, size, errors=3) < NEGLIGIBLE}
         apart = highest.action - lowest.action > 10 * math.hypot(lowest.error, highest.error)
         if not (apart and highest.entropy - lowest.entropy > PHASE_GAP):
@@ -176,20 +220,35 @@ class Sampling:
         hot = {k for k, valley in valleys.items() if valley.action > phases.divide}
         return (stuck | hot, cold_state) if phases.log_odds > 0 else (valleys.keys() - hot, hot_state)
 
-    def _walk(self, threads: Threads) -> list[Measured]:
-        @torch.no_grad()
-        def advance(which: int) -> Measured | None:
-            rows = self._rows[which][self.walked : self.walked + self._stride]
-            if not rows:
-                return None
-            x = self._chain(which).advance(len(rows), self.target, self._rng(rows.start))
-            return self._measured(rows.start, x)
-
+    def _walk(self, chain: MarkovChain, threads: Threads) -> Iterator[list[Measured]]:
+        """Rounds, in each of which every chain takes one stride."""
         if not self.walked:
-            self._thermalize(threads)
-        found = [each for each in threads.map(advance, self._chains) if each]
-        self.walked += self._stride
-        return found
+            self._thermalize(chain, threads)
+        together, kept = self._together, len(chain.ladder) if chain.keep_all else 1
+        # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
+        at_once = chain.samples_at_once(self.target.lattice.space, together, self._spacing)
+        stride = max(1, min(self.batch // kept, 2 * at_once * together // len(self._rows)))
+
+        @torch.no_grad()
+        def advance(first: int) -> list[Measured]:
+            rows = [each[self.walked : self.walked + stride] for each in self._rows[first : first + together]]
+            if not (n := max(map(len, rows))):
+                return []
+            rng = self._rng(self._rows[first].start + self.walked)
+            samples = self._chain(first).advance(n, self.target, rng, self._spacing, kept).chunk(together)
+            found = []
+            for own, x in zip(rows, samples, strict=True):
+                if own:
+                    x = x[: len(own) * kept]
+                    found.append(self._measured(own.start, x[::kept].contiguous() if kept > 1 else x))
+                    if chain.keep_all:
+                        found[-1].columns.update(measure_ladder(self.target, x, kept, self.configurations))
+            return found
+
+        while self.walked < len(self._rows[-1]):
+            found = [*itertools.chain(*threads.map(advance, self._chains))]
+            self.walked += stride
+            yield found
 
     def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:
         columns = measure(self.target, x, log_density, self.configurations)

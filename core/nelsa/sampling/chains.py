@@ -1,6 +1,7 @@
-"""Markov chains, with or without parallel tempering: their sampler, and the driver of one chain."""
+"""Markov chains, with or without parallel tempering: their sampler, and their driver."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,15 +19,18 @@ from nelsa.recipes.recipe import Choice
 from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
-from nelsa.sampling.kernels import KernelUpdate, TorchAsKernel
+from nelsa.sampling.kernels import KernelUpdate, Stretch, TorchAsKernel, actions_of
+from nelsa.sampling.lanes import LaneUpdate
 from nelsa.spaces.space import Space
 from nelsa.statistics.autocorrelation import integrated_time
 
 FIRST_STRETCH, LONGEST_STRETCH = 512, 2**20
-TIMES_PER_STRETCH = 50
+TIMES_PER_STRETCH, MOST_MEASURED = 50, 512
 TUNING_ROUNDS, SAMPLES_PER_ROUND = 24, 8
 # A batch is limited in memory, and to about a second's work, so that a signal is answered soon.
 SITES_AT_ONCE, WORK_AT_ONCE = 2**20, 2**25
+# Replicas that fill the lanes cost at least so many times less than a lone one.
+LANE_GAIN = 8
 
 
 class MarkovChain(Sampler):
@@ -37,6 +41,12 @@ class MarkovChain(Sampler):
     thermalization: int | None = None
     #: The factors on the action of replicas that exchange their states. The first replica is recorded.
     ladder: Sequence[float] = (1.0,)
+    #: Whether a draw keeps the samples of the other replicas too.
+    keep_all = False
+    #: Whether its update is a `LaneUpdate`, which moves several chains in the time of one.
+    in_lanes = False
+    #: In lanes, a move is cheaper than a measurement. A draw may then take so many between its samples.
+    longest_spacing = 1
     #: Roughly what moving one replica costs, in draws of a network, and what each call adds to that.
     cost: float = 10.0
     overhead: float = 0.0
@@ -49,8 +59,11 @@ class MarkovChain(Sampler):
     def sample_cost(self) -> float:
         return len(self.ladder) * self.cost + self.overhead
 
-    def samples_at_once(self, space: Space) -> int:
-        return max(1, int(WORK_AT_ONCE / (self.sample_cost * space.work)))
+    def samples_at_once(self, space: Space, chains: int = 1, spacing: int = 1) -> int:
+        """Of each of so many chains side by side, with `spacing` moves between samples."""
+        replicas = chains * len(self.ladder)
+        cost = chains * self.sample_cost / (min(replicas, LANE_GAIN) if self.in_lanes else 1)
+        return max(1, int(WORK_AT_ONCE / (cost * spacing * space.work)))
 
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         x = Chain(self).thermalized(target, rng).advance(n, target, rng)
@@ -58,75 +71,106 @@ class MarkovChain(Sampler):
 
 
 class Chain(Resumable):
-    """One Markov chain of `sampler`, from the configuration `start` or else from `thermalized`."""
+    """A Markov chain of `sampler`, from the configuration `start` or else from `thermalized`.
 
-    def __init__(self, sampler: MarkovChain, start: Tensor | None = None) -> None:
-        self.sampler, self.update = sampler, sampler.update(len(sampler.ladder))
+    If the sampler works in lanes, it can be `count` independent chains side by side. `start` then has a
+    configuration for each, and their samples come one chain after the other.
+    """
+
+    def __init__(self, sampler: MarkovChain, start: Tensor | None = None, count: int = 1) -> None:
+        self.sampler, self.count, self.update = sampler, count, sampler.update(count * len(sampler.ladder))
         #: The configuration of each replica.
-        self.x = None if start is None else self._replicas(start)
+        self.x: Tensor | None = None
+        if start is not None:
+            self._begin(start)
 
-    def _replicas(self, start: Tensor) -> Tensor:
-        start = start.double() if start.is_floating_point() else start
-        return torch.stack([start] * len(self.sampler.ladder))
+    def _begin(self, start: Tensor) -> None:
+        starts = start[None] if self.count == 1 else start
+        starts = starts.double() if starts.is_floating_point() else starts
+        self.x = starts.repeat_interleave(len(self.sampler.ladder), 0)
 
     @torch.no_grad()
-    def _run(self, n: int, target: Target, rng: torch.Generator) -> tuple[KernelUpdate, np.ndarray]:
+    def advance(
+        self, n: int, target: Target, rng: torch.Generator, spacing: int = 1, kept: int = 1
+    ) -> Tensor:
+        """The next `n` configurations of each chain, `spacing` moves apart, on the first `kept` rungs."""
         assert self.x is not None
-        targets = Targets([replace(target, scale=target.scale * factor) for factor in self.sampler.ladder])
-        update = self.update
-        update = update if isinstance(update, KernelUpdate) else TorchAsKernel(target.lattice, update)
-        self.x, record = update.run(self.x.to(rng.device), targets, targets.families[0], rng, n)
-        return update, record
-
-    def advance(self, n: int, target: Target, rng: torch.Generator) -> Tensor:
-        """The next `n` configurations."""
-        update, record = self._run(n, target, rng)
-        x = target.lattice.space.canonical(update.samples(record, rng))
+        ladder = [replace(target, scale=target.scale * factor) for factor in self.sampler.ladder]
+        update, stretch = self.update, Stretch(n, self.count, kept, spacing)
+        if not isinstance(update, KernelUpdate | LaneUpdate):
+            update = TorchAsKernel(target.lattice, update)
+        self.x, x = update.walk(self.x.to(rng.device), Targets(ladder * self.count), stretch, rng)
+        x = target.lattice.space.canonical(x)
         return x.float() if x.is_floating_point() else x
 
-    def batches(self, n: int, target: Target, rng: torch.Generator) -> Iterator[Tensor]:
-        """The next `n` configurations, a batch at a time."""
+    def batches(self, n: int, target: Target, rng: torch.Generator, spacing: int = 1) -> Iterator[Tensor]:
+        """The next `n` configurations of each chain, a batch at a time."""
         space = target.lattice.space
-        size = min(self.sampler.samples_at_once(space), max(1, SITES_AT_ONCE // space.size))
+        size = min(
+            self.sampler.samples_at_once(space, self.count, spacing), max(1, SITES_AT_ONCE // space.size)
+        )
         for done in range(0, n, size):
             interrupts.check()
-            yield self.advance(min(size, n - done), target, rng)
+            yield self.advance(min(size, n - done), target, rng, spacing)
 
-    def actions(self, n: int, target: Target, rng: torch.Generator) -> np.ndarray:
-        """The model's action in the next `n` configurations."""
-        lattice = target.lattice
-        found = [lattice.action(lattice.terms(x), target.at) for x in self.batches(n, target, rng)]
-        return torch.cat(found or [torch.empty(0)]).cpu().numpy()
+    def actions(self, n: int, target: Target, rng: torch.Generator, spacing: int = 1) -> np.ndarray:
+        """The model's action in the next `n` configurations, as (sample, chain) if there are several."""
+        parts = [
+            actions_of(each, target)
+            for x in self.batches(n, target, rng, spacing)
+            for each in x.chunk(self.count)
+        ]
+        found = np.stack([np.concatenate([[], *parts[k :: self.count]]) for k in range(self.count)], 1)
+        return found[:, 0] if self.count == 1 else found
+
+    def _discard(self, moves: int, target: Target, rng: torch.Generator) -> None:
+        if not self.sampler.in_lanes:
+            deque(self.batches(moves, target, rng), 0)
+            return
+        size = self.sampler.samples_at_once(target.lattice.space, self.count)
+        for done in range(0, moves, size):
+            interrupts.check()
+            self.advance(1, target, rng, spacing=min(size, moves - done))
 
     def tune(self, target: Target, rng: torch.Generator) -> None:
         """For thermalisation only: an update that keeps adapting does not keep the distribution."""
         # The first call, with no gain, only discards the earlier moves.
         for gain in (0.0, *(2 / (1 + done / 4) for done in range(TUNING_ROUNDS))):
             if gain:
-                self._run(SAMPLES_PER_ROUND, target, rng)
+                self._discard(SAMPLES_PER_ROUND, target, rng)
             if not self.update.adapt(gain, 1):
                 return
 
     def thermalized(
-        self, target: Target, rng: torch.Generator, start: Tensor | None = None, most: int = 2**16
+        self,
+        target: Target,
+        rng: torch.Generator,
+        start: Tensor | None = None,
+        most: int = 2**16,
+        spacing: int = 1,
     ) -> Self:
-        """Unless it has begun, runs from `start` or a random state, in doubling stretches of up to `most`."""
+        """Unless it has begun, runs from `start` or a random state, in doubling stretches of up to `most`.
+
+        That and the sampler's `thermalization` count samples that are `spacing` moves apart.
+        """
         if self.x is not None:
             return self
         self.sampler.check(target)
-        self.x = self._replicas(target.lattice.space.random(1, rng)[0] if start is None else start)
+        self._begin(target.lattice.space.random(self.count, rng).squeeze(0) if start is None else start)
         if (fixed := self.sampler.thermalization) is not None:
             for stretch in (fixed // 2, (fixed + 1) // 2):
-                self.actions(stretch, target, rng)
+                self._discard(stretch * spacing, target, rng)
                 self.tune(target, rng)
             return self
         stretch = FIRST_STRETCH
-        self.actions(stretch // 4, target, rng)
+        self._discard(stretch // 4, target, rng)
         self.tune(target, rng)
         while True:
-            tau = integrated_time(self.actions(stretch, target, rng))
+            # Measuring every move would take most of the time, and a long stretch's tau needs no more.
+            skip = max(1, stretch // MOST_MEASURED) if self.sampler.in_lanes else 1
+            tau = skip * integrated_time(self.actions(stretch // skip, target, rng, skip)).mean()
             self.tune(target, rng)
-            if stretch >= min(TIMES_PER_STRETCH * tau, most, LONGEST_STRETCH):
+            if stretch >= min(TIMES_PER_STRETCH * tau, most * spacing, LONGEST_STRETCH):
                 return self
             stretch *= 2
 

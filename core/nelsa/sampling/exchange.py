@@ -1,4 +1,4 @@
-"""The loop of every Markov chain: move the replicas, exchange neighbours, and record the first.
+"""The loop of a chain that is not in vector lanes: move the replicas, exchange neighbours, and record.
 
 It is compiled together with a compiled kernel, and runs as plain Python around any other.
 """
@@ -68,4 +68,5 @@ def walk(
             if gaps[r] * (actions[r + 1] - actions[r]) < slack[sample, r // 2]:
                 actions[r], actions[r + 1] = actions[r + 1], actions[r]
                 _swap(states[r], states[r + 1])
-        _fill(record[sample], states[0])
+        for r in range(record.shape[1]):
+            _fill(record[sample, r], states[r])

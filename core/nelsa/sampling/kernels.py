@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,17 @@ from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.update import Targets, Update
 from nelsa.runtime.jit import compiled_for
 from nelsa.runtime.streams import draw_seed
+
+
+class Stretch(NamedTuple):
+    """Some samples of each of several chains. They are returned in the order chain, sample, rung."""
+
+    n: int
+    chains: int = 1
+    #: How many rungs of each chain's ladder are recorded, from the first.
+    kept: int = 1
+    #: The moves from one sample to the next.
+    spacing: int = 1
 
 
 class KernelUpdate(Update):
@@ -49,6 +60,14 @@ class KernelUpdate(Update):
     def move(self, x: Tensor, targets: Targets, rng: torch.Generator) -> Tensor:
         return torch.cat([self.run(x, targets, family, rng)[0] for family in targets.families])
 
+    def walk(
+        self, x: Tensor, targets: Targets, stretch: Stretch, rng: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Runs one chain, and records it after every move. Returns its replicas, and its samples."""
+        assert stretch.chains == stretch.spacing == 1
+        x, record = self.run(x, targets, targets.families[0], rng, stretch.n, stretch.kept)
+        return x, self.samples(record, rng)
+
     def run(
         self,
         x: Tensor,
@@ -56,10 +75,11 @@ class KernelUpdate(Update):
         family: tuple[slice, Target],
         rng: torch.Generator,
         n: int | None = None,
+        kept: int = 1,
     ) -> tuple[Tensor, np.ndarray]:
         """Moves one family of replicas once, or `n` times with exchanges between neighbours.
 
-        Returns them, and the first one's state after each move.
+        Returns them, and the states of the first `kept` after each move.
         """
         # That module compiles kernels, and so imports numba.
         from nelsa.sampling.exchange import walk
@@ -67,18 +87,19 @@ class KernelUpdate(Update):
         rows, target = family
         gaps, count = (np.empty(0), 1) if n is None else (-np.diff(targets.scales[rows]), n)
         states = self.encode(x[rows], target)
-        actions = _actions(x[rows], target) if len(gaps) or target.bias is not None else np.empty(0)
-        record = np.empty((count, self.width), states.dtype)
+        actions = actions_of(x[rows], target) if len(gaps) or target.bias is not None else np.empty(0)
+        record = np.empty((count, kept, self.width), states.dtype)
         slack = np.empty((count, (len(gaps) + 1) // 2))
         if slack.size:
             np.random.default_rng(draw_seed(rng)).standard_exponential(out=slack)
         kernel = self.kernel(target, targets.scales[rows], rows, rng)
         loop = compiled_for(walk, type(kernel)) if self.compiles else walk  # type: ignore[arg-type]
         loop(kernel, states, actions, gaps, slack, record)
-        return self.decode(states[:, : self.width], rng), record
+        return self.decode(states[:, : self.width], rng), record.reshape(-1, self.width)
 
 
-def _actions(x: Tensor, target: Target) -> np.ndarray:
+def actions_of(x: Tensor, target: Target) -> np.ndarray:
+    """The model's action at the target's couplings, with no scale or bias."""
     return target.lattice.action(target.lattice.terms(x), target.at).cpu().numpy().copy()
 
 
@@ -97,6 +118,6 @@ class TorchAsKernel(KernelUpdate):
         def move(states: np.ndarray, actions: np.ndarray) -> None:
             x = self.update.move(self.decode(states, rng), targets, rng).detach()
             states[:] = self.encode(x, target)
-            actions[:] = _actions(x, target) if len(actions) else 0
+            actions[:] = actions_of(x, target) if len(actions) else 0
 
         return SimpleNamespace(move=move)

@@ -7,6 +7,7 @@ after a kill or while another process is writing.
 """
 
 import json
+import posixpath
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nelsa.sampling.ladder import LADDER
 from nelsa.storage.draft import write_at
 from nelsa.storage.writing import CHECKSUMS, SAMPLE_GROUPS
 
@@ -29,11 +31,18 @@ class Mismatch(Exception):
 
 
 def columns_of(samples: h5py.Group) -> dict[str, h5py.Dataset]:
-    """The datasets with a row for each sample, in the order of their paths."""
+    """The datasets with a row for each sample, in the order of their paths. Those of a ladder come last."""
     n, names = len(samples["log_q"]), list[str]()
     samples.visit(names.append)
-    items = {name: samples[name] for name in sorted(names)}
+    hotter = list[str]()
+    if LADDER in samples:
+        samples[LADDER].visit(lambda name: hotter.append(f"{LADDER}/{name}"))
+    items = {name: samples[name] for name in sorted(names) + sorted(hotter)}
     return {name: item for name, item in items.items() if getattr(item, "shape", ())[:1] == (n,)}
+
+
+def path_of(column: str) -> str:
+    return posixpath.join("/samples", column)[1:]
 
 
 def _crc(value: Any) -> int:
@@ -49,7 +58,7 @@ def _contents(file: h5py.File) -> Iterator[tuple[str, Any]]:
     if not all(isinstance(path, str) for path in paths):
         raise Mismatch("a name in it is not text")
     columns = columns_of(file["samples"]) if "samples" in paths else {}
-    filled = {CHECKSUMS, *(f"samples/{name}" for name in columns)}
+    filled = {CHECKSUMS, *map(path_of, columns)}
     for path in paths:
         item = file[path or "/"]
         yield from ((f"{path}@{name}", value) for name, value in item.attrs.items())
@@ -147,5 +156,5 @@ class Blocks:
                 return False
             if (count, crc) != (len(column), zlib.crc32(column)):
                 where = f"in rows {rows[0]:,} to {rows[-1]:,}"
-                raise Mismatch(f"'samples/{name}' does not match its checksum {where}")
+                raise Mismatch(f"'{path_of(name)}' does not match its checksum {where}")
         return True

@@ -20,7 +20,7 @@ from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.storage.rows import present_rows
 from nelsa.storage.verifying import opening, verify_samples
-from nelsa.storage.writing import CHECKSUMS, FORMAT, FORMAT_VERSION
+from nelsa.storage.writing import CHECKSUMS, FORMAT, LADDER_VERSION
 
 BYTES_PER_READ = 2**19
 MOST_READ = 2**16
@@ -40,7 +40,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
 def _require_run(path: Path, file: h5py.File) -> None:
     if str(file.attrs.get("format")) != FORMAT and CHECKSUMS not in file.attrs:
         raise InputError(f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote.")
-    if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+    if (version := file.attrs["format_version"]) > LADDER_VERSION:
         raise InputError(f"{path} has format version {version}, from a newer nelsa. Upgrade nelsa.")
 
 
@@ -131,13 +131,20 @@ class StoredEnsemble(Ensemble):
     def chunks(self) -> Iterator[Chunk]:
         with reading(self.path) as file:
             samples = file["samples"]
-            terms, measured = dict(samples["terms"]), dict(samples.get("observables", {}))
-            widest = max(data.nbytes // len(data) for data in (*terms.values(), *measured.values()))
-            log_q = samples["log_q"]
+            columns = [*samples["terms"].values(), *samples.get("observables", {}).values()]
+            widest = max(data.nbytes // len(data) for data in columns)
             most = max(MOST_READ // 256, min(MOST_READ, 4 * BYTES_PER_READ // widest))
             for rows in _pieces(self.rows, most):
                 interrupts.check()
-                yield Chunk(torch.from_numpy(log_q[rows]), named(terms, rows), named(measured, rows))
+                terms, measured = (self._group(samples, name, rows) for name in ("terms", "observables"))
+                yield Chunk(torch.from_numpy(self._read(samples, "log_q", rows)), terms, measured)
+
+    def _read(self, samples: h5py.Group, name: str, rows: slice) -> np.ndarray:
+        return samples[name][rows]
+
+    def _group(self, samples: h5py.Group, group: str, rows: slice) -> Named:
+        names = samples.get(group, ())
+        return {name: torch.from_numpy(self._read(samples, f"{group}/{name}", rows)) for name in names}
 
     def column(self, name: str, wanted: slice = slice(None)) -> np.ndarray:
         """The `wanted` rows of the dataset `name` in "samples", counting only the rows that are present."""
@@ -152,7 +159,7 @@ class StoredEnsemble(Ensemble):
                 own = range(own.start + shift, own[-1] + shift + 1, own.step) if own else range(0)
                 if name == "configurations":
                     opened.verify_configurations(own)
-                parts.append(samples[name][own.start : own.stop : own.step])
+                parts.append(self._read(samples, name, slice(own.start, own.stop, own.step)))
         return np.concatenate(parts)
 
     def spread_out(self, most: int) -> slice:

@@ -6,7 +6,7 @@ disk. The checksums of its block are written last.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -17,9 +17,11 @@ import numpy as np
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
 from nelsa.sampling.columns import Columns, Measured
+from nelsa.sampling.ladder import LADDER
 from nelsa.storage.checksums import Blocks, columns_of
 from nelsa.storage.draft import write_at
 from nelsa.storage.staging import Destination
+from nelsa.storage.writing import LADDER_VERSION
 
 BYTES_AT_ONCE = 2**23
 # At most this many bytes wait for the disk or for their checksums, so that a signal is answered soon.
@@ -60,8 +62,14 @@ def _paced(starts: range, descriptor: int) -> Iterator[int]:
 
 
 def set_aside(
-    file: h5py.File, example: Columns, n: int, target: Target, attributes: Mapping[str, Any]
+    file: h5py.File,
+    example: Columns,
+    n: int,
+    target: Target,
+    attributes: Mapping[str, Any],
+    scales: Sequence[float] = (),
 ) -> Offsets:
+    """`scales` are those of the ladder, if `example` has its columns."""
     samples = file.create_group("samples")
     samples.attrs.update(attributes, scale=target.scale, encoding=target.lattice.space.encoding)
     for name, row in example.items():
@@ -69,6 +77,9 @@ def set_aside(
         plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
         samples.create_dataset(name, (n, *row.shape[1:]), row.dtype, dcpl=plan, fill_time="never")
+    if scales:
+        file.attrs["format_version"] = LADDER_VERSION
+        file[LADDER].attrs["scales"] = target.scale * np.array(scales)
     if target.bias is not None:
         file["bias"] = target.bias.table.cpu().numpy()
         file["bias"].attrs.update(low=target.bias.low, step=target.bias.step)

@@ -13,12 +13,14 @@ import h5py
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
+from nelsa.sampling.ladder import LADDER
 from nelsa.storage.checksums import Blocks, Mismatch, check_manifests
 from nelsa.storage.heaps import GuardedFile
 from nelsa.storage.redundancy import check_lattice, check_reference, check_rows
 
 # An estimate reads no configurations. Beyond this size it verifies only evenly spaced blocks of them.
 MOST_UNREAD_BYTES = 2**30
+CONFIGURATIONS = frozenset({"configurations", f"{LADDER}/configurations"})
 
 
 class Damaged(InputError):
@@ -42,7 +44,7 @@ class Opened:
         for block in touched:
             if block not in self.verified:
                 interrupts.check()
-                blocks.check(block, ["configurations"])
+                blocks.check(block, blocks.columns.keys() & CONFIGURATIONS)
                 self.verified.add(block)
 
 
@@ -88,16 +90,18 @@ def verify_samples(path: Path, target: Target, whole: bool = False) -> None:
             attributes = file["samples"].attrs
             correlated = bool(attributes["correlated"])
             is_chain = bool(attributes.get("serial", correlated))
+            own = [name for name in blocks.columns if not name.startswith(LADDER)]
             for block in blocks.holding(range(blocks.n)):
                 interrupts.check()
-                if not blocks.check(block, blocks.columns.keys() - {"configurations"}):
-                    check_rows(blocks.read(block, blocks.columns), target, correlated, is_chain)
+                if not blocks.check(block, blocks.columns.keys() - CONFIGURATIONS):
+                    check_rows(blocks.read(block, own), target, correlated, is_chain)
             if blocks.table is None:
                 check_lattice(blocks.read(0, blocks.columns), target)
                 check_reference(file, target)
             verified.add("samples")
         if "configurations" in blocks.columns:
-            skip = 0 if whole else blocks.columns["configurations"].nbytes // MOST_UNREAD_BYTES
+            size = sum(blocks.columns[name].nbytes for name in blocks.columns.keys() & CONFIGURATIONS)
+            skip = 0 if whole else size // MOST_UNREAD_BYTES
             step = skip * blocks.size + blocks.size if skip else 1
             # An interrupted copy lacks its end, so the last row is always among these.
             opened.verify_configurations(range((blocks.n - 1) % step, blocks.n, step))

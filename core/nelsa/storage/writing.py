@@ -13,10 +13,12 @@ from nelsa.recipes.recipe import Recipe
 
 FORMAT = "nelsa-run"
 FORMAT_VERSION = 1
+#: The version of a file with the group "tempering", which a reader of version 1 would take for damage.
+LADDER_VERSION = 2
 #: The name of the samples' table of checksums, and of the attributes that hold all the others.
 CHECKSUMS = "checksums"
 #: The groups that belong to the samples, and not to the trained model.
-SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias", CHECKSUMS})
+SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias", "tempering", CHECKSUMS})
 
 
 def write_model(

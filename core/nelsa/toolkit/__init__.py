@@ -22,7 +22,9 @@ from nelsa.runtime.precision import full_precision as full_precision
 from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation
 from nelsa.sampling.annealing import anneal as anneal
 from nelsa.sampling.chains import Chain as Chain
-from nelsa.sampling.kernels import KernelUpdate as KernelUpdate
+from nelsa.sampling.kernels import KernelUpdate as KernelUpdate, Stretch as Stretch
+from nelsa.sampling.lanes import LaneUpdate as LaneUpdate, Program as Program, TiledReplicas as TiledReplicas
+from nelsa.sampling.tiles import Rule as Rule, Tile as Tile
 from nelsa.spaces.manifolds import wrap as wrap
 from nelsa.spaces.space import Picture as Picture
 from nelsa.statistics.autocorrelation import integrated_time as integrated_time

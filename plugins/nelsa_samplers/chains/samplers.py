@@ -1,4 +1,4 @@
-"""Metropolis, hybrid Monte Carlo and parallel tempering."""
+"""Metropolis, the heat bath, hybrid Monte Carlo and parallel tempering."""
 
 import math
 from collections.abc import Callable
@@ -10,18 +10,28 @@ from pydantic import Field
 
 from nelsa import Continuous, GaugeField, InputError, Lattice, Local, LocalField, MarkovChain, Target, Update
 from nelsa.toolkit import Choice, build
-from nelsa_samplers.chains.field_updates import AngleUpdate, MatterUpdate, VectorUpdate
 from nelsa_samplers.chains.general import GeneralMetropolis, depth_for
 from nelsa_samplers.chains.hybrid import HybridUpdate, has_compiled_force
-from nelsa_samplers.chains.spin_updates import SpinUpdate
+from nelsa_samplers.chains.ladder import default_hottest, default_replicas
+from nelsa_samplers.chains.matter import MatterUpdate
+from nelsa_samplers.chains.sweeps import FieldSweeps, Schedule, SpinSweeps
 
-# The cost of changing one site, at most, in the hottest replica: well into the disordered phase.
-HOTTEST_FLIP_COST = 2.0
-HOTTEST_FIELD = 0.5
 # What Python adds to a trajectory by autograd, and to one evaluation of the action, in spins drawn.
 AUTOGRAD_OVERHEAD, ACTION_OVERHEAD = 360_000, 25_000
+# In lanes, measuring and storing a sample takes about as long as so many sweeps of one replica.
+LONGEST_SPACING = 8
+# By default, a run that keeps all its temperatures has at most about so many bytes of configurations.
+MOST_KEPT_BYTES = 2e9
 
 Sweeps = Annotated[int, Field(ge=1, le=10**6, description="Sweeps of the lattice between samples")]
+LocalSweeps = Annotated[
+    int | None,
+    Field(ge=1, le=10**6, description="Sweeps between samples; by default 2 tau, from 1 to 8"),
+]
+Overrelaxation = Annotated[
+    int | None,
+    Field(ge=0, le=1000, description="Sweeps of it after each other sweep; by default 1 or 2 for fields"),
+]
 Thermalization = Annotated[
     int | None,
     Field(ge=0, le=10**9, description="Samples discarded; by default 50 autocorrelation times or more"),
@@ -44,6 +54,7 @@ Hottest = Annotated[
 Replicas = Annotated[
     int | None, Field(ge=2, le=1024, description="By default, enough for frequent exchanges")
 ]
+KeepAll = Annotated[bool, Field(description="Also store the samples of the hotter replicas")]
 
 
 class BundledChain(MarkovChain):
@@ -75,7 +86,45 @@ def _bond_factor(lattice: Local) -> float:
     return max(1, len(lattice.geometry.bonds) / lattice.space.size / 3)
 
 
-class Metropolis(BundledChain):
+class LocalChain(BundledChain):
+    """Sweeps of a model with a local action, with the replicas in lanes."""
+
+    def _in_lanes(
+        self,
+        lattice: Local | LocalField | GaugeField,
+        schedule: tuple[bool, int | None, int | None],
+        thermalization: int | None,
+    ) -> None:
+        heat_bath, sweeps, overrelaxation = schedule
+        if isinstance(lattice, Local):
+            update: Any = SpinSweeps
+            cost = (lattice.space.q if heat_bath else 1.5) * _bond_factor(lattice)
+            _refuse_overrelaxation(overrelaxation)
+        else:
+            if overrelaxation is None:
+                # It gains most where the field has a direction, whose turning costs no action.
+                turns = isinstance(lattice, LocalField) and (lattice.angular or lattice.components > 1)
+                overrelaxation = 2 if turns else 1
+            self.overrelaxation = overrelaxation
+            update, cost = FieldSweeps, (6 if heat_bath else 1.5) + overrelaxation
+        make = partial(update, lattice, Schedule(heat_bath, sweeps or 1, overrelaxation or 0), {})
+        super().__init__(make, thermalization, (sweeps or 1) * cost)
+        self.in_lanes, self.longest_spacing = True, 1 if sweeps else LONGEST_SPACING
+
+    def check(self, target: Target) -> None:
+        if not target.lattice.space.countable:
+            super().check(target)
+
+
+def _refuse_overrelaxation(count: int | None) -> None:
+    if count:
+        raise InputError(
+            "Over-relaxation needs continuous variables with a local action, as in phi4, xy and u1. "
+            "Omit `overrelaxation`."
+        )
+
+
+class Metropolis(LocalChain):
     """Metropolis updates of one variable at a time. A continuous one's step is tuned during thermalisation.
 
     After each sample's sweeps, a global change such as the spin flip is proposed too, so that an ordered
@@ -84,31 +133,51 @@ class Metropolis(BundledChain):
     """
 
     def __init__(
-        self, lattice: Lattice, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
+        self,
+        lattice: Lattice,
+        *,
+        sweeps: LocalSweeps = None,
+        overrelaxation: Overrelaxation = None,
+        thermalization: Thermalization = None,
     ) -> None:
+        if isinstance(lattice, Local | LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched):
+            self._in_lanes(lattice, (False, sweeps, overrelaxation), thermalization)
+            return
+        _refuse_overrelaxation(overrelaxation)
         make: Any
-        space, cost, calls = lattice.space, 1.5, 0.0
-        match lattice:
-            case Local():
-                make, cost = partial(SpinUpdate, lattice, {}), cost * _bond_factor(lattice)
-            case LocalField(angular=False):
-                make = partial(VectorUpdate, lattice)
-            case LocalField() | GaugeField(quenched=True):
-                make = partial(AngleUpdate, lattice)
-            case GaugeField():
-                # Each group of moves evaluates the whole action.
-                make, cost, calls = partial(MatterUpdate, lattice), space.size / 2, space.work / 250
-            case _:
-                make, cost = partial(GeneralMetropolis, lattice), math.prod(space.sites) / 2
-                calls = 1 + math.prod(space.sites) / depth_for(space.size)
-        overhead = calls * ACTION_OVERHEAD / space.work
-        super().__init__(partial(make, sweeps=sweeps), thermalization, sweeps * cost, sweeps * overhead)
+        space, sweeps = lattice.space, sweeps or 1
+        if isinstance(lattice, GaugeField):
+            # Each group of moves evaluates the whole action.
+            make, cost, calls = partial(MatterUpdate, lattice, sweeps, {}), space.size / 2, space.work / 250
+        else:
+            make, cost = partial(GeneralMetropolis, lattice, sweeps=sweeps), math.prod(space.sites) / 2
+            calls = 1 + math.prod(space.sites) / depth_for(space.size)
+        super().__init__(make, thermalization, sweeps * cost, sweeps * calls * ACTION_OVERHEAD / space.work)
+        self.sweeps = sweeps
         # The determinant releases Python's lock.
         self.concurrent |= isinstance(lattice, GaugeField)
 
-    def check(self, target: Target) -> None:
-        if not target.lattice.space.countable:
-            super().check(target)
+
+class HeatBath(LocalChain):
+    """Draws one variable at a time from its distribution given all others, and so has no step to tune.
+
+    After each sample's sweeps, a global change such as the spin flip is proposed too.
+    """
+
+    def __init__(
+        self,
+        lattice: Local | LocalField | GaugeField,
+        *,
+        sweeps: LocalSweeps = None,
+        overrelaxation: Overrelaxation = None,
+        thermalization: Thermalization = None,
+    ) -> None:
+        if isinstance(lattice, GaugeField) and not lattice.quenched:
+            raise InputError(
+                "'heat-bath' needs a local action, which a gauge field with fermions lacks. These would fit: "
+                "hmc, metropolis, tempering."
+            )
+        self._in_lanes(lattice, (True, sweeps, overrelaxation), thermalization)
 
 
 class HybridMonteCarlo(BundledChain):
@@ -138,7 +207,8 @@ class HybridMonteCarlo(BundledChain):
 class Tempering(BundledChain):
     """Parallel tempering (Hukushima and Nemoto, cond-mat/9512035), on a geometric ladder of temperatures.
 
-    Only the replica at the model's own temperature is recorded.
+    The run's samples are those at the model's own temperature. With `keep_all`, those of the others are
+    stored too, and an estimate at another beta starts from the nearest.
     """
 
     def __init__(
@@ -148,6 +218,7 @@ class Tempering(BundledChain):
         updates: Updates = None,
         hottest: Hottest = None,
         replicas: Replicas = None,
+        keep_all: KeepAll = False,
         thermalization: Thermalization = None,
     ) -> None:
         smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
@@ -158,12 +229,21 @@ class Tempering(BundledChain):
                 f"'tempering' cannot run '{filled.name}' in its replicas. Use a Markov chain of one replica, "
                 "such as metropolis, wolff or hmc."
             )
-        if isinstance(lattice, Local):
-            cost = lattice.interactions(Target.of(lattice)).flip_cost
-            hottest = hottest or HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / 0.8)
-        hottest = hottest or HOTTEST_FIELD
-        # Neighbours overlap when ln(beta) differs by about 1 / sqrt(V C), with the specific heat C near 1/2.
-        replicas = replicas or min(1024, 2 + int(-math.log(hottest) * math.sqrt(lattice.space.size / 2)))
+        hottest = hottest or default_hottest(lattice)
+        replicas = replicas or default_replicas(lattice, hottest)
         super().__init__(chain.update, thermalization, chain.cost, chain.overhead)
         self.updates, self.hottest, self.replicas = filled, hottest, replicas
         self.ladder, self.concurrent = np.geomspace(1, hottest, replicas).tolist(), chain.concurrent
+        self.keep_all, self.in_lanes = keep_all, chain.in_lanes
+        # One measurement serves the whole ladder, unless all of it is kept.
+        share = 1 if keep_all else min(1, LONGEST_SPACING / replicas)
+        self.longest_spacing = math.ceil(share * chain.longest_spacing)
+        stored = replicas * lattice.space.size * (1 if lattice.space.countable else 4)
+        self._most_kept = 10 ** max(3, int(math.log10(MOST_KEPT_BYTES / stored)))
+
+    def defaults(self) -> dict[str, Any]:
+        usual = super().defaults()
+        if self.keep_all:
+            n = min(usual.get("sample", {}).get("n", 10**5), self._most_kept)
+            return usual | {"sample": {"n": n}}
+        return usual

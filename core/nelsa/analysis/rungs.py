@@ -1,0 +1,65 @@
+"""The hotter samples of a tempering run that kept all its temperatures."""
+
+from functools import cached_property
+
+import h5py
+import numpy as np
+import torch
+
+from nelsa.analysis.ensembles import CheckedEnsemble
+from nelsa.interfaces.estimator import Reference
+from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.sampling.ladder import LADDER
+from nelsa.storage.reading import reading
+
+
+class TemperedEnsemble(CheckedEnsemble):
+    """The samples at the run's own temperature, from which those of the others can be reached."""
+
+    def nearest(self, at: Couplings) -> CheckedEnsemble:
+        name = self._inverse_temperature
+        if name is None:
+            return self
+        distances = abs(np.log(self._scales / max(at[name] / self.target.at[name], 1e-300)))
+        return self._rungs[int(distances.argmin())]
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        with reading(self.path) as file:
+            return file[LADDER].attrs["scales"]
+
+    @cached_property
+    def _inverse_temperature(self) -> str | None:
+        """The coupling that is a factor on the whole action, if the model can be reweighted in one."""
+        lattice, at, terms = self.target.lattice, self.target.at, self.head(64).terms
+        action = lattice.action(terms, at)
+        for name in lattice.reweightable if self.target.scale == 1 else ():
+            if at[name] and torch.allclose(lattice.action(terms, {**at, name: at[name] / 2}), action / 2):
+                return name
+        return None
+
+    @cached_property
+    def _rungs(self) -> list[CheckedEnsemble]:
+        name, own = self._inverse_temperature, self.target
+        assert name is not None
+        couplings = ({**own.at, name: own.at[name] * float(scale)} for scale in self._scales[1:])
+        return [self, *(Rung(self, k, Target(own.lattice, at)) for k, at in enumerate(couplings, 1))]
+
+
+class Rung(CheckedEnsemble):
+    """The samples of one hotter replica, as if they were a run of the model at its couplings."""
+
+    def __init__(self, run: TemperedEnsemble, rung: int, target: Target) -> None:
+        # The file has been verified, and its rows are the same.
+        vars(self).update(vars(run), target=target, name=f"rung {rung} of {run.name}")
+        self._rung, self._run = rung, run
+        vars(self).pop("_probes", None)
+
+    def _read(self, samples: h5py.Group, name: str, rows: slice) -> np.ndarray:
+        if name in ("log_q", "log_w"):
+            terms = self._group(samples, "terms", rows)
+            return (-self.target.action(terms) * (name == "log_q")).numpy()
+        return samples[f"{LADDER}/{name}"][rows, self._rung]
+
+    def reference(self, at: Couplings) -> Reference | None:
+        return self._run.reference(at)

@@ -1,0 +1,107 @@
+"""Updates that sweep a model with a local action, by Metropolis or the heat bath, with replicas in lanes."""
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa import GaugeField, Lattice, Local, LocalField, Target
+from nelsa.toolkit import LaneUpdate, Program
+from nelsa_samplers.chains.field_rules import angle_program, vector_program
+from nelsa_samplers.chains.field_updates import with_random_symmetry
+from nelsa_samplers.chains.spin_rules import spin_program
+from nelsa_samplers.chains.stencil import checkerboard
+from nelsa_samplers.chains.tuning import Steps, TunedUpdate
+
+# With this step, an angle can turn by up to 143 degrees.
+LONGEST_TURN = 6.0
+
+
+class Schedule(NamedTuple):
+    """One move is so many `sweeps`, each of which is followed by so many of `overrelaxation`."""
+
+    heat_bath: bool
+    sweeps: int
+    overrelaxation: int = 0
+
+
+class Sweeps(TunedUpdate, LaneUpdate):
+    """The updates of one sampler share a `cache`, so that the tables for some couplings are made once."""
+
+    def __init__(self, lattice: Lattice, schedule: Schedule, cache: dict, replicas: int) -> None:
+        super().__init__(lattice)
+        self.schedule, self._cache = schedule, cache
+
+    @abstractmethod
+    def _program(self, target: Target) -> Program: ...
+
+    def program(self, target: Target) -> Program:
+        key, program = self._cache.get("program", (None, None))
+        if key != dict(target.at):
+            self._cache["program"] = dict(target.at), (program := self._program(target))
+        return program
+
+
+class SpinSweeps(Sweeps):
+    lattice: Local
+
+    def _program(self, target: Target) -> Program:
+        return spin_program(
+            self.lattice.interactions(target), checkerboard(self.lattice.geometry), *self.schedule[:2]
+        )
+
+    def encode(self, x: Tensor) -> np.ndarray:
+        space = self.lattice.space
+        return (2 * space.states(x.flatten(1)) - (space.q - 1)).cpu().numpy()
+
+    def decode(self, states: np.ndarray) -> Tensor:
+        space, x = self.lattice.space, torch.from_numpy(states)
+        if space.values != (-1, 1):
+            x = space.from_states((x + (space.q - 1)) >> 1)
+        return x.view(-1, *space.shape)
+
+
+class FieldSweeps(Sweeps):
+    """Of real vectors, of angles on sites, or of links under the plaquettes' action."""
+
+    lattice: LocalField | GaugeField
+
+    def __init__(
+        self, lattice: LocalField | GaugeField, schedule: Schedule, cache: dict, replicas: int
+    ) -> None:
+        super().__init__(lattice, schedule, cache, replicas)
+        self.angles = lattice.space.compact
+        first, longest = (1, LONGEST_TURN) if self.angles else (lattice.spread, math.inf)
+        self.steps = Steps(replicas, first, limits=(first, first) if schedule.heat_bath else (0, longest))
+        #: How many steps a move offers.
+        self.offers = schedule.sweeps * lattice.space.size
+
+    def _program(self, target: Target) -> Program:
+        lattice, (heat_bath, *counts) = self.lattice, self.schedule
+        order = checkerboard(lattice.geometry)
+        if isinstance(lattice, GaugeField):
+            order = np.append(order, order + len(order))
+        elif not self.angles:
+            return vector_program(lattice, target.at, order, heat_bath, np.int32(counts))
+        return angle_program(lattice, target.at, order, heat_bath, np.int32(counts))
+
+    def encode(self, x: Tensor) -> np.ndarray:
+        x = x.flatten(1)
+        return (torch.cat([x.cos(), x.sin()], 1) if self.angles else x).float().cpu().numpy()
+
+    def decode(self, states: np.ndarray) -> Tensor:
+        x = torch.from_numpy(states)
+        x = torch.atan2(*x.chunk(2, 1)[::-1]) if self.angles else x
+        return x.view(-1, *self.lattice.space.shape)
+
+    def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
+        return with_random_symmetry(x, self.lattice, rng)
+
+    def step_sizes(self, rows: slice) -> np.ndarray:
+        return self.steps.values[rows]
+
+    def observe(self, rows: slice, accepted: np.ndarray) -> None:
+        self.steps.seen[rows] += np.column_stack([accepted / self.offers, np.ones(len(accepted))])
