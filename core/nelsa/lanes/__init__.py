@@ -5,7 +5,12 @@ instruction. They have the operators and methods of torch tensors, so one formul
 """
 
 from nelsa.lanes.arrays import Array as Array, Lanes as Lanes, vectors as vectors
-from nelsa.lanes.bits import count_ones as count_ones, rotated as rotated
+from nelsa.lanes.bits import (
+    as_bits as as_bits,
+    as_lanes as as_lanes,
+    count_ones as count_ones,
+    rotated as rotated,
+)
 from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as repeated, when as when
 from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
 from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise

@@ -101,9 +101,10 @@ class FieldClusters(FieldUpdate):
         return super().encode(torch.cat([x.cos(), x.sin()], 1) if self.lattice.angular else x, target)
 
     def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
-        return super().decode(
-            np.arctan2(*np.split(states, 2, 1)[::-1]) if self.lattice.angular else states, rng
-        )
+        if self.lattice.angular:
+            # NumPy's arctangent would take longer than the update.
+            states = torch.atan2(*torch.from_numpy(states).chunk(2, 1)[::-1]).numpy()
+        return super().decode(states, rng)
 
     def kernel(
         self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator

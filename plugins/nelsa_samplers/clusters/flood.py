@@ -1,4 +1,10 @@
-"""Finds the clusters of a given set of bonds, a tile at a time, in a kernel of `nelsa.lanes`."""
+"""Finds the clusters of a given set of bonds, a tile at a time, in a kernel of `nelsa.lanes`.
+
+Each *round* of an update draws every bond of the Fortuin-Kasteleyn representation, and changes the clusters
+of random sites until they cover a random share of the lattice. Which clusters change depends on the bonds
+alone, and given the bonds all their states are equally likely. So the distribution is kept, and nothing
+needs tuning.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -6,15 +12,27 @@ from operator import or_
 
 import numpy as np
 
-from nelsa.lanes import Array, Value, Variable, constant, count_ones, loop, repeated, rotated
+from nelsa.lanes import Array, LaneNoise, Value, Variable, constant, count_ones, loop, repeated, rotated, when
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
 # A test for the end of the growth is mispredicted once, which costs as much as several steps.
 STEPS_PER_TEST = 4
+# A round stops when its clusters cover up to one site in so many. A random goal keeps a hot lattice from
+# conserving the parity of its magnetisation.
+GOAL_RATIO = 4
+ROUNDS_PER_SWEEP = 3
+
+#: Gets a tile, and some of a cluster's sites in it. Each site comes once.
+Visit = Callable[[Value, Value], None]
+
+
+def below(count: Value | int, dice: LaneNoise) -> Value:
+    """A random whole number, from the generator of a single lane."""
+    return (dice.word().to(np.int64) * count) >> 32
 
 
 class Flood:
-    """The caller writes `bonds`, which is (tile, direction), calls `begin`, and then `grow` for each seed."""
+    """The caller writes `bonds`, which is (tile, direction), and calls `cover`."""
 
     def __init__(self, pattern: Pattern, *arrays: Array) -> None:
         self.pattern, (self.places, inner, masks, ends, self.bonds, marks, self._queue) = pattern, arrays
@@ -23,7 +41,7 @@ class Flood:
         self._ends = ends.view(self.tiles, ports, 2, 2)
         self.bonds = self.bonds.view(self.tiles, directions)
         #: The sites in clusters that have been found, and those that a cluster has only just reached.
-        self._found, self._reached = marks[0], marks[1]
+        self.found, self._reached = marks[0], marks[1]
 
     @staticmethod
     def arrays(tiles: Tiles, bonds: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -44,13 +62,21 @@ class Flood:
 
     def begin(self) -> None:
         for tile in loop(self.tiles):
-            self._found[tile] = 0
+            self.found[tile] = 0
 
-    def is_found(self, place: Value) -> Value:
-        return self._found[place // BITS] & _bit(place) != 0
+    def cover(self, dice: LaneNoise, visitor: Callable[[Value], Visit]) -> None:
+        """Grows the clusters of one round. `visitor` gets the place of each one's seed."""
+        volume = self.places.shape[0]
+        left = Variable(1 + below(volume // GOAL_RATIO, dice))
+        self.begin()
+        with repeated() as again:
+            seed = self.places[below(volume, dice)]
+            with when(self.found[seed // BITS] & _bit(seed) == 0):
+                left.value -= self.grow(seed, visitor(seed))
+            again.value = left.value > 0
 
-    def grow(self, place: Value, visit: Callable[[Value, Value], None]) -> Value:
-        """The size of a new cluster. `visit(tile, sites)` gets each of its sites once."""
+    def grow(self, place: Value, visit: Visit) -> Value:
+        """The size of a new cluster."""
         queue, last = self._queue, self._queue.shape[0] - 1
         head, tail, size = Variable(0), Variable(1), Variable(0)
         queue[0], self._reached[place // BITS] = place // BITS, _bit(place)
@@ -58,13 +84,13 @@ class Flood:
             tile = queue[head.value & last]
             head.value += 1
             sites = self._within(tile)
-            self._found[tile] |= sites
+            self.found[tile] |= sites
             self._reached[tile] = 0
             size.value += count_ones(sites)
             visit(tile, sites)
             for other, arrived in self._beyond(tile, sites):
                 # A tile is in the queue while it has reached sites. Branches would often be mispredicted.
-                new, former = arrived & ~self._found[other], self._reached[other]
+                new, former = arrived & ~self.found[other], self._reached[other]
                 queue[tail.value & last], self._reached[other] = other, former | new
                 tail.value += (former == 0) & (new != 0)
             again.value = head.value < tail.value

@@ -1,24 +1,16 @@
-"""Cluster updates of spins that are packed into bits, for uniform bonds on a grid and no field.
+"""Cluster updates of spins that are packed into bits, for uniform bonds on a grid and no field."""
 
-Each *round* draws every bond of the Fortuin-Kasteleyn representation, and changes the clusters of random
-sites until they cover a random share of the lattice. Which clusters change depends on the bonds alone, and
-given the bonds all their states are equally likely, so the distribution is kept and nothing needs tuning.
-"""
-
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from nelsa import lanes
-from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, loop, repeated, when, where
-from nelsa_samplers.clusters.flood import Flood
+from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, loop, repeated, where
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, Visit, below
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
-# A round stops when its clusters cover up to one site in so many. A random goal keeps a hot lattice from
-# conserving the parity of its magnetisation.
-GOAL_RATIO = 4
-ROUNDS_PER_SWEEP = 3
 DIGITS_PER_TEST = 4
 
 
@@ -71,17 +63,13 @@ def _walk(
             _pack(states[replica], flood, planes)
             for sample in loop(record.shape[1]):
                 # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
-                for _ in loop(rounds + _below(2, dice)):
+                for _ in loop(rounds + below(2, dice)):
                     _satisfied_bonds(flood, planes, spins.opposed)
                     _break_bonds(half_words, breaking[replica], noise)
-                    _change_clusters(flood, planes, q, dice)
+                    flood.cover(dice, partial(_new_state, planes, q, dice))
                 row = record[replica, sample]
                 for site in loop(row.shape[0]):
                     row[site] = _state_at(flood.places[site], planes)
-
-
-def _below(count: Value | int, dice: LaneNoise) -> Value:
-    return (dice.word().to(np.int64) * count) >> 32
 
 
 def _pack(row: Array, flood: Flood, planes: list[Array]) -> None:
@@ -125,20 +113,13 @@ def _break_bonds(bonds: Array, chance: Value, noise: LaneNoise) -> None:
         bonds[some] = kept.value
 
 
-def _change_clusters(flood: Flood, planes: list[Array], q: Value, dice: LaneNoise) -> None:
-    volume = flood.places.shape[0]
-    left = Variable(1 + _below(volume // GOAL_RATIO, dice))
-    flood.begin()
-    with repeated() as again:
-        place = flood.places[_below(volume, dice)]
-        with when(~flood.is_found(place)):
-            old = _state_at(place, planes)
-            other = _below(q - 1, dice).to(np.uint64)
-            change = old ^ where(other < old, other, other + 1)
+def _new_state(planes: list[Array], q: Value, dice: LaneNoise, seed: Value) -> Visit:
+    """Gives the seed's cluster one of the other states."""
+    old, other = _state_at(seed, planes), below(q - 1, dice).to(np.uint64)
+    change = old ^ where(other < old, other, other + 1)
 
-            def visit(tile: Value, sites: Value) -> None:
-                for k, plane in enumerate(planes):
-                    plane[tile] ^= sites & -(change >> k & 1)
+    def visit(tile: Value, sites: Value) -> None:
+        for k, plane in enumerate(planes):
+            plane[tile] ^= sites & -(change >> k & 1)
 
-            left.value -= flood.grow(place, visit)
-        again.value = left.value > 0
+    return visit

@@ -1,16 +1,17 @@
 """The sampler `wolff`."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from nelsa import InputError, Local, LocalField, Target
 from nelsa_samplers.chains.samplers import BundledChain, Sweeps, Thermalization, _bond_factor
+from nelsa_samplers.clusters.embedded import FieldTiles
 from nelsa_samplers.clusters.fields import FieldClusters
-from nelsa_samplers.clusters.grids import GridClusters, bond_cost
+from nelsa_samplers.clusters.grids import GridFieldClusters, GridSpinClusters, bond_cost
 from nelsa_samplers.clusters.spins import SpinClusters
-from nelsa_samplers.clusters.tiles import has_tiles
+from nelsa_samplers.clusters.tiles import has_tiles, tiled
 
 
 class Wolff(BundledChain):
@@ -18,20 +19,25 @@ class Wolff(BundledChain):
 
     On a grid with uniform bonds and no field, clusters grow 64 sites at a time. With frustrated bonds the
     updates are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones
-    also get Metropolis sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
+    also get local sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
     """
 
     def __init__(
         self, lattice: Local | LocalField, *, sweeps: Sweeps = 1, thermalization: Thermalization = None
     ) -> None:
+        make: Any
+        geometry, on_grid = lattice.geometry, has_tiles(lattice.geometry)
         if isinstance(lattice, LocalField):
-            make: Any = partial(FieldClusters, lattice, sweeps=sweeps)
-            super().__init__(make, thermalization, 1.5 * sweeps)
+            layout = cache(partial(FieldTiles.of, geometry))
+            make = partial(GridFieldClusters, lattice, layout) if on_grid else partial(FieldClusters, lattice)
+            super().__init__(partial(make, sweeps=sweeps), thermalization, 1.5 * sweeps)
             return
-        on_grid = has_tiles(lattice.geometry)
-        make = partial(GridClusters if on_grid else SpinClusters, lattice, {}, sweeps=sweeps)
+        tiles = cache(partial(tiled, geometry))
+        make = partial(GridSpinClusters, lattice, tiles) if on_grid else partial(SpinClusters, lattice)
         cost = 1 if on_grid and bond_cost(lattice, Target.of(lattice)) is not None else 3
-        super().__init__(make, thermalization, cost * sweeps * _bond_factor(lattice))
+        super().__init__(
+            partial(make, {}, sweeps=sweeps), thermalization, cost * sweeps * _bond_factor(lattice)
+        )
         pair = lattice.interactions(Target.of(lattice)).pair
         if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
             raise InputError(

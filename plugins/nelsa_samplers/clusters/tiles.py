@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,13 @@ def _tile_shape(axes: int) -> np.ndarray:
     return 2 ** np.bincount(np.arange(BITS.bit_length() - 1) % axes)[::-1]
 
 
+def neighbours(geometry: Geometry, step: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """For each site, whether there is one this step away, and its number."""
+    there = np.indices(geometry.shape).reshape(len(step), -1).T + step
+    exists = ((there >= 0) & (there < geometry.shape) | geometry.periodic).all(1)
+    return exists, np.ravel_multi_index(tuple(there.T), geometry.shape, mode="wrap")
+
+
 def tiled(geometry: Geometry) -> Tiles:
     shape, sides = np.array(geometry.shape), _tile_shape(len(geometry.shape))
     counts, positions = -(-shape // sides), np.indices(geometry.shape).reshape(len(shape), -1).T
@@ -71,9 +79,7 @@ def tiled(geometry: Geometry) -> Tiles:
 
     inner, masks, ends, ports = [], [], [], []
     for direction, step in enumerate(geometry.directions):
-        ahead = positions + step
-        exists = ((ahead < shape) | geometry.periodic).all(1)
-        partner = np.ravel_multi_index(tuple(ahead.T), geometry.shape, mode="wrap")
+        ahead, (exists, partner) = positions + step, neighbours(geometry, step)
         leaves = (ahead == shape) | (ahead // sides > positions // sides)
         inside, *faces = itertools.product(*(range(1 + each) for each in step))
         inner.append(words(exists & (leaves == inside).all(1)))

@@ -1,8 +1,8 @@
-"""Cluster updates of packed spins, against SciPy's components, transfer matrices and closed forms."""
+"""Cluster updates on tiles, against SciPy's components, transfer matrices and closed forms."""
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 import nelsa
@@ -11,7 +11,7 @@ from nelsa_samplers.clusters import packed
 from nelsa_samplers.clusters.flood import Flood
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
 from oracles import all_configurations, chi_square_p, grid_bonds, ising_hamiltonian, pull, transfer_log_z
-from toys import ising
+from toys import ising, phi4
 
 
 def every_cluster(pattern, words, sizes, unequal, *arrays):
@@ -113,6 +113,35 @@ def test_annealing_moves_each_replica_at_its_own_temperature(rng):
         x = update.move(x, targets, rng)
     for scale, each in zip((0.2, 0.7), (x * x.roll(1, 1)).double().mean(1).chunk(2), strict=True):
         assert abs(pull(each, np.tanh(scale))) < 4
+
+
+@pytest.mark.parametrize(
+    ("width", "shape", "components"), [(4, (11, 9), 1), (8, (5, 1, 6), 3), (16, (10, 17), 1)]
+)
+def test_a_free_field_has_its_propagator_and_the_test_can_tell(width, shape, components, rng):
+    lattice = phi4(shape, m2=0.05, lam=0, components=components)
+    local, momenta = (
+        lattice.local_action(lattice.couplings),
+        np.ix_(*(2 * np.pi * np.arange(n) / n for n in shape)),
+    )
+    exact = (0.5 / (local.quadratic - local.hopping * sum(map(np.cos, momenta)))).mean()
+
+    def square_pull(scale):
+        with lanes.forced_width.set(width):
+            x = chain_samples(lattice, 20_000, rng, scale)
+        return pull(x.double().square().view(100, -1).mean(1), exact)
+
+    assert abs(square_pull(1.0)) < 4 < abs(square_pull(1.03))
+
+
+@pytest.mark.parametrize("beta", [0.0, 1.5, 2000.0])
+def test_an_open_chain_of_angles_has_independent_bonds(beta, rng):
+    lattice = nelsa.create("lattice", "xy", shape=[67], beta=beta, boundary="open")
+    chain = nelsa.create(
+        "sampler", "wolff", lattice=lattice, sweeps=1 if beta < 10 else 20, thermalization=500
+    )
+    cosines = chain.sample(3000, nelsa.Target.of(lattice), rng).x.double().diff().cos()
+    assert abs(pull(cosines.view(30, -1).mean(1), special.i1e(beta) / special.i0e(beta))) < 4
 
 
 def test_other_bonds_than_a_grids_are_not_tiled():
