@@ -40,6 +40,8 @@ RECIPES = {
     },
     "ladder": {"lattice": ISING, "train": {"strategies": ["multicanonical"]}},
     "wolff": {"lattice": ISING, "sampler": "wolff"},
+    "tempering": {"lattice": ISING, "sampler": {"name": "tempering", "keep_all": True}},
+    "lanes": {"lattice": PHI4, "sampler": "metropolis"},
     "flow": {"lattice": PHI4, "sampler": FLOW},
     "two threads": {"lattice": ISING, "sampler": "made"},
     "hmc": {"lattice": PHI4, "sampler": "hmc"},

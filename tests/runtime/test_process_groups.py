@@ -81,7 +81,7 @@ def test_every_gradient_and_strategy_ends_in_one_right_run(processes, name):
     assert np.array_equal(*(np.load(processes / f"weights-{name}-{rank}.npy") for rank in range(2)))
 
 
-@pytest.mark.parametrize("name", ["path", "likelihood", "wolff"])
+@pytest.mark.parametrize("name", ["path", "likelihood", "wolff", "tempering"])
 def test_a_process_group_resumes_bit_for_bit(processes, name):
     assert_same_run(processes / f"{name}.h5", processes / f"cut-{name}.h5")
 
@@ -94,9 +94,10 @@ def test_the_ranks_streams_are_distinct_before_and_after_a_resume(processes):
     assert len(np.unique(log_q)) > 0.99 * len(log_q)
 
 
-def test_the_samples_do_not_depend_on_the_process_group(processes):
-    nelsa.run(RUNS["wolff"], "alone.h5")
-    assert_same_run("alone.h5", processes / "wolff.h5")
+@pytest.mark.parametrize("name", ["wolff", "tempering"])
+def test_the_samples_do_not_depend_on_the_process_group(processes, name):
+    nelsa.run(RUNS[name], "alone.h5")
+    assert_same_run("alone.h5", processes / f"{name}.h5")
 
 
 @pytest.mark.physics

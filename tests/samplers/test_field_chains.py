@@ -20,6 +20,8 @@ LATTICES = {
     "schwinger": lambda: schwinger((2, 2), 0.5, 0.35),
 }
 CASES = [(name, model) for model, make in LATTICES.items() for name in fitting(nelsa.MarkovChain, make())]
+# Fermions have no local action.
+CASES.remove(("heat-bath", "schwinger"))
 
 
 def features(lattice, x):

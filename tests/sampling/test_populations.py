@@ -70,16 +70,14 @@ def test_populations_without_checksums_are_not_taken_for_a_damaged_chain(install
 
 
 def test_a_run_that_few_populations_dominate_is_withheld(install):
-    result = run(install, lattice=ISING | {"shape": [12, 12]}, steps=3).result
-    assert (
-        abs(run(install, lattice=ISING | {"shape": [12, 12]}, steps=3).estimate(unchecked=True)["log_z"].pull)
-        > 3
-    )
+    done = run(install, lattice=ISING | {"shape": [32, 32]}, steps=3)
+    result = done.result
+    assert abs(done.estimate(unchecked=True)["log_z"].pull) > 3
     assert "populations count" in result.reasons[0]
 
 
 def test_a_run_records_where_its_chains_begin(make_run):
-    done = make_run(sampler="metropolis", sample={"n": 40_001}).sample(100)
+    done = make_run(sampler="wolff", sample={"n": 40_001}).sample(100)
     assert done.ensemble().groups == [10_000, 10_000, 10_000, 10_001, 50, 50]
     with h5py.File(done.path) as file:
         assert file["samples"].attrs["groups"].tolist() == [[40_001, 10_000.25], [100, 50]]

@@ -38,6 +38,7 @@ RUNS = {
         ("ladder", ISING, "multiscale", {"strategies": ["multicanonical"]}),
         ("multicanonical", ISING, "metropolis", {"strategies": ["multicanonical"], "batch": 2048}),
         ("wolff", ISING, "wolff", {}),
+        ("tempering", ISING, {"name": "tempering", "keep_all": True}, {}),
         ("path", FREE, FLOW, {"gradient": "path"}),
         ("reparameterization", FREE, FLOW, {"gradient": "reparameterization"}),
     ]
@@ -90,8 +91,8 @@ if __name__ == "__main__":
             f"weights-{name}-{processes.rank}.npy",
             torch.cat([torch.zeros(1), *(each.flatten().double() for each in state)]),
         )
-    for name in ("path", "likelihood", "wolff"):
-        for phase in ("train", "sample")[name == "wolff" :]:
+    for name in ("path", "likelihood", "wolff", "tempering"):
+        for phase in ("train", "sample")[name in ("wolff", "tempering") :]:
             stopped(RUNS[name], f"cut-{name}.h5", phase, 0.3)
         nelsa.run(RUNS[name], f"cut-{name}.h5")
 

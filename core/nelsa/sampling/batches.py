@@ -70,7 +70,7 @@ def chain_count(chain: MarkovChain, n: int) -> int:
 
 
 def chains_side_by_side(chain: MarkovChain, count: int) -> int:
-    """How many of the chains share a batch of replicas: as few as fill the lanes. Threads share the batches."""
+    """How many chains are moved together: as few as fill the lanes, which leaves most to other threads."""
     size = 1
     while chain.in_lanes and 2 * size < count:
         replicas = size * len(chain.ladder)

@@ -34,7 +34,8 @@ def weigh_phases(target: Target, draws: float, rng: torch.Generator) -> Phases |
     """With the work of so many draws of a network. None if that is too little, or there is one phase."""
     if not target.lattice.space.countable:
         return None
-    sampler = fitting_chains(target.lattice)[0]
+    # The chains in lanes are local, while a cheaper one may flip clusters.
+    sampler = min(fitting_chains(target.lattice), key=lambda chain: not chain.in_lanes)
     stride = min(
         int(draws / (sampler.sample_cost + WORK_OF_MEASURING) / (2 * (NODES + 1) * STRIDES)), LONGEST_STRIDE
     )

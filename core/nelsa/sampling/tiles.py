@@ -127,9 +127,9 @@ class Tile:
 
 
 def rough_log(x: Value) -> Value:
-    """Of a float32, whose bits are nearly linear in its log. A parabola in the mantissa mends most of the rest.
+    """Of a float32, whose bits are linear in its log but for a bulge, which is nearly a parabola.
 
-    It settles 99% of Metropolis tests, at a third of the cost of `exp`.
+    It settles 99% of Metropolis tests, and needs half the instructions of `exp`.
     """
     bits, bulge = x.view(np.int32), 0.3466 * math.log(2)
     from_middle = (bits << 9 ^ -(2**31)).to(np.float32)

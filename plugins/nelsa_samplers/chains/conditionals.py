@@ -1,10 +1,12 @@
 """New values for one continuous variable, given the pull of its neighbours.
 
 A variable is a vector v, whose action is quadratic v^2 + quartic v^4 - pull . v. An angle is a unit vector.
-Vectors have their components first. These formulas take tensors, and `Symbols` in a kernel.
+Vectors have their components first. These formulas take tensors, and `Symbols` in a kernel. The
+coefficients come as a `FieldAction` of such, which is called `local`.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from nelsa import FieldAction
 from nelsa.lanes import Noise
 
 # After so many rejected candidates a variable keeps its value. The chance of that does not depend on the
-# value, so the distribution is kept. A vector must otherwise wait for its unluckiest lane.
+# value, so the distribution is kept. Otherwise all lanes would wait for the unluckiest.
 MOST_CANDIDATES = 6
 # A square below this counts as zero.
 TINY = 1e-30
@@ -39,7 +41,7 @@ def reflected(v: Tensor, pull: Tensor) -> Tensor:
 
 
 def turned_at_random(v: Tensor, step: Tensor, noise: Noise) -> Tensor:
-    """By an angle whose half has a uniform tangent, up to that of `step` radians if they are few."""
+    """By an angle a with 2 tan(a / 2) uniform between -step and step, which needs no sine."""
     tangent = noise.signed(1, *v.shape[1:]) * (step * 0.5)
     factor = 2 / (1 + tangent * tangent)
     return turned(v, factor - 1, factor * tangent)
@@ -68,7 +70,7 @@ def von_mises(pull: Tensor, noise: Noise) -> Tensor:
     return torch.where(square > TINY, turned(pull / strength, drawn[:1], drawn[1:]), drawn)
 
 
-def envelope(pull: Tensor, local: FieldAction) -> Tensor:
+def envelope(pull: Tensor, local: Any) -> Tensor:
     """The A for which exp(pull . v - A v^2), scaled to lie above the weight of v, has the least mass.
 
     It solves A^3 - a A^2 - b N A = b pull^2 / 2, for the potential a v^2 + b v^4 and N components. Any
@@ -85,7 +87,7 @@ def envelope(pull: Tensor, local: FieldAction) -> Tensor:
     return free + x
 
 
-def quartic_draw(pull: Tensor, local: FieldAction, noise: Noise) -> Tensor:
+def quartic_draw(pull: Tensor, local: Any, noise: Noise) -> Tensor:
     """A real vector with its conditional distribution, or NaN. Candidates come from the `envelope`."""
     stiffness = envelope(pull, local)
     centre, spread = pull / (2 * stiffness), (2 * stiffness).rsqrt()

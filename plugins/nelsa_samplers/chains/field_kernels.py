@@ -1,4 +1,4 @@
-"""Compiled Metropolis updates of continuous variables."""
+"""Metropolis sweeps of one replica of a real field, which go between its cluster updates."""
 
 import numpy as np
 

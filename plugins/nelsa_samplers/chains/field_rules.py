@@ -113,7 +113,7 @@ class VectorRule(FieldRule):
 
 @dataclass(frozen=True)
 class AngleRule(FieldRule):
-    """Angles, as unit vectors, whose action is a sum of cosines of loops. `angle_program` lists the tables."""
+    """Angles, as unit vectors, in a sum of cosines of loops. `angle_program` lists the tables."""
 
     #: How many other angles each loop has: one for a bond, and three for a plaquette.
     others: int
@@ -149,7 +149,7 @@ def vector_program(
     local, bonds = lattice.local_action(at).on_sites(lattice.geometry), lattice.geometry.adjacency()[0]
     stencil, starts, places = Stencil.of(bonds.indptr)
     links = (padded(each, starts, places) for each in (bonds.indices, local.hopping * bonds.data))
-    tables = order, starts, *links, np.float32([local.quadratic, local.quartic]), counts
+    tables = order, starts, *links, np.array([local.quadratic, local.quartic], np.float32), counts
     return Program(VectorRule(lattice.components, stencil, heat_bath), tables)
 
 

@@ -1,4 +1,4 @@
-"""Metropolis updates of scalar and gauge fields with a local action."""
+"""What the updates of scalar and gauge fields share."""
 
 import math
 from typing import Any

@@ -30,7 +30,7 @@ LocalSweeps = Annotated[
 ]
 Overrelaxation = Annotated[
     int | None,
-    Field(ge=0, le=1000, description="Sweeps of it after each other sweep; by default 1 or 2 for fields"),
+    Field(ge=0, le=1000, description="Such sweeps after each sweep; by default 2, or 1 for a real scalar"),
 ]
 Thermalization = Annotated[
     int | None,
@@ -87,26 +87,25 @@ def _bond_factor(lattice: Local) -> float:
 
 
 class LocalChain(BundledChain):
-    """Sweeps of a model with a local action, with the replicas in lanes."""
+    """Sweeps of a model with a local action, with the replicas in lanes. `cost` is that of a lone replica."""
 
     def _in_lanes(
         self,
         lattice: Local | LocalField | GaugeField,
-        schedule: tuple[bool, int | None, int | None],
+        heat_bath: bool,
+        sweeps: int | None,
+        overrelaxation: int | None,
         thermalization: int | None,
     ) -> None:
-        heat_bath, sweeps, overrelaxation = schedule
+        update: Any
         if isinstance(lattice, Local):
-            update: Any = SpinSweeps
-            cost = (lattice.space.q if heat_bath else 1.5) * _bond_factor(lattice)
             _refuse_overrelaxation(overrelaxation)
+            update, cost = SpinSweeps, (lattice.space.q if heat_bath else 1.5) * _bond_factor(lattice)
         else:
-            if overrelaxation is None:
-                # It gains most where the field has a direction, whose turning costs no action.
-                turns = isinstance(lattice, LocalField) and (lattice.angular or lattice.components > 1)
-                overrelaxation = 2 if turns else 1
-            self.overrelaxation = overrelaxation
-            update, cost = FieldSweeps, (6 if heat_bath else 1.5) + overrelaxation
+            # Over-relaxation of a direction needs no test. That of one real number does, and costs more.
+            turns = lattice.space.compact or lattice.space.size > lattice.geometry.volume
+            self.overrelaxation = overrelaxation = 1 + turns if overrelaxation is None else overrelaxation
+            update, cost = FieldSweeps, (4 if heat_bath else 1) + overrelaxation * (0.25 if turns else 3)
         make = partial(update, lattice, Schedule(heat_bath, sweeps or 1, overrelaxation or 0), {})
         super().__init__(make, thermalization, (sweeps or 1) * cost)
         self.in_lanes, self.longest_spacing = True, 1 if sweeps else LONGEST_SPACING
@@ -141,7 +140,7 @@ class Metropolis(LocalChain):
         thermalization: Thermalization = None,
     ) -> None:
         if isinstance(lattice, Local | LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched):
-            self._in_lanes(lattice, (False, sweeps, overrelaxation), thermalization)
+            self._in_lanes(lattice, False, sweeps, overrelaxation, thermalization)
             return
         _refuse_overrelaxation(overrelaxation)
         make: Any
@@ -177,7 +176,7 @@ class HeatBath(LocalChain):
                 "'heat-bath' needs a local action, which a gauge field with fermions lacks. These would fit: "
                 "hmc, metropolis, tempering."
             )
-        self._in_lanes(lattice, (True, sweeps, overrelaxation), thermalization)
+        self._in_lanes(lattice, True, sweeps, overrelaxation, thermalization)
 
 
 class HybridMonteCarlo(BundledChain):

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nelsa.toolkit import bias_at, compiled, inlined, kernel_method
+from nelsa.toolkit import bias_at, compiled, inlined
 from nelsa_samplers.chains.random import accepts, below
 
-LN_2 = np.log(2)
-NO_CHANGE = 1e-12
 _bias_at = inlined(bias_at)
 
 
@@ -51,30 +49,6 @@ def _other_state(state: np.int64, q: int, rng: np.ndarray) -> np.int64:
 
 
 @compiled
-def sweep(action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray) -> float:
-    """A Metropolis update of each site in turn. Returns the new action."""
-    site, pair, starts, neighbours, strengths, _, low, step, table = action
-    half = np.uint64((len(states) + 1) // 2)
-    for turn in range(np.uint64(len(states))):
-        # Even sites, then odd ones: the processor overlaps updates that do not wait for a neighbour's.
-        i = turn + turn if turn < half else (turn - half) * np.uint64(2) + np.uint64(1)
-        old = states[i]
-        new = np.uint8(_other_state(np.int64(old), len(pair), rng))
-        change = site[i, new] - site[i, old]
-        for link in range(starts[i], starts[i + np.uint64(1)]):
-            other = states[neighbours[link]]
-            change += strengths[link] * (pair[new, other] - pair[old, other])
-        cost = scale * change
-        if len(table):
-            cost += _bias_change(value, change, low, step, table)
-        # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
-        accepted = accepts(LN_2 if abs(cost) < NO_CHANGE else cost, rng)
-        states[i] = old + accepted * (np.int64(new) - old)
-        value += accepted * change
-    return value
-
-
-@compiled
 def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray) -> float:
     """Proposes to permute the states everywhere, which crosses between ordered phases."""
     site, _, _, _, _, relabellings, low, step, table = action
@@ -87,27 +61,3 @@ def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng:
     for i in range(len(states)):
         states[i] = order[states[i]]
     return value + change
-
-
-class SpinKernel(NamedTuple):
-    """Each move takes `sweeps` Metropolis sweeps."""
-
-    action: Action
-    scales: np.ndarray
-    sweeps: int
-    rng: np.ndarray
-
-    @kernel_method
-    def move(self, states: np.ndarray, actions: np.ndarray) -> None:
-        action, scales, sweeps, rng = self
-        for r in range(len(states)):
-            state, value = states[r], 0.0
-            if len(actions):
-                value = actions[r]
-            for _ in range(sweeps):
-                value = sweep(action, state, scales[r], value, rng)
-            # The hotter replicas of a ladder cross between phases by themselves.
-            if scales[r] == scales[0]:
-                value = relabel(action, state, scales[r], value, rng)
-            if len(actions):
-                actions[r] = value

@@ -120,7 +120,7 @@ def spin_program(action: Interactions, order: np.ndarray, heat_bath: bool, sweep
     links = (padded(each, starts, places) for each in (action.links.indices, action.links.data))
     energies = (each.astype(np.float32).ravel() for each in (site[:, 1] / 2 if q == 2 else site, action.pair))
     relabellings = _relabellings(action.pair).T.astype(np.int32, "C")
-    return Program(rule, (order, starts, *links, *energies, *relabellings, np.int32([sweeps])))
+    return Program(rule, (order, starts, *links, *energies, *relabellings, np.array([sweeps], np.int32)))
 
 
 def _simplified(action: Interactions) -> tuple[Form, Interactions]:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from nelsa import Local, Target
-from nelsa.toolkit import Interactions, KernelUpdate, draw_seed
-from nelsa_samplers.chains.random import new_stream
-from nelsa_samplers.chains.spin_kernels import Action, SpinKernel
+from nelsa.toolkit import Interactions, KernelUpdate
+from nelsa_samplers.chains.spin_kernels import Action
 from nelsa_samplers.chains.tuning import TunedUpdate
 
 
@@ -24,7 +23,7 @@ def pair_symmetries(interactions: Interactions) -> np.ndarray:
 
 
 class SpinUpdate(TunedUpdate, KernelUpdate):
-    """Metropolis `sweeps`.
+    """The base of updates that move one replica at a time, as clusters do.
 
     The updates of one lattice share a `cache`, so that its action is prepared once.
     """
@@ -40,9 +39,6 @@ class SpinUpdate(TunedUpdate, KernelUpdate):
 
     def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
         return self.lattice.space.from_states(super().decode(states, rng))
-
-    def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> SpinKernel:
-        return SpinKernel(self._action(target), scales, self.sweeps, new_stream(draw_seed(rng)))
 
     def _action(self, target: Target) -> Action:
         key, action = self._cache.get("action", (None, None))

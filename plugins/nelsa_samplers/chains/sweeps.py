@@ -41,7 +41,10 @@ class Sweeps(TunedUpdate, LaneUpdate):
     def program(self, target: Target) -> Program:
         key, program = self._cache.get("program", (None, None))
         if key != dict(target.at):
-            self._cache["program"] = dict(target.at), (program := self._program(target))
+            self._cache["program"] = (
+                dict(target.at),
+                (program := self._program(Target(self.lattice, target.at))),
+            )
         return program
 
 
@@ -80,13 +83,17 @@ class FieldSweeps(Sweeps):
         self.offers = schedule.sweeps * lattice.space.size
 
     def _program(self, target: Target) -> Program:
-        lattice, (heat_bath, *counts) = self.lattice, self.schedule
+        lattice, heat_bath, counts = (
+            self.lattice,
+            self.schedule.heat_bath,
+            np.array(self.schedule[1:], np.int32),
+        )
         order = checkerboard(lattice.geometry)
         if isinstance(lattice, GaugeField):
             order = np.append(order, order + len(order))
         elif not self.angles:
-            return vector_program(lattice, target.at, order, heat_bath, np.int32(counts))
-        return angle_program(lattice, target.at, order, heat_bath, np.int32(counts))
+            return vector_program(lattice, target.at, order, heat_bath, counts)
+        return angle_program(lattice, target.at, order, heat_bath, counts)
 
     def encode(self, x: Tensor) -> np.ndarray:
         x = x.flatten(1)

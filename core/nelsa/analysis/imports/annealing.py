@@ -67,7 +67,7 @@ def log_z_bounds(samples: Samples) -> Iterator[tuple[float, float]]:
 
     chains = [each for each in fitting_chains(between(1).lattice) if len(each.ladder) == 1]
     for work in WORKS if chains else ():
-        chain = min(chains, key=lambda each: each.cost)
+        chain = min(chains, key=lambda each: (not each.in_lanes, each.cost))
         sweeps = work / (2 * space.size * chain.cost)
         # The weights scatter unless there are about as many steps as variables.
         count = int(min(MOST_REPLICAS, max(FEWEST_REPLICAS, sweeps / (space.size + 32))))
