@@ -97,9 +97,8 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    print(
-        f"| Chain | Energy to {ENERGY_ERROR}, CPU | On {CORES} cores | Susceptibility to 0.2%, CPU | On {CORES} cores |"
-    )
+    cores = f"On {CORES} cores"
+    print(f"| Chain | Energy to {ENERGY_ERROR}, CPU | {cores} | Susceptibility to 0.2%, CPU | {cores} |")
     print("|---" * 5 + "|")
     for side in SAMPLES:
         for name, measure in CASES.items():

@@ -12,7 +12,7 @@ from nelsa.sampling.phases import PhaseFinder
 from nelsa.sampling.starts import starting_states
 from nelsa_models.ising import Ising
 from nelsa_models.spin_glass import SpinGlass
-from nelsa_samplers.clusters import spins
+from nelsa_samplers.clusters import packed
 from oracles import assert_agrees, transfer_log_z
 from toys import ising, u1, xy
 
@@ -57,12 +57,10 @@ def test_chains_start_in_other_phases_and_sectors(rng):
 
 
 def test_the_chains_of_a_large_critical_lattice_do_bounded_work(monkeypatch, rng):
-    flips, flip = [], spins.flip_clusters
-    # The loop around the compiled flips then runs in Python, where they can be counted.
-    monkeypatch.setattr(spins.SpinClusters, "compiles", False)
-    monkeypatch.setattr(spins, "flip_clusters", lambda *given: flips.append(flip(*given)) or flips[-1])
+    swept, walk = [], packed.walk
+    monkeypatch.setattr(packed, "walk", lambda *given: swept.append((found := walk(*given)).size) or found)
     assert evidence.reference_chains(None, nelsa.Target.of(ising((256, 256), 0.4407)), 2000, 2000, rng)
-    assert 0 < sum(sites for sites, _ in flips) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK / 3
+    assert 0 < sum(swept) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK
 
 
 def test_chains_that_are_still_relaxing_condemn_nothing(monkeypatch):

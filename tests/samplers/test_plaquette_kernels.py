@@ -21,7 +21,12 @@ def results(network, given, n):
 
 @pytest.mark.parametrize(
     ("width", "extents", "beta", "hidden", "modes"),
-    [(4, (5, 3), 0.5, [7], 1), (8, (3, 7), 2.3, [32, 32], 3), (8, (17, 19), 2.3, [5, 4], 3), (16, (2, 3), 300, [4, 6, 5], 2)],
+    [
+        (4, (5, 3), 0.5, [7], 1),
+        (8, (3, 7), 2.3, [32, 32], 3),
+        (8, (17, 19), 2.3, [5, 4], 3),
+        (16, (2, 3), 300, [4, 6, 5], 2),
+    ],
 )
 def test_draws_scores_and_derivatives_are_torchs(width, extents, beta, hidden, modes, monkeypatch):
     torch.manual_seed(0)

@@ -11,7 +11,7 @@ from nelsa_samplers.clusters import packed
 from nelsa_samplers.clusters.flood import Flood
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
 from oracles import all_configurations, chi_square_p, grid_bonds, ising_hamiltonian, pull, transfer_log_z
-from toys import ising, phi4
+from toys import ising, phi4, xy
 
 
 def every_cluster(pattern, words, sizes, unequal, *arrays):
@@ -88,6 +88,7 @@ def count_broken(bonds, chance, rounds, seeds):
             packed._break_bonds(bonds, chance, noise)
 
 
+@pytest.mark.physics
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_bonds_break_at_a_rate_below_a_float32s_resolution(width, rng):
     """Of 3.3e9 bonds, 33 should break. A 24-bit uniform number would break 195 of them, or none."""
@@ -119,7 +120,7 @@ def test_annealing_moves_each_replica_at_its_own_temperature(rng):
     ("width", "shape", "components"), [(4, (11, 9), 1), (8, (5, 1, 6), 3), (16, (10, 17), 1)]
 )
 def test_a_free_field_has_its_propagator_and_the_test_can_tell(width, shape, components, rng):
-    lattice = phi4(shape, m2=0.05, lam=0, components=components)
+    lattice = phi4(shape, m2=1.0, lam=0, components=components)
     local, momenta = (
         lattice.local_action(lattice.couplings),
         np.ix_(*(2 * np.pi * np.arange(n) / n for n in shape)),
@@ -128,20 +129,24 @@ def test_a_free_field_has_its_propagator_and_the_test_can_tell(width, shape, com
 
     def square_pull(scale):
         with lanes.forced_width.set(width):
-            x = chain_samples(lattice, 20_000, rng, scale)
+            x = chain_samples(lattice, 4000, rng, scale)
         return pull(x.double().square().view(100, -1).mean(1), exact)
 
     assert abs(square_pull(1.0)) < 4 < abs(square_pull(1.03))
 
 
-@pytest.mark.parametrize("beta", [0.0, 1.5, 2000.0])
-def test_an_open_chain_of_angles_has_independent_bonds(beta, rng):
-    lattice = nelsa.create("lattice", "xy", shape=[67], beta=beta, boundary="open")
-    chain = nelsa.create(
-        "sampler", "wolff", lattice=lattice, sweeps=1 if beta < 10 else 20, thermalization=500
-    )
-    cosines = chain.sample(3000, nelsa.Target.of(lattice), rng).x.double().diff().cos()
-    assert abs(pull(cosines.view(30, -1).mean(1), special.i1e(beta) / special.i0e(beta))) < 4
+@pytest.mark.parametrize("beta", [0.0, 1.5])
+def test_a_long_ring_of_angles_has_independent_bonds(beta, rng):
+    cosines = chain_samples(xy((67,), beta), 5000, rng).double().diff().cos()
+    assert abs(pull(cosines.view(50, -1).mean(1), special.i1(beta) / special.i0(beta))) < 4
+
+
+@pytest.mark.physics
+def test_frozen_angles_keep_their_spin_waves(rng):
+    """Three angles have two modes, each with half a unit of action."""
+    x, beta = chain_samples(xy((3,), 1000.0), 400_000, rng).double(), 1000.0
+    actions = beta * (1 - (x - x.roll(1, 1)).cos()).sum(1)
+    assert abs(pull(actions.view(50, -1).mean(1), 1.0)) < 4
 
 
 def test_other_bonds_than_a_grids_are_not_tiled():

@@ -12,7 +12,7 @@ import torch
 from nelsa import FieldAction, Geometry, lanes
 from nelsa.lanes import Array, LaneNoise, Lanes, Symbols, Value, Variable, constant, loop, vectors, where
 from nelsa_samplers.chains.conditionals import quartic_draw
-from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, generators
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles, neighbours, tiled
 
 # Every width of a vector divides this.
@@ -39,7 +39,7 @@ class FieldTiles(NamedTuple):
         ends = np.full((len(steps), nowhere), nowhere, np.uint32)
         ends[:, places] = around[1 : 1 + len(steps)]
         # Along each axis two colours alternate, and the last site of an odd extent has a third.
-        colours = 0
+        colours = np.zeros(geometry.shape, int)
         for position, extent in zip(np.indices(geometry.shape), geometry.shape, strict=True):
             colours = 3 * colours + np.where(position == extent - extent % 2, 2, position % 2)
         table, spare = np.array(around), np.array([[nowhere + 1]] + [[nowhere]] * 2 * len(steps))
@@ -96,15 +96,16 @@ def _walk(
     seeds: Array,
     *arrays: Array,
 ) -> None:
-    flood, width, count = Flood(pattern, *arrays), lanes.width(), field.components
+    flood, count = Flood(pattern, *arrays), field.components
     v, along, volume = [work[c] for c in range(count)], work[count], flood.places.shape[0]
     order = order.view(1 + 2 * len(pattern.shifts), order.shape[1])
-    with LaneNoise.of(seeds, Lanes(0, width)) as noise, LaneNoise.of(seeds, width) as dice:
+    with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             for c in loop(count):
                 for site in loop(volume):
                     work[c, flood.places[site]] = states[replica, c * volume + site]
-            local = FieldAction(*(Symbols(actions[replica, k]) for k in range(3)))
+            numbers: Any = Symbols.read(actions.view(actions.shape[0], 3)[replica])
+            local = FieldAction(*numbers)
             for sample in loop(record.shape[1]):
                 for _ in loop(sweeps):
                     if not field.unit:

@@ -7,12 +7,27 @@ needs tuning.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 
-from nelsa.lanes import Array, LaneNoise, Value, Variable, constant, count_ones, loop, repeated, rotated, when
+from nelsa.lanes import (
+    Array,
+    LaneNoise,
+    Lanes,
+    Value,
+    Variable,
+    constant,
+    count_ones,
+    loop,
+    repeated,
+    rotated,
+    when,
+    width,
+)
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
 # A test for the end of the growth is mispredicted once, which costs as much as several steps.
@@ -24,6 +39,14 @@ ROUNDS_PER_SWEEP = 3
 
 #: Gets a tile, and some of a cluster's sites in it. Each site comes once.
 Visit = Callable[[Value, Value], None]
+
+
+@contextmanager
+def generators(seeds: Array) -> Iterator[tuple[LaneNoise, LaneNoise]]:
+    """Those of a whole vector, and the one after them, which gives single numbers."""
+    single: Any = width()
+    with LaneNoise.of(seeds, Lanes(0, width())) as noise, LaneNoise.of(seeds, single) as dice:
+        yield noise, dice
 
 
 def below(count: Value | int, dice: LaneNoise) -> Value:

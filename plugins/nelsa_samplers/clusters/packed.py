@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from nelsa import lanes
-from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, loop, repeated, where
-from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, Visit, below
+from nelsa.lanes import Array, LaneNoise, Value, Variable, constant, loop, repeated, where
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, Visit, below, generators
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
 DIGITS_PER_TEST = 4
@@ -57,8 +57,7 @@ def _walk(
     *arrays: Array,
 ) -> None:
     flood, planes = Flood(pattern, *arrays), [words[k] for k in range(spins.planes)]
-    width = lanes.width()
-    with LaneNoise.of(seeds, Lanes(0, width)) as noise, LaneNoise.of(seeds, width) as dice:
+    with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             _pack(states[replica], flood, planes)
             for sample in loop(record.shape[1]):

@@ -125,7 +125,7 @@ def draw(
     log_q: Array,
     fields: Array,
     numbers: Array,
-    block: Value,
+    block: Any,
     filters: Array,
     gains: Array,
     unknown: Array,
@@ -162,7 +162,8 @@ def draw(
                     )
                     own[site, FLUX, some], own[site + 1, LEFT, some] = flux, left - flux
                     log_q[tile, some] += mixture.log_prob(_one(flux)).item()
-                    for k, each in enumerate(own_features(_one(flux), scales).elements(), OWN.start):
+                    features: Any = own_features(_one(flux), scales)
+                    for k, each in enumerate(features.elements(), OWN.start):
                         field[site, k, some] = each
                     scratch[CENTRED, site, some] = flux - _mean(charge[some], volume)
                     surprise = flux - field[site, EXPECTED.start, some]
@@ -197,8 +198,8 @@ def _summarise(
                 scratch[DENSITIES + sign, site, some] = cloud_density(
                     _one(unknown[site, 0]), _one(each)
                 ).item()
-    for sign in loop(2):
-        dense.multiply(gains, _rows(scratch[DENSITIES + sign]), _rows(scratch[PULLS + sign]), 1)
+    for cloud in loop(2):
+        dense.multiply(gains, _rows(scratch[DENSITIES + cloud]), _rows(scratch[PULLS + cloud]), 1)
     for some in _vectors():
         drift, roughness, *sums = (Variable(constant(0.0, lanes=width())) for _ in range(6))
         sizes, masses = sums[:2], sums[2:]
@@ -210,13 +211,15 @@ def _summarise(
             roughness.value += field[site, ROUGHNESS, some]
             for sign in range(2):
                 masses[sign].value += scratch[DENSITIES + sign, site, some] * field[site, ROUGHNESS, some]
-        others = drift.value, roughness.value, charge[some], (volume - start).to(np.float32)
+        totals = _one(drift.value), _one(roughness.value)
+        after = _one((volume - start).to(np.float32))
         for k in loop(gains.shape[0]):
             clouds = []
             for sign in range(2):
                 pull, here = scratch[PULLS + sign, k, some], scratch[DENSITIES + sign, start + k, some]
                 clouds.append(Cloud(*map(_one, (sizes[sign].value, pull, here, masses[sign].value))))
-            for row, each in enumerate(summaries(clouds, *map(_one, others), scales), SUMMARIES.start):
+            found = summaries(clouds, *totals, _one(charge[some]), after, scales)
+            for row, each in enumerate(found, SUMMARIES.start):
                 field[start + k, row, some] = each.item()
 
 
