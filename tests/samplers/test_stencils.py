@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 
-from nelsa.lanes import threads
-from nelsa_samplers.flows.stencils import kernels, layer
+from nelsa.lanes import forced_width, threads
+from nelsa_samplers.flows.stencils import layer
 from nelsa_samplers.flows.stencils.layer import Stencil, in_blocks
 
 CHANNELS = st.sampled_from([1, 2, 3, 4, 7, 16, 17, 35])
@@ -56,6 +56,12 @@ def test_values_and_gradients_are_those_of_the_plain_sum(sites, rows, taps, chan
     assert_plain(sites, rows, taps, channels, outputs, n, dtype)
 
 
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_every_width_of_a_vector_gives_the_same(width):
+    with forced_width.set(width):
+        assert_plain(23, 30, 9, 35, 7, 70, torch.float32)
+
+
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_work_that_is_cut_into_parts_gives_the_same(dtype, monkeypatch):
@@ -78,8 +84,8 @@ def test_the_kernels_run_on_just_as_many_threads_as_torch_may_use(limit, monkeyp
 
         return call
 
-    for name in ("products", "correlations"):
-        monkeypatch.setattr(kernels, name, watched(getattr(kernels, name)))
+    find = layer._kernel
+    monkeypatch.setattr(layer, "_kernel", lambda *given: watched(find(*given)))
     monkeypatch.setattr(threads, "LEAST_SHARED_PRODUCTS", 1)
     torch.set_num_threads(limit)
     assert_plain(23, 30, 9, 7, 5, 200, torch.float32)

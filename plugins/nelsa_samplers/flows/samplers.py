@@ -12,7 +12,7 @@ from nelsa_samplers.flows.coupling import Coupling, PlaquetteCoupling
 from nelsa_samplers.flows.fourier import FourierScaling
 from nelsa_samplers.flows.masks import LinkMask, SiteMask, link_mask, site_mask
 from nelsa_samplers.flows.splines import CircularSpline, Spline
-from nelsa_samplers.flows.stencils.kernels import LANES
+from nelsa_samplers.flows.stencils.kernels import block_lanes
 from nelsa_samplers.flows.transforms import Affine, Projections, Transform
 from nelsa_samplers.invariance import is_isotropic, keeps_action
 
@@ -46,7 +46,7 @@ class LatticeFlow(Flow):
     def __init__(self, prior: Density, layers: list[Any]) -> None:
         super().__init__(prior, layers)
         self.floats = sum(layer.floats for layer in layers)
-        self.at_once = LANES * max(1, FLOATS_AT_ONCE * len(layers) // (LANES * self.floats))
+        self.at_once = block_lanes() * max(1, FLOATS_AT_ONCE * len(layers) // (block_lanes() * self.floats))
         self.at_once_on_gpu = max(1, FLOATS_AT_ONCE_ON_GPU * len(layers) // self.floats)
         worth_sharing = LEAST_SHARED_FLOATS * len(layers) // self.floats
         self.smallest_shared_batch = max(Flow.smallest_shared_batch, worth_sharing)
@@ -61,7 +61,7 @@ class LatticeFlow(Flow):
 
     def training_bytes(self, batch: int) -> int:
         # The path gradient keeps the activations of both directions.
-        return 8 * max(batch, LANES) * self.floats + training_bytes(self.prior, batch)
+        return 8 * max(batch, block_lanes()) * self.floats + training_bytes(self.prior, batch)
 
 
 def _checked(network: Network, lattice: Continuous, layers: int) -> Network:

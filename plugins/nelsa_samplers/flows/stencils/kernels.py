@@ -1,109 +1,103 @@
 """Compiled float32 CPU kernels for a stencil, which read their inputs in place rather than gather them.
 
-Values are (block, row, channel, lane), with `LANES` lanes. `reads` is (site, tap), with -1 for nothing.
-Both kernels keep a *tile* of `HEIGHT` x `LANES` sums in registers.
+Values are (block, row, channel, lane), with `block_lanes()` lanes. `reads` is (site, tap), with -1 for
+nothing. Both kernels keep a *tile* of sums in registers: `HEIGHT` rows of two vectors.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
+from nelsa.lanes import Array, Lanes, Value, Variable, constant, loop, when, where, width
 
-from nelsa.toolkit import compiled, inlined
-from nelsa_samplers.flows.stencils.vectors import WIDTH, add_outer, load, repeated, store
-
-HEIGHT, LANES = 4, 2 * WIDTH
+HEIGHT = 4
 # Sites per tile, chosen so that a transposed tile fits in L1.
 SITES_AT_ONCE = 16
 
-
-@inlined
-def _lanes(array: np.ndarray, i: int, j: int, k: int) -> Any:
-    return load(array, (i, j, k, 0)), load(array, (i, j, k, WIDTH))
+Sums = list[list[Variable]]
 
 
-@inlined
-def _broadcast(a: float, b: float, c: float, d: float) -> Any:
-    return repeated(a), repeated(b), repeated(c), repeated(d)
+def block_lanes() -> int:
+    return 2 * width()
 
 
-@inlined
-def _column(packed: np.ndarray, tile: int, column: int) -> Any:
-    # numba tests a signed index for being negative, but not an unsigned one.
-    k = np.uint64(column)
-    return _broadcast(packed[tile, k, 0], packed[tile, k, 1], packed[tile, k, 2], packed[tile, k, 3])
+def _halves() -> list[Lanes]:
+    return [Lanes(0, width()), Lanes(width(), width())]
 
 
-@inlined
-def _store_tile(array: np.ndarray, i: int, j: int, start: int, sums: Any) -> None:
-    for k in range(HEIGHT):
-        if start + k < array.shape[2]:
-            store(array, (i, j, start + k, 0), sums[2 * k])
-            store(array, (i, j, start + k, WIDTH), sums[2 * k + 1])
+def _blocked(array: Array) -> Array:
+    return array.view(*array.shape[:-1], block_lanes())
 
 
-@compiled
-def products(values: np.ndarray, reads: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
-    """`weight` has a row for each output: a column for each (tap, channel), and one for the bias."""
+def _least(a: Value, b: Value | int) -> Value:
+    return where(a < b, a, b)
+
+
+def _add_outer(sums: Sums, factors: Sequence[Value], row: Array) -> None:
+    halves = [row[each] for each in _halves()]
+    for totals, factor in zip(sums, factors, strict=True):
+        for total, half in zip(totals, halves, strict=True):
+            total.value += factor * half
+
+
+def _store(sums: Sums, rows: Array, start: Value) -> None:
+    for k, totals in enumerate(sums):
+        with when(start + k < rows.shape[0], likely=True):
+            for half, total in zip(_halves(), totals, strict=True):
+                rows[start + k, half] = total.value
+
+
+def products(values: Array, reads: Array, weight: Array, packed: Array, out: Array) -> None:
+    """`weight` has a row for each output: a column for each (tap, channel), and one for the bias.
+
+    `packed` has room for it as (tile, column, row), and is zero.
+    """
+    values, out, packed = _blocked(values), _blocked(out), packed.view(*packed.shape[:2], HEIGHT)
     taps, channels = reads.shape[1], values.shape[2]
-    assert values.shape[3] == LANES
-    assert weight.shape[1] == taps * channels + 1
-    packed = np.zeros((-(-len(weight) // HEIGHT), weight.shape[1], HEIGHT), np.float32)
-    for output in range(len(weight)):
-        for column in range(weight.shape[1]):
+    for output in loop(weight.shape[0]):
+        for column in loop(weight.shape[1]):
             packed[output // HEIGHT, column, output % HEIGHT] = weight[output, column]
-    for block in range(len(values)):
-        for site in range(len(reads)):
-            for tile in range(len(packed)):
-                a, b, c, d = _column(packed, tile, taps * channels)
-                sums = (a, a, b, b, c, c, d, d)
-                for tap in range(taps):
-                    row = reads[site, tap]
-                    if row < 0:
-                        continue
-                    for k in range(channels):
-                        factors = _column(packed, tile, tap * channels + k)
-                        sums = add_outer(sums, factors, _lanes(values, block, row, k))
-                _store_tile(out, block, site, HEIGHT * tile, sums)
+    for block in loop(values.shape[0]):
+        for site in loop(reads.shape[0]):
+            for tile in loop(packed.shape[0]):
+                biases = (constant(packed[tile, taps * channels, k], lanes=width()) for k in range(HEIGHT))
+                sums = [[Variable(bias), Variable(bias)] for bias in biases]
+                for tap in loop(taps):
+                    with when((row := reads[site, tap]) >= 0):
+                        for channel in loop(channels):
+                            factors = [packed[tile, tap * channels + channel, k] for k in range(HEIGHT)]
+                            _add_outer(sums, factors, values[block, row, channel])
+                _store(sums, out[block, site], HEIGHT * tile)
 
 
-@inlined
-def _correlate(values: np.ndarray, block: int, rows: np.ndarray, k: int, other: np.ndarray, sums: Any) -> Any:
-    """Adds to the tile of the channels from `k`. Beyond the last channel, that one is read again."""
-    last = values.shape[2] - 1
-    a, b = np.uint64(k), np.uint64(min(k + 1, last))
-    c, d = np.uint64(min(k + 2, last)), np.uint64(min(k + 3, last))
-    for site in range(len(rows)):
-        row = rows[site]
-        if row < 0:
-            continue
-        for lane in range(LANES):
-            factors = _broadcast(
-                values[block, row, a, lane],
-                values[block, row, b, lane],
-                values[block, row, c, lane],
-                values[block, row, d, lane],
-            )
-            sums = add_outer(sums, factors, _lanes(other, 0, site, lane))
-    return sums
+def correlations(values: Array, reads: Array, others: Array, transposed: Array, totals: Array) -> None:
+    """Adds values[read] x others[site] to `totals`, which is (tile of others' channels, tap, channel, lane).
 
-
-@compiled
-def correlations(values: np.ndarray, reads: np.ndarray, others: np.ndarray, totals: np.ndarray) -> None:
-    """Adds values[read] x others[site] to `totals`: (other // LANES, tap, channel, other % LANES)."""
-    assert values.shape[3] == others.shape[3] == totals.shape[3] == LANES
-    transposed = np.zeros((1, SITES_AT_ONCE, LANES, LANES), np.float32)
-    for block in range(len(values)):
-        for start in range(0, len(reads), SITES_AT_ONCE):
-            count = min(SITES_AT_ONCE, len(reads) - start)
-            for tile in range(len(totals)):
-                for site in range(count):
-                    for k in range(min(LANES, others.shape[2] - tile * LANES)):
-                        for lane in range(LANES):
-                            transposed[0, site, lane, k] = others[block, start + site, tile * LANES + k, lane]
-                for tap in range(reads.shape[1]):
-                    rows = reads[start : start + count, tap]
-                    for k in range(0, values.shape[2], HEIGHT):
-                        sums = _lanes(totals, tile, tap, k) + _lanes(totals, tile, tap, k + 1)
-                        more = _lanes(totals, tile, tap, k + 2) + _lanes(totals, tile, tap, k + 3)
-                        added = _correlate(values, block, rows, k, transposed, sums + more)
-                        _store_tile(totals, tile, tap, k, added)
+    Its channels fill whole tiles. `transposed` has room for (`SITES_AT_ONCE`, lane, lane), and is zero.
+    """
+    lanes, (values, others, totals) = block_lanes(), map(_blocked, (values, others, totals))
+    transposed, sites, last = (
+        transposed.view(SITES_AT_ONCE, lanes, lanes),
+        reads.shape[0],
+        values.shape[2] - 1,
+    )
+    for block in loop(values.shape[0]):
+        for start in loop(0, sites, SITES_AT_ONCE):
+            count = _least(sites - start, SITES_AT_ONCE)
+            for tile in loop(totals.shape[0]):
+                for site in loop(count):
+                    for k in loop(_least(others.shape[2] - tile * lanes, lanes)):
+                        for lane in range(lanes):
+                            transposed[site, lane, k] = others[block, start + site, tile * lanes + k, lane]
+                for tap in loop(reads.shape[1]):
+                    for first in loop(0, last + 1, HEIGHT):
+                        rows = totals[tile, tap]
+                        sums = [
+                            [Variable(rows[first + k, half]) for half in _halves()] for k in range(HEIGHT)
+                        ]
+                        # Beyond the last channel, that one is read again.
+                        channels = [_least(first + k, last) for k in range(HEIGHT)]
+                        for site in loop(count):
+                            with when((row := reads[start + site, tap]) >= 0):
+                                for lane in range(lanes):
+                                    factors = [values[block, row, channel, lane] for channel in channels]
+                                    _add_outer(sums, factors, transposed[site, lane])
+                        _store(sums, rows, first)

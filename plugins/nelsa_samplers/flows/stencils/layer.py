@@ -4,7 +4,8 @@ Values are (block, row, channel, lane): the samples are cut into blocks, each of
 Compiled kernels do the work in float32 on a CPU, and torch does it otherwise.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nelsa.lanes import run_parallel, shares
+from nelsa.lanes import kernel, run_parallel, shares
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.flows.stencils import kernels
-from nelsa_samplers.flows.stencils.kernels import HEIGHT, LANES
+from nelsa_samplers.flows.stencils.kernels import HEIGHT, SITES_AT_ONCE, block_lanes
 
 # Without the kernels, the inputs are gathered into a copy, up to this many numbers at once.
 MOST_GATHERED = 2**27
@@ -25,9 +26,9 @@ def in_blocks(values: Tensor) -> Tensor:
     """Cuts (row, channel, sample) into blocks. On a CPU, the last block is padded with zeros."""
     if not values.is_cpu:
         return values[None]
-    if missing := -values.shape[2] % LANES:
+    if missing := -values.shape[2] % block_lanes():
         values = functional.pad(values, (0, missing))
-    return values.unflatten(2, (-1, LANES)).permute(2, 0, 1, 3).contiguous()
+    return values.unflatten(2, (-1, block_lanes())).permute(2, 0, 1, 3).contiguous()
 
 
 class Stencil(nn.Module):
@@ -92,8 +93,14 @@ class _WeightGradient(torch.autograd.Function):
 def _compiled(values: Tensor, other: Tensor) -> bool:
     """Whether the compiled kernels can be used. They are not differentiable."""
     tracked = torch.is_grad_enabled() and (values.requires_grad or other.requires_grad)
-    fits = values.shape[3] == LANES and values.dtype == other.dtype == torch.float32
+    fits = values.shape[3] == block_lanes() and values.dtype == other.dtype == torch.float32
     return values.is_cpu and fits and not tracked
+
+
+@cache
+def _kernel(body: Callable[..., None], _lanes: int) -> Callable[..., None]:
+    """Finding a kernel by its name takes as long as running it on a small lattice."""
+    return kernel(body)
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
@@ -110,10 +117,12 @@ def _gathered(values: Tensor, reads: Tensor) -> Iterator[Tensor]:
 def _products(values: Tensor, reads: Tensor, weight: Tensor) -> Tensor:
     if not _compiled(values, weight):
         return torch.cat([weight[:, :-1] @ part for part in _gathered(values, reads)], 1) + weight[:, -1:]
-    out = values.new_empty(len(values), len(reads), len(weight), LANES)
+    out = values.new_empty(len(values), len(reads), len(weight), block_lanes())
     seen, table, matrix, filled = _arrays(values, reads, weight, out)
     parts = shares(len(values), out.numel() * weight.shape[1])
-    run_parallel(kernels.products, [(seen[share], table, matrix, filled[share]) for share in parts])
+    packed = np.zeros((len(parts), -(-len(weight) // HEIGHT), weight.shape[1], HEIGHT), np.float32)
+    jobs = [(seen[share], table, matrix, packed[k], filled[share]) for k, share in enumerate(parts)]
+    run_parallel(_kernel(kernels.products, block_lanes()), jobs)
     return out
 
 
@@ -126,8 +135,10 @@ def _correlations(values: Tensor, reads: Tensor, others: Tensor) -> Tensor:
             total = total + (others[:, done : (done := done + part.shape[1])] @ part.mT).sum((0, 1))
         return total.view(outputs, taps, channels)
     parts = shares(len(values), others.numel() * taps * channels)
-    totals = values.new_zeros(len(parts), -(-outputs // LANES), taps, channels + -channels % HEIGHT, LANES)
+    lanes = block_lanes()
+    totals = values.new_zeros(len(parts), -(-outputs // lanes), taps, channels + -channels % HEIGHT, lanes)
+    transposed = np.zeros((len(parts), SITES_AT_ONCE, lanes, lanes), np.float32)
     seen, table, pulls, filled = _arrays(values, reads, others, totals)
-    jobs = [(seen[share], table, pulls[share], filled[k]) for k, share in enumerate(parts)]
-    run_parallel(kernels.correlations, jobs)
+    jobs = [(seen[share], table, pulls[share], transposed[k], filled[k]) for k, share in enumerate(parts)]
+    run_parallel(_kernel(kernels.correlations, lanes), jobs)
     return totals.sum(0).movedim(3, 1).flatten(0, 1)[:outputs, :, :channels]
