@@ -33,6 +33,7 @@ studies: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/survey.py
+	$(BIN)/python benchmarks/chains.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py

@@ -60,7 +60,7 @@ def test_a_glass_is_not_reweighted_to_a_field_whose_ground_state_it_lacks(sample
 
 
 def test_a_chain_is_not_reweighted_into_a_phase_that_it_never_saw():
-    done = run(POTTS, "metropolis", 200_000)
+    done = run(POTTS, {"name": "metropolis", "sweeps": 1}, 200_000)
     assert_caught(done, "energy", -1.57, 0.02, beta=1.68)
     assert done.estimate(beta=1.51).verdict == "ok"
 

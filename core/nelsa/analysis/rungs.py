@@ -10,7 +10,7 @@ from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.interfaces.estimator import Reference
 from nelsa.interfaces.lattice import Couplings, Target
 from nelsa.sampling.ladder import LADDER
-from nelsa.storage.reading import reading
+from nelsa.storage.reading import BYTES_PER_READ, reading
 
 
 class TemperedEnsemble(CheckedEnsemble):
@@ -59,7 +59,11 @@ class Rung(CheckedEnsemble):
         if name in ("log_q", "log_w"):
             terms = self._group(samples, "terms", rows)
             return (-self.target.action(terms) * (name == "log_q")).numpy()
-        return samples[f"{LADDER}/{name}"][rows, self._rung]
+        # HDF5 would read one rung a number at a time, so whole rows are read, a few at once.
+        data = samples[f"{LADDER}/{name}"]
+        wanted, most = range(len(data))[rows], max(1, BYTES_PER_READ * len(data) // data.nbytes)
+        pieces = (wanted[first : first + most] for first in range(0, max(1, len(wanted)), most))
+        return np.concatenate([data[at.start : at.stop : at.step][:, self._rung].copy() for at in pieces])
 
     def reference(self, at: Couplings) -> Reference | None:
         return self._run.reference(at)

@@ -1,4 +1,4 @@
-"""Compiled Metropolis updates of discrete variables."""
+"""The action of discrete variables, and the change of all sites, for updates of one replica at a time."""
 
 from typing import NamedTuple
 
