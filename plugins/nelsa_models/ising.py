@@ -11,6 +11,10 @@ from nelsa_models.ising_exact import solve
 SPINS = np.array([-1.0, 1.0])
 
 
+def product(first: Tensor, second: Tensor) -> Tensor:
+    return first * second
+
+
 class IsingSpins(SpinModel):
     """Spins of +-1 in a field. Every bond has the strength J, unless a subclass gives them their own."""
 
@@ -23,7 +27,7 @@ class IsingSpins(SpinModel):
         return 1.0
 
     def bond_sum(self, x: Tensor) -> Tensor:
-        return bond_total(self.geometry, x, Tensor.mul_)
+        return bond_total(self.geometry, x, product)
 
     def site_fields(self, at: Couplings) -> np.ndarray | float:
         """The field on each spin, or one number if it is uniform."""

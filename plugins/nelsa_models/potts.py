@@ -12,6 +12,10 @@ from nelsa_models.common.settings import Beta, Boundary, Exchange, Shape, Tiling
 from nelsa_models.common.spins import SpinModel, bond_total, count
 
 
+def _equal(first: Tensor, second: Tensor) -> Tensor:
+    return first == second
+
+
 class Potts(SpinModel):
     """H = -J sum delta(s_i, s_j), with s = 0, ..., q - 1 and S = beta H.
 
@@ -33,7 +37,7 @@ class Potts(SpinModel):
         super().__init__(grid(shape, boundary, geometry), tuple(range(q)), {"beta": beta, "J": J})
 
     def terms(self, x: Tensor) -> Named:
-        return {"equal_bonds": bond_total(self.geometry, x, Tensor.eq_)}
+        return {"equal_bonds": bond_total(self.geometry, x, _equal)}
 
     def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
         return -at["J"] * terms["equal_bonds"]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nelsa import Couplings, Geometry, Local, Means, Named
+from nelsa.lanes import summed
 
 # The sum of this many values from -1 to 1 fits in an int8.
 BYTE_BLOCK = 64
@@ -27,15 +28,15 @@ def count(values: Tensor, axis: int) -> Tensor:
 
 
 def bond_total(geometry: Geometry, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """The sum over the bonds of `combine(one end, the other)`, which may overwrite its first argument."""
+    """The sum over the bonds of `combine(one end, the other)`, which is -1, 0 or 1."""
     if not (x.is_contiguous() and geometry.directions and all(geometry.periodic)):
-        return count(combine(*geometry.bond_ends(x)), 0)
+        return summed(combine, geometry.by_site(x)[:, None], geometry.bonds)[0]
     # A chain's samples lie one after the other, and rolling them is cheaper than sorting them by site.
     x, totals = x.view(len(x), *geometry.shape), []
     for step in geometry.directions:
         axes = [axis for axis, length in enumerate(step) if length]
         behind = x.roll([step[axis] for axis in axes], [1 + axis for axis in axes])
-        totals.append(count(combine(behind, x).flatten(1), 1))
+        totals.append(count(combine(behind, x).to(torch.int8).flatten(1), 1))
     return torch.stack(totals).sum(0)
 
 
