@@ -71,7 +71,9 @@ def test_acceptance_is_the_metropolis_test_on_the_same_numbers(cost):
 @pytest.mark.physics
 def test_errors_allow_for_autocorrelation(make_run):
     run = make_run(
-        lattice={"shape": [8, 8], "beta": 0.44}, sampler="metropolis", sample={"n": 1000, "reference": False}
+        lattice={"shape": [8, 8], "beta": 0.44},
+        sampler={"name": "metropolis", "sweeps": 1},
+        sample={"n": 1000, "reference": False},
     )
     results = [run.sample(20_000, out=f"{repeat}.h5").result for repeat in range(100)]
     assert min(result.diagnostics["tau"] for result in results) > 2
