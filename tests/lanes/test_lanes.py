@@ -94,6 +94,22 @@ def test_gathers_and_sums_across_lanes(width):
     assert sums.tolist() == table[places].sum(1).tolist()
 
 
+def bond_terms(first, second):
+    products = (first.double() * second.double()).sum(1, keepdim=True)
+    return torch.cat([products, products.square()], 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32])
+@pytest.mark.parametrize(("rows", "n"), [(5, 3), (333, 77)])
+def test_sums_over_bonds_are_numpys(dtype, rows, n):
+    rng = np.random.default_rng(1)
+    values = torch.from_numpy(9 * rng.standard_normal((20, 2, n))).to(dtype)
+    bonds, weights = rng.integers(20, size=(rows, 2)), rng.standard_normal(rows)
+    products = np.einsum("bcn,bcn->bn", *values.double().numpy()[bonds.T])
+    found = lanes.summed(bond_terms, values, bonds, torch.from_numpy(weights))
+    np.testing.assert_allclose(found, [weights @ products, weights @ products**2], rtol=1e-10)
+
+
 def half_normal(noise, *shape):
     return noise.accepted(lambda: (drawn := noise.normal(*shape), drawn > 0), 64)
 

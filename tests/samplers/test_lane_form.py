@@ -13,6 +13,7 @@ from nelsa import Target, lanes
 from nelsa.lanes import threads
 from nelsa_samplers.multiscale import sampler as multiscale
 from nelsa_samplers.multiscale.lane_form import LaneForm
+from toys import Tabulated
 
 ODD = [5, 7]
 MODELS = {
@@ -21,6 +22,12 @@ MODELS = {
     "frozen ising": {"name": "ising", "shape": ODD, "beta": 3.0},
     "glass": {"name": "spin-glass", "shape": ODD, "beta": 1.0},
     "potts": {"name": "potts", "shape": ODD, "beta": 1.0, "q": 3},
+    "spin one": {"shape": ODD, "site": [0.2, 0, 0.2], "pair": -0.6 * np.outer([-1, 0, 1], [-1, 0, 1])},
+    "no symmetry": {
+        "shape": ODD,
+        "site": [0.3, 0, 0.1],
+        "pair": [[0, 0.1, 0.5], [0.1, -0.3, 0], [0.5, 0, 0.2]],
+    },
     "phi4": {"name": "phi4", "shape": ODD, "mu2": -4, "lam": 27},
     "deep o(2)": {"name": "phi4", "shape": ODD, "kappa": 0.3, "lam": 1e4, "components": 2},
     "xy": {"name": "xy", "shape": ODD, "beta": 1.1},
@@ -35,7 +42,7 @@ CASES = [
 
 def perturbed(name, **settings):
     model = dict(MODELS[name])
-    lattice = nelsa.create("lattice", model.pop("name"), **model)
+    lattice = nelsa.create("lattice", model.pop("name"), **model) if "name" in model else Tabulated(**model)
     with nelsa.toolkit.seeded_initialisation(0), torch.no_grad():
         sampler = nelsa.create("sampler", "multiscale", lattice=lattice, **settings)
         for weight in sampler.parameters():

@@ -97,3 +97,22 @@ def test_a_grown_network_beats_one_that_is_not_at_equal_work():
     assert np.var(contents(grown.path)["samples/log_w"]) < 0.9 * np.var(contents(plain.path)["samples/log_w"])
     with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
         nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})
+
+
+@pytest.mark.parametrize("model", [{"name": "ising", "beta": 0.44}, {"name": "xy", "beta": 1.1}])
+def test_more_time_gets_a_larger_network_and_no_fewer_steps(model):
+    settings = dict(model)
+    lattice = nelsa.create("lattice", settings.pop("name"), shape=[32, 32], **settings)
+    samplers = [
+        nelsa.create("sampler", "multiscale", lattice=lattice, training_seconds=t) for t in (5, 100, 2000)
+    ]
+    weights = [sum(weight.numel() for weight in each.parameters()) for each in samplers]
+    steps = [each.defaults()["train"]["steps"] for each in samplers]
+    assert weights[0] < weights[1] < weights[2]
+    assert steps == sorted(steps)
+
+
+def test_a_recipes_seconds_reach_the_sampler():
+    recipe = {"lattice": {"name": "ising", "shape": [16, 16], "beta": 0.44}}
+    timed, counted = (nelsa.train(recipe | {"train": train}) for train in ({"seconds": 0.1}, {"steps": 1}))
+    assert timed.model.sampler.hidden > counted.model.sampler.hidden

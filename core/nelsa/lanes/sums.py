@@ -15,7 +15,7 @@ from nelsa.lanes.values import Value, constant, where
 
 # Less work than this is done by torch, which has nothing to compile.
 LEAST_COMPILED_VALUES = 2**14
-MOST_COMPILED_COMPONENTS = 16
+MOST_COMPILED_COMPONENTS = 32
 # The sums of so many terms stay in registers, while the rows that they read stay in the cache.
 TERMS_TOGETHER = 32
 

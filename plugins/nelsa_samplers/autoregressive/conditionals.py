@@ -184,6 +184,13 @@ class Interchangeable(Categorical):
     def logits(self, outputs: Tensor) -> Tensor:
         return self.one_hot(outputs)
 
+    def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
+        # Only the difference between equal and unequal neighbours matters.
+        return -site, pair[:1, 1:2] - pair[:1, :1]
+
+    def exact_logits(self, pull: Tensor, own: Tensor, common: Tensor) -> Tensor:
+        return self.one_hot(pull) * common + own
+
 
 def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
     """The family with as much of the action's symmetry as it can hold."""

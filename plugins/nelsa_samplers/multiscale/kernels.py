@@ -88,15 +88,11 @@ class _Network:
 
     def head(self, row: Value, start: Value) -> Iterator[tuple[Lanes, Lanes, list[Any], Any]]:
         """For each vector: its lanes in the tile and in the field, its outputs, and the site's features."""
-        for lanes in vectors(0, tile(), _span(self.family.outputs * self.family.copies)):
+        family = self.family
+        for lanes in vectors(0, tile(), _span(family.outputs * family.copies)):
             own = Lanes(start + lanes.start, lanes.width)
             outputs = [_read(x, *layer, lanes) for x, layer in zip(self.outputs, self.layers, strict=True)]
-            yield (
-                lanes,
-                own,
-                outputs,
-                _read(self.field[row], self.family.features, self.family.copies, own).float(),
-            )
+            yield lanes, own, outputs, _read(self.field[row], family.features, family.copies, own).float()
 
     def backward(self, weights: Sequence[Array], sums: Sequence[Array]) -> None:
         """Adds to the matrices' gradients, once the outputs have been replaced by their own."""
@@ -109,8 +105,8 @@ class _Network:
             signals = [
                 _read(x.after(unit), 1, k, lanes) for x, (_, k) in zip(self.hidden, self.layers, strict=True)
             ]
-            found = gradient(_flat(activated), _flat(signals), given.elements())
-            _write(self.units.after(unit), Symbols(found).view(*given.shape), lanes)
+            (slopes,) = _slopes(_flat(activated), _flat(signals), [given])
+            _write(self.units.after(unit), slopes, lanes)
         add_outer(self.units, self.inputs, sums[0], self.family.copies)
 
 
@@ -121,6 +117,12 @@ def _span(numbers: int) -> int:
 
 def _flat(arrays: Sequence[Symbols]) -> list[Value]:
     return [value for each in arrays for value in each.elements()]
+
+
+def _slopes(results: list[Value], signals: list[Value], inputs: list[Symbols]) -> list[Symbols]:
+    """The derivatives of signals . results, in the shapes of the inputs."""
+    found = iter(gradient(results, signals, _flat(inputs)))
+    return [Symbols([next(found) for _ in each.elements()]).view(*each.shape) for each in inputs]
 
 
 def walk_band(
@@ -182,11 +184,11 @@ def band_gradient(
                 network.forward(own_weights, context[site], begin)
                 for lanes, own, outputs, features in network.head(first_row + site, begin):
                     log_prob: Any = family.log_prob(kind.logits(outputs, family), features).item()
-                    found = iter(gradient([log_prob], [signal[own].to(log_prob.dtype)], _flat(outputs)))
-                    for array, each in zip(network.outputs, outputs, strict=True):
-                        _write(
-                            array, Symbols([next(found) for _ in each.elements()]).view(*each.shape), lanes
-                        )
+                    signals = [signal[own].to(log_prob.dtype)]
+                    for array, each in zip(
+                        network.outputs, _slopes([log_prob], signals, outputs), strict=True
+                    ):
+                        _write(array, each, lanes)
                 network.backward(own_weights, sums)
         for total, each in zip(sums, gradients, strict=True):
             collect(total, each[which])

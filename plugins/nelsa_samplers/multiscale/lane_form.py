@@ -1,6 +1,7 @@
 """`multiscale` as compiled kernels, with a sample in each vector lane. This form serves CPUs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,58 +43,60 @@ class LaneForm(Form):
         self, n: int, given: Prepared, rng: torch.Generator | None = None, explored: Tensor | None = None
     ) -> Tensor:
         padded, family, bath, drawing = _whole_tiles(n), self.family, self.bath, rng is not None
+        tile_lanes = tile()
         log_q, rows = torch.zeros(padded, dtype=torch.float64), np.full(padded, -1, np.int32)
         if explored is not None:
             rows[:n] = explored.numpy()
         batch = self._field(), log_q, LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32)
-        network = self.bands and kernel(walk_band, type(self.bands[0]), family, drawing)
         shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
         exact = kernel(walk_bath, type(bath), family, drawing, shapes)
-        jobs = [(band, weights) for band, weights in zip(self.bands, self.weights, strict=True)]
+        learned = [kernel(walk_band, type(band), family, drawing) for band in self.bands]
 
-        def work(start: int, stop: int, spaces: list[Tensor]) -> None:
-            for (band, weights), space in zip(jobs, spaces, strict=True):
-                network(
-                    *batch, rows, start, stop, band.rows.start, band.context, band.classes, space, *weights
-                )  # type: ignore[operator]
+        def work(tiles: slice, spaces: list[Tensor]) -> None:
+            samples = tiles.start * tile_lanes, tiles.stop * tile_lanes
+            for function, band, weights, space in zip(learned, self.bands, self.weights, spaces, strict=True):
+                layout = band.rows.start, band.context, band.classes
+                function(*batch, rows, *samples, *layout, space, *weights)
             if len(bath.sites):
-                exact(*batch, start, stop, bath.start, bath.neighbours, *given)
+                exact(*batch, *samples, bath.start, bath.neighbours, *given)
 
         products = sum(len(band.context) * self._products(k) for k, band in enumerate(self.bands))
-        parts = shares(padded // tile(), padded * products)
-        run_parallel(
-            work,
-            [(x.start * tile(), x.stop * tile(), list(map(self._workspace, self.weights))) for x in parts],
-        )
+        parts = shares(padded // tile_lanes, padded * products)
+        run_parallel(work, [(part, list(map(self._workspace, self.weights))) for part in parts])
         return log_q[:n]
 
     def gradients(self, bands: Sequence[int], signal: Tensor) -> list[list[Tensor]]:
-        """Threads share the classes, so the sums do not depend on how many there are."""
+        """Threads share the classes of all bands, so the sums do not depend on how many there are."""
         padded = np.zeros(_whole_tiles(len(signal)), np.float32)
         padded[: len(signal)] = signal.numpy()
         function, field = kernel(band_gradient, type(self.bands[0]), self.family), self._field()
-        found = [list(map(torch.empty_like, self.weights[band])) for band in bands]
+        found = {band: list(map(torch.empty_like, self.weights[band])) for band in bands}
         costs = [np.diff(self.bands[band].class_starts) * self._products(band) for band in bands]
-        middles = np.concatenate(costs).cumsum() - np.concatenate(costs) / 2
-        total, offsets = sum(map(np.sum, costs)), np.cumsum([0, *map(len, costs)])
-        count = len(shares(len(middles), 2 * len(padded) * total))
-        cuts, lanes = np.searchsorted(middles, np.linspace(0, total, count + 1)), width()
+        starts = dict(zip(bands, np.cumsum([0, *map(len, costs[:-1])]), strict=True))
 
-        def work(first: int, last: int, spaces: list[Tensor]) -> None:
-            for k, band in enumerate(self.bands[each] for each in bands):
-                weights, own = (
-                    self.weights[bands[k]],
-                    np.clip([first, last], *offsets[k : k + 2]) - offsets[k],
-                )
-                sums = [torch.zeros(*matrix.shape[1:], lanes) for matrix in weights]
-                layout = band.rows.start, band.context, band.by_class, band.class_starts
-                function(field, padded, *own, *layout, spaces[k], *weights, *found[k], *sums)
+        def job(band: int, classes: np.ndarray) -> tuple[Any, ...]:
+            own, weights = self.bands[band], self.weights[band]
+            span = np.clip(classes - starts[band], 0, own.class_count)
+            layout = own.rows.start, own.context, own.by_class, own.class_starts
+            sums = [torch.zeros(*matrix.shape[1:], width()) for matrix in weights]
+            return field, padded, *span, *layout, self._workspace(weights), *weights, *found[band], *sums
 
+        def work(*jobs: tuple[Any, ...]) -> None:
+            for arguments in jobs:
+                function(*arguments)
+
+        cuts = _even_cuts(2 * len(padded) * np.concatenate(costs))
         run_parallel(
-            work,
-            [(*cuts[k : k + 2], [self._workspace(self.weights[b]) for b in bands]) for k in range(count)],
+            work, [tuple(job(band, cuts[k : k + 2]) for band in bands) for k in range(len(cuts) - 1)]
         )
-        return found
+        return list(found.values())
+
+
+def _even_cuts(products: np.ndarray) -> np.ndarray:
+    """Where each thread's pieces of work begin, and where the last ones end."""
+    total = int(products.sum())
+    ends = np.linspace(0, total, len(shares(len(products), total)) + 1)
+    return np.searchsorted(products.cumsum() - products / 2, ends)
 
 
 def _whole_tiles(n: int) -> int:

@@ -25,7 +25,7 @@ from nelsa_samplers.multiscale.sizes import field_sizes, field_training, spin_si
 from nelsa_samplers.multiscale.tensor_form import TensorForm
 
 # A site's distribution is compiled without loops, so one with more numbers would take too long to compile.
-MOST_COMPILED_OUTPUTS = 256
+MOST_COMPILED_OUTPUTS = 400
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 ByLevel = Count | list[Count] | None
