@@ -190,8 +190,8 @@ def band_gradient(
                     ):
                         _write(array, each, lanes)
                 network.backward(own_weights, sums)
-        for total, each in zip(sums, gradients, strict=True):
-            collect(total, each[which])
+        for total, matrix in zip(sums, gradients, strict=True):
+            collect(total, matrix[which])
 
 
 def walk_bath(
