@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
 
 
 def spin_sizes(lattice: Local, timed: bool) -> Sizes:
-    """If the training is `timed`, the network is to be the most accurate, and otherwise also quick to draw."""
+    """A `timed` training gets the most accurate network. Otherwise it is also to be quick to draw."""
     volume = lattice.geometry.volume
     dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
     if len(lattice.geometry.bonds) > 8 * volume:
@@ -38,15 +38,18 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
         return Sizes([4], [3], [1])
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
-    halvings = 0 if lattice.interactions(Target.of(lattice)).is_cold else _halvings(lattice.geometry)
+    is_cold = lattice.interactions(Target.of(lattice)).is_cold
+    halvings = 0 if is_cold else _halvings(lattice.geometry)
     square = lattice.space.q == len(lattice.geometry.directions) == 2
     if square and volume > LARGE and halvings:
         usual = min(210 * (volume / 128**2) ** 0.9, 1650)
         return Sizes([20, 26, 34, 38], [9, 13, 17, 17], [8], halvings=halvings, seconds=usual)
-    if square and (halvings or (volume in SMALL and not lattice.interactions(Target.of(lattice)).is_cold)):
+    if square and halvings:
         # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
-        context, hidden = ([20, 26, 34], [9, 13, 17]) if timed else ([20, 24, 32], [5, 8, 14])
-        return Sizes(context[: 2 + bool(halvings)], hidden[: 2 + bool(halvings)], [8], halvings=halvings)
+        context, hidden = ([20, 28, 34], [8, 14, 17]) if timed else ([20, 24, 32], [5, 8, 14])
+        return Sizes(context[: halvings + 1], hidden[: halvings + 1], [8], halvings=halvings)
+    if square and volume in SMALL and not is_cold:
+        return Sizes([20, 28], [14, 20], [8]) if timed else Sizes([20, 24], [5, 8], [8])
     if volume in SMALL:
         return Sizes([20, 24], [9, 19], [8, 8])
     if volume > LARGE:
@@ -83,7 +86,7 @@ def spin_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
 
 def field_sizes(lattice: ScalarField) -> Sizes:
     dimensions, large = sum(extent > 1 for extent in lattice.extents), lattice.geometry.volume > 512
-    context = [8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
+    context = [8, 8] if dimensions < 2 else [32, 32] if dimensions > 2 else [24, 32] if large else [20, 24]
     colours = [8] if large or dimensions > 2 else [4]
     # Vortices make the conditionals of angles and vectors harder.
     sizes = Sizes(context, [17, 23], colours, modes=6, halvings=_halvings(lattice.geometry))
