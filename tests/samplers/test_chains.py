@@ -7,7 +7,7 @@ import torch
 
 import nelsa
 from nelsa import toolkit
-from nelsa_samplers.chains import random
+from nelsa_samplers.clusters import random
 from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising
 from toys import Tabulated, fitting, ising
 

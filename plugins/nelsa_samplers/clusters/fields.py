@@ -9,11 +9,11 @@ from torch import Tensor
 from nelsa import LocalField, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
 from nelsa_samplers.chains.field_actions import Vectors
-from nelsa_samplers.chains.field_kernels import sweep_vectors
 from nelsa_samplers.chains.field_updates import FieldUpdate
-from nelsa_samplers.chains.random import accepts, below, new_stream, normal
 from nelsa_samplers.chains.tuning import Steps, observe
 from nelsa_samplers.clusters.counts import LARGEST_EXCESS, ClusterCounts
+from nelsa_samplers.clusters.field_kernels import sweep_vectors
+from nelsa_samplers.clusters.random import accepts, below, new_stream, normal
 
 
 @compiled

@@ -7,11 +7,11 @@ import torch
 
 from nelsa import Local, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
-from nelsa_samplers.chains.random import accepts, below, new_stream
-from nelsa_samplers.chains.spin_kernels import Action, _other_state, relabel, total
-from nelsa_samplers.chains.spin_updates import SpinUpdate
 from nelsa_samplers.chains.tuning import observe
 from nelsa_samplers.clusters.counts import LARGEST_EXCESS, ClusterCounts
+from nelsa_samplers.clusters.random import accepts, below, new_stream
+from nelsa_samplers.clusters.spin_kernels import Action, _other_state, relabel, total
+from nelsa_samplers.clusters.spin_updates import SpinUpdate
 
 
 @compiled

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from nelsa import Local, Target
 from nelsa.toolkit import Interactions, KernelUpdate
-from nelsa_samplers.chains.spin_kernels import Action
 from nelsa_samplers.chains.tuning import TunedUpdate
+from nelsa_samplers.clusters.spin_kernels import Action
 
 
 def pair_symmetries(interactions: Interactions) -> np.ndarray:

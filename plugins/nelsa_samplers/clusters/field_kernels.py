@@ -4,7 +4,7 @@ import numpy as np
 
 from nelsa.toolkit import compiled
 from nelsa_samplers.chains.field_actions import Vectors, potential, row_times
-from nelsa_samplers.chains.random import accepts, uniform
+from nelsa_samplers.clusters.random import accepts, uniform
 
 
 @compiled

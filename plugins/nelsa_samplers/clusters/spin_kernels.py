@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nelsa.toolkit import bias_at, compiled, inlined
-from nelsa_samplers.chains.random import accepts, below
+from nelsa_samplers.clusters.random import accepts, below
 
 _bias_at = inlined(bias_at)
 
