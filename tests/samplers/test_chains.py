@@ -7,7 +7,7 @@ import torch
 
 import nelsa
 from nelsa import toolkit
-from nelsa_samplers.chains import random
+from nelsa_samplers.clusters import random
 from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising
 from toys import Tabulated, fitting, ising
 
@@ -71,7 +71,9 @@ def test_acceptance_is_the_metropolis_test_on_the_same_numbers(cost):
 @pytest.mark.physics
 def test_errors_allow_for_autocorrelation(make_run):
     run = make_run(
-        lattice={"shape": [8, 8], "beta": 0.44}, sampler="metropolis", sample={"n": 1000, "reference": False}
+        lattice={"shape": [8, 8], "beta": 0.44},
+        sampler={"name": "metropolis", "sweeps": 1},
+        sample={"n": 1000, "reference": False},
     )
     results = [run.sample(20_000, out=f"{repeat}.h5").result for repeat in range(100)]
     assert min(result.diagnostics["tau"] for result in results) > 2
@@ -135,8 +137,8 @@ def test_a_handful_of_samples_is_withheld(make_run, sampler, estimator, n):
 
 @pytest.mark.parametrize("hot", [True, False])
 def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
-    # At the critical point a cluster holds about a third of these sites.
-    lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44)
+    # At the critical point a cluster holds about a third of these sites. With no field, no count is tuned.
+    lattice = nelsa.create("lattice", "ising", shape=[64, 64], beta=0.44, h=1e-9)
     chain = nelsa.create("sampler", "wolff", lattice=lattice)
     assert (
         1
@@ -148,7 +150,7 @@ def test_a_wolff_sweep_covers_a_large_lattice_about_once(hot, rng):
 
 
 def test_clusters_that_outgrow_their_count_do_not_stall_the_chain(rng):
-    hot, cold = (nelsa.Target.of(ising((64, 64), beta)) for beta in (0.1, 0.6))
+    hot, cold = (nelsa.Target.of(ising((64, 64), beta, h=1e-9)) for beta in (0.1, 0.6))
     chain = toolkit.Chain(nelsa.create("sampler", "wolff", lattice=hot.lattice)).thermalized(hot, rng)
     assert chain.update.clusters.values[0] > 2000
     chain.advance(30, cold, rng)

@@ -16,7 +16,7 @@ from nelsa.runtime.devices import resident
 
 # Less work than this is done by torch, which has nothing to compile.
 LEAST_COMPILED_VALUES = 2**14
-MOST_COMPILED_COMPONENTS = 16
+MOST_COMPILED_COMPONENTS = 32
 # The sums of so many terms stay in registers, while the rows that they read stay in the cache.
 TERMS_TOGETHER = 32
 
