@@ -34,6 +34,8 @@ studies: $(INSTALLED)
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/survey.py
 	$(BIN)/python benchmarks/chains.py
+	$(BIN)/python benchmarks/clusters.py
+	$(BIN)/python benchmarks/rates.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py

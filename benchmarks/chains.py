@@ -10,14 +10,12 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
-from unittest import mock
 
 import torch
 
 import nelsa
 import nelsa.lanes
-from common import ROOT, header, rounded, row, timed_run, wanted
+from common import ROOT, checkout, header, rounded, row, timed_run, wanted
 
 GLASS = {"name": "spin-glass", "shape": [8, 8, 8], "beta": 1.0}
 MODELS = {
@@ -99,9 +97,8 @@ def beside_peapods():
 
 def race(root, words, observable):
     """The medians over seeds of the command's seconds, its error, and seconds times the error squared."""
-    path = os.pathsep.join(str(Path(root, folder)) for folder in ("core", "plugins", "cli"))
     found = []
-    with mock.patch.dict(os.environ, PYTHONPATH=path):
+    with checkout(root):
         # The first run compiles.
         timed_run(f"{words} sample.n=100")
         for seed in SEEDS:

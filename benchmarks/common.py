@@ -1,12 +1,14 @@
 """What the benchmarks share: running the command, choosing cases, and printing Markdown tables."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import nelsa
 
@@ -49,6 +51,12 @@ def timed_run(words, *options):
     with tempfile.TemporaryDirectory() as folder:
         settings = (f"--set={each}" for each in overrides)
         return timed("run", recipe, "--json", "--out", Path(folder, "run.h5"), *settings, *options)
+
+
+def checkout(root):
+    """Within this context, commands run the nelsa of that checkout."""
+    path = os.pathsep.join(str(Path(root, folder)) for folder in ("core", "plugins", "cli"))
+    return mock.patch.dict(os.environ, PYTHONPATH=path)
 
 
 def seconds(work):

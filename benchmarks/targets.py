@@ -3,6 +3,7 @@
 Run it with nothing else on the machine. Arguments pick the cases whose titles contain them.
 """
 
+import statistics
 from collections import Counter
 from typing import NamedTuple
 
@@ -23,52 +24,68 @@ def ising(shape, seconds, n, least_ess, more="", race=None):
     return Case(f"Ising {shape}, {seconds} s", words, least_ess, race)
 
 
+CRITICAL = "lattice.beta=0.4406867935"
+SEEDS = (1, 2, 3)
 LARGE_WOLFF = "2,000 samples of `wolff`, critical Ising 256 x 256"
 CASES = [
     Case("Ising 16 x 16, the demo", "ising", 0.99, ("energy", 1e-4, {"wolff": 5e5})),
-    ising("16 x 16", 7.5, 1e6, 0.996),
-    ising("32 x 32", 22.5, 4e5, 0.969),
-    ising("64 x 64", 90, 1e5, 0.82, race=("energy", 1e-4, {"wolff": 5e4})),
-    ising("128 x 128", 900, 1e5, 0.85, "lattice.beta=0.4406867935"),
-    ising("12 x 20", 20, 5e5, 0.9),
-    ising("31 x 31", 45, 2e5, 0.9),
-    ising("8 x 8 x 8", 45, 2e5, 0.9, "lattice.beta=0.2216"),
-    *(Case(f"phi4 8 x 8, lam {lam}", f"phi4 lattice.lam={lam}", 0.95) for lam in (24, 27, 36)),
-    Case("phi4 8 x 8, 15 s", "phi4 train.seconds=15", 0.96),
-    *(Case(f"phi4 16 x 16, lam {k}", f"phi4 lattice.shape=[16,16] lattice.lam={k}", 0.85) for k in (24, 36)),
+    ising("16 x 16", 4.2, 1e6, 0.9979),
+    ising("32 x 32", 5.6, 4e5, 0.976),
+    ising("64 x 64", 22.5, 1e5, 0.883, race=("energy", 1e-4, {"wolff": 5e4})),
+    *(
+        Case(f"Ising {k} x {k}, critical", f"ising lattice.shape=[{k},{k}] {CRITICAL} sample.n={n}", aim)
+        for k, n, aim in ((128, 5e4, 0.9), (256, 5e4, 0.7), (512, 5e4, 0.25))
+    ),
+    ising("12 x 20", 5, 5e5, 0.9),
+    ising("31 x 31", 11, 2e5, 0.9),
+    ising("8 x 8 x 8", 11, 2e5, 0.9, "lattice.beta=0.2216"),
+    *(Case(f"phi4 8 x 8, lam {lam}", f"phi4 lattice.lam={lam}", 0.987) for lam in (24, 27, 36)),
     Case(
-        "phi4 16 x 16, 60 s",
-        "phi4 lattice.shape=[16,16] train.seconds=60",
-        0.86,
+        "phi4 16 x 16, lam 27",
+        "phi4 lattice.shape=[16,16]",
+        0.96,
         ("abs_magnetization", 2e-4, {"wolff": 1e5, "hmc": 1e5}),
     ),
+    *(Case(f"phi4 16 x 16, lam {k}", f"phi4 lattice.shape=[16,16] lattice.lam={k}", 0.96) for k in (24, 36)),
+    Case("phi4 32 x 32, lam 27.432", "phi4 lattice.shape=[32,32] lattice.lam=27.432", 0.95),
     Case("phi4 12 x 12", "phi4 lattice.shape=[12,12]", 0.85),
     Case("phi4 6 x 10", "phi4 lattice.shape=[6,10]", 0.95),
     Case("phi4 8 x 8, affine-flow", "phi4 sampler=affine-flow", 0.5),
-    Case("XY 16 x 16", "xy", 0.7, ("helicity_modulus", 5e-4, {"wolff": 1e5, "hmc": 5e4})),
+    Case("XY 16 x 16", "xy", 0.896, ("helicity_modulus", 5e-4, {"wolff": 1e5, "hmc": 5e4})),
     Case("U(1) 16 x 16, beta 7", "u1", 0.98, ("charge_squared", 1e-2, {"hmc": 5e4})),
     Case("U(1) 64 x 64, beta 10", "u1 lattice.shape=[64,64] lattice.beta=10", 0.98),
-    Case("Schwinger 8 x 8, 30 s", "schwinger train.seconds=30", 0.43),
-    Case("Schwinger 8 x 8, by default", "schwinger", 0.6, ("charge_squared", 1e-3, {"hmc": 1e4})),
-    Case("Schwinger 16 x 16", "schwinger lattice.shape=[16,16]", 0.3),
+    Case("Schwinger 8 x 8", "schwinger", 0.837, ("charge_squared", 1e-3, {"hmc": 1e4})),
+    Case("Schwinger 16 x 16", "schwinger lattice.shape=[16,16]", 0.366),
 ]
 
 
-def quality(case, done):
-    (result,), spent = done.report["results"], done.report["seconds"]
-    found, log_z = result["diagnostics"], result["observables"]["log_z"]
+def ess(done):
+    return done.report["results"][0]["diagnostics"]["ess"]
+
+
+def pull(done):
+    log_z = done.report["results"][0]["observables"]["log_z"]
     known = None not in (log_z["exact"], log_z["value"])
+    return f"{(log_z['value'] - log_z['exact']) / log_z['error']:+.1f}" if known else ""
+
+
+def quality(case):
+    """Prints the case's row, and returns the run whose ESS is the median."""
+    runs = [timed_run(f"{case.words} seed={seed}") for seed in SEEDS]
+    median = sorted(runs, key=ess)[len(runs) // 2]
+    (result,), spent = median.report["results"], median.report["seconds"]
     row(
         case.title,
-        f"{spent['train']:.0f} s",
-        f"{found['ess']:.4f} ({case.least_ess})",
-        f"{found['pareto_k'] or 0:z.2f}",
-        rounded(result["n"] / spent["sample"]),
-        f"{(log_z['value'] - log_z['exact']) / log_z['error']:+.1f} sigma" if known else "",
-        f"{spent['check'] / done.seconds:.0%}",
-        f"{done.gigabytes:.1f} GB",
-        result["verdict"],
+        f"{spent['train']:.1f} s",
+        f"{ess(median):.4f} ({case.least_ess})",
+        f"{min(map(ess, runs)):.4f}",
+        rounded(statistics.median(result["n"] / run.report["seconds"]["sample"] for run in runs)),
+        ", ".join(filter(None, map(pull, runs))),
+        f"{spent['check'] / median.seconds:.0%}",
+        f"{max(run.gigabytes for run in runs):.1f} GB",
+        ", ".join(sorted({run.report["results"][0]["verdict"] for run in runs})),
     )
+    return median
 
 
 def lap(report, observable, error):
@@ -107,11 +124,8 @@ def large_wolff_runs():
 if __name__ == "__main__":
     if wanted(LARGE_WOLFF):
         large_wolff_runs()
-    header("Case", "Training", "ESS (aim)", "Pareto k", "Samples/s", "ln Z", "Checks", "Memory", "Verdict")
-    finished = []
-    for case in filter(lambda each: wanted(each.title), CASES):
-        finished.append((case, timed_run(case.words)))
-        quality(*finished[-1])
+    header("Case", "Training", "ESS (aim)", "Least", "Samples/s", "ln Z", "Checks", "Memory", "Verdicts")
+    finished = [(case, quality(case)) for case in CASES if wanted(case.title)]
     header("Case", "Goal", "Sampler", "Effective samples/s", "Total time")
     for case, done in finished:
         if case.race:
