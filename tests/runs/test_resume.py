@@ -13,11 +13,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 
 import nelsa
 from files import assert_same_run, contents
 from nelsa.sampling.batches import batch_size
 from nelsa.storage import lock
+from nelsa_samplers.multiscale.sizes import Sizes
 from nelsa_training.optimizers.soap import Soap
 
 ISING = {"name": "ising", "shape": [4, 4], "beta": 0.6}
@@ -351,3 +353,16 @@ def test_a_start_that_cannot_help_is_refused():
     nelsa.train(recipe_of("flow"), "flow.h5")
     with pytest.raises(nelsa.InputError, match="no trained weights that fit"):
         nelsa.train({"lattice": PHI4, "sampler": "multiscale", "train": {"start": "flow.h5"}})
+
+
+def test_a_start_keeps_a_network_whose_sizes_are_not_todays_defaults(monkeypatch):
+    recipe = {"seed": 1, "lattice": PHI4 | {"shape": [4, 4]}, "train": {"steps": 5}}
+    with monkeypatch.context() as patch:
+        sizes = Sizes([12, 15], [29, 31], [4], modes=4)
+        patch.setattr("nelsa_samplers.multiscale.sampler.field_sizes", lambda _: sizes)
+        old = nelsa.train(recipe, "old.h5")
+    new = nelsa.train(recipe | {"train": {"steps": 0, "start": "old.h5"}})
+    x, target = old.lattice.space.random(8, torch.Generator().manual_seed(0)), nelsa.Target.of(old.lattice)
+    torch.testing.assert_close(
+        *(run.model.sampler.log_prob(x, target) for run in (old, new)), atol=1e-4, rtol=0
+    )

@@ -49,7 +49,9 @@ class Model:
         return target
 
 
-def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model:
+def build_model(
+    recipe: Recipe, lattice: Lattice, device: torch.device, start: Sampler | None = None
+) -> Model:
     """The untrained model. The seed, the sampler and the strategies are filled in in `recipe`."""
     recipe.seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
     given = recipe.sampler or lattice.defaults().get("sampler")
@@ -57,7 +59,11 @@ def build_model(recipe: Recipe, lattice: Lattice, device: torch.device) -> Model
         raise InputError(f"Name a sampler in [sampler]. {alternatives('sampler', {'lattice': lattice})}")
     choice = Choice.read(given, "the lattice's defaults")
 
-    given_to_sampler: dict[str, Any] = {"lattice": lattice, "training_seconds": recipe.train.seconds}
+    given_to_sampler: dict[str, Any] = {
+        "lattice": lattice,
+        "training_seconds": recipe.train.seconds,
+        "start": start,
+    }
 
     def new_sampler() -> Sampler:
         return build("sampler", choice, **given_to_sampler)[0].to(device)
@@ -111,7 +117,7 @@ def assemble(
     lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
     lattice.check_local_action()
     usual = all(getattr(recipe.train, key) is None for key in ("gradient", "strategies", "start"))
-    model = build_model(recipe, lattice, device)
+    model = build_model(recipe, lattice, device, start.sampler if start else None)
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)

@@ -7,7 +7,11 @@ from nelsa.analysis.reweighting import (
     check_coverage as check_coverage,
 )
 from nelsa.checks.visited import Visited as Visited
-from nelsa.interfaces.abilities import settled as settled, training_bytes as training_bytes
+from nelsa.interfaces.abilities import (
+    parts_with as parts_with,
+    settled as settled,
+    training_bytes as training_bytes,
+)
 from nelsa.interfaces.lattice import Bias as Bias, bias_at as bias_at, shifts as shifts
 from nelsa.interfaces.local import Interactions as Interactions
 from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snapshot

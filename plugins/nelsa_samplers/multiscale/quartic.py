@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.interpolate import CubicSpline
 from scipy.special import expit, ive, logsumexp, roots_legendre, xlogy
 from torch import Tensor
 
@@ -81,7 +81,7 @@ class QuarticSite:
                 "At these couplings the field lies in a well too narrow for floating-point numbers. "
                 "Raise the quartic coupling, or make the mass term less negative."
             )
-        cubics = CubicSpline(np.arange(knots + 1), log_normalisers).c
+        cubics = scipy.interpolate.CubicSpline(np.arange(knots + 1), log_normalisers).c
         # Each cell between two knots has one envelope.
         tables = np.vstack([cubics, self._envelope((pulls[1:] + pulls[:-1]) / 2)])
         numbers = np.array([[knots / span, knots, quadratic, quartic, 0.5 / quartic if quartic else 0]])

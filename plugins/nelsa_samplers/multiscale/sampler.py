@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Discrete, Draw, Local, LocalField, ScalarField, Target
-from nelsa.toolkit import require_memory
+from nelsa import Discrete, Draw, Local, LocalField, Sampler, ScalarField, Target
+from nelsa.toolkit import parts_with, require_memory
 from nelsa_samplers.autoregressive.base import Autoregressive, Symmetric
 from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
@@ -55,6 +55,7 @@ class Multiscale(Autoregressive):
         self,
         lattice: Local | ScalarField,
         training_seconds: float | None = None,
+        start: Sampler | None = None,
         *,
         context: ContextSizes = None,
         hidden: HiddenSizes = None,
@@ -65,22 +66,25 @@ class Multiscale(Autoregressive):
     ) -> None:
         networks: Any
         bath: type[HeatBath]
+        source = start and next(parts_with(Multiscale, start), None)
         if isinstance(lattice, Local):
             super().__init__(lattice, conditional_for(lattice, symmetric))
-            sizes, networks, bath = (
-                spin_sizes(lattice, training_seconds is not None),
-                StateNetworks,
-                StateBath,
-            )
+            sizes = spin_sizes(lattice, timed=training_seconds is not None)
+            networks, bath = StateNetworks, StateBath
             links, shared = lattice.interactions(Target.of(lattice)).links, lattice.homogeneous
         else:
             sizes, networks = field_sizes(lattice), VectorNetworks
-            super().__init__(lattice, mixture_for(lattice, modes or sizes.modes, symmetric))
-            self.modes, bath = modes or sizes.modes, AngleBath if lattice.angular else QuarticBath
+            modes = modes or getattr(source, "modes", sizes.modes)
+            super().__init__(lattice, mixture_for(lattice, modes, symmetric))
+            self.modes, bath = modes, AngleBath if lattice.angular else QuarticBath
             links, shared = lattice.geometry.adjacency()[0], True
             heat_bath &= isinstance(lattice, LocalField)
         self.seconds = training_seconds or sizes.seconds
         sizes = widened(sizes, self.volume, self.family, self.seconds)
+        if source:
+            # A narrower network would lose some of the trained units, and with them most of the training.
+            context = context or _larger(sizes.context, source.context)
+            hidden = hidden or _larger(sizes.hidden, source.hidden)
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
         self.shared = shared and bool(lattice.geometry.directions)
@@ -93,12 +97,12 @@ class Multiscale(Autoregressive):
         self.site_rows, self.row_sites = constant(row_of[:-1]), constant(order)
         self.sizes, self.extents = sizes, lattice.geometry.shape
         self.networks: list[BandNetworks] = []
-        start = 0
+        row = 0
         for level, band in bands.items():
             ones = np.full((len(band.sites), int(self.family.biased)), len(order))
             seen = torch.from_numpy(np.hstack([row_of[band.context], ones]))
-            self.networks.append(networks(band, seen, start, self.hidden[level], self.family))
-            start += len(band.sites)
+            self.networks.append(networks(band, seen, row, self.hidden[level], self.family))
+            row += len(band.sites)
         self.bands = nn.ModuleList(self.networks)
         self.exact = bath(links, last, row_of, self.family)
 
@@ -155,6 +159,10 @@ class Multiscale(Autoregressive):
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
         states = self.states(x.detach()).index_select(0, self.row_sites)
         return self._form().log_prob(self.family.encode(states), target)
+
+
+def _larger(ours: list[int], theirs: list[int]) -> list[int]:
+    return [max(sizes) for sizes in zip(*_by_level(ours, theirs), strict=True)]
 
 
 def _by_level(*settings: int | list[int]) -> list[list[int]]:
