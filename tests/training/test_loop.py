@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import nelsa
+import nelsa.lanes
 from files import contents
 from nelsa_models.phi4 import Phi4
 from nelsa_training.optimizers.soap import Soap
@@ -116,3 +117,21 @@ def test_a_recipes_seconds_reach_the_sampler():
     recipe = {"lattice": {"name": "ising", "shape": [16, 16], "beta": 0.44}}
     timed, counted = (nelsa.train(recipe | {"train": train}) for train in ({"seconds": 0.1}, {"steps": 1}))
     assert timed.model.sampler.hidden > counted.model.sampler.hidden
+
+
+@pytest.mark.parametrize(("name", "torch_threads"), [("multiscale", 1), ("made", 2)])
+def test_torch_leaves_the_cores_to_a_samplers_own_kernels(name, torch_threads, rng, monkeypatch):
+    counts, seen = [2], set()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: counts[-1])
+    monkeypatch.setattr("nelsa.runtime.threads._use_threads", counts.append)
+    lattice = nelsa.create("lattice", "ising", shape=[4, 4], beta=0.3)
+    sampler = nelsa.create("sampler", name, lattice=lattice)
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
+
+    def observer(progress):
+        if progress.fraction < 1:
+            seen.add((counts[-1], len(nelsa.lanes.shares(8, 2**40))))
+
+    nelsa.fit(sampler, nelsa.Target.of(lattice), gradient, rng, steps=2, batch=8, observer=observer)
+    assert seen == {(torch_threads, 2)}
+    assert counts[-1] == 2

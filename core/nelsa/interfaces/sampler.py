@@ -31,6 +31,8 @@ class Sampler(nn.Module, ABC):
     #: Whether only its arguments and the contents of its tensors decide its work, and no Python attribute
     #: that changes. A GPU may then replay the work as a CUDA graph.
     replayable = False
+    #: Whether its work is in kernels with threads of their own. torch then keeps to one during training.
+    threaded_kernels = False
     #: The least training batch that two threads finish sooner than one; small ones wait on Python's lock.
     smallest_shared_batch = 128
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import torch
+from nelsa.runtime.threads import kernel_threads
 
 # Fewer products than this are finished before another thread could help.
 LEAST_SHARED_PRODUCTS = 2**22
@@ -19,7 +19,7 @@ _pool = ThreadPoolExecutor(MOST_THREADS, "nelsa-lanes")
 
 def shares(blocks: int, products: int) -> list[slice]:
     """Splits the blocks among as many threads as the work is worth."""
-    count = max(1, min(torch.get_num_threads(), blocks, products // LEAST_SHARED_PRODUCTS))
+    count = max(1, min(kernel_threads(), blocks, products // LEAST_SHARED_PRODUCTS))
     return [slice(blocks * k // count, blocks * (k + 1) // count) for k in range(count)]
 
 

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Self
 
@@ -18,6 +19,8 @@ from nelsa.runtime.precision import reproducible
 
 # Each thread of the pool splits its torch operations among at most this many cores.
 MOST_CORES_PER_THREAD = 8
+
+_withheld: ContextVar[int] = ContextVar("withheld", default=1)
 
 
 @cache
@@ -45,13 +48,20 @@ def _use_threads(count: int) -> None:
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """For light work between kernels. Once woken, torch's threads spin, and take cores from the kernels."""
-    if (count := torch.get_num_threads()) > 1:
-        _use_threads(1)
-    try:
+    if (count := torch.get_num_threads()) == 1:
         yield
+        return
+    _use_threads(1)
+    try:
+        with _withheld.set(count):
+            yield
     finally:
-        if count > 1:
-            _use_threads(count)
+        _use_threads(count)
+
+
+def kernel_threads() -> int:
+    """How many threads a compiled kernel may use: as many as torch, even within `single_threaded`."""
+    return max(torch.get_num_threads(), _withheld.get())
 
 
 class Threads:

@@ -4,6 +4,7 @@ import math
 import time
 from array import array
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress, silent
 from nelsa.runtime.streams import draw_seed, step_generator
-from nelsa.runtime.threads import Threads
+from nelsa.runtime.threads import Threads, single_threaded
 from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.training.guard import DeviceGuard, Guard, Outcome
 from nelsa.training.shared_step import SharedStep
@@ -150,7 +151,10 @@ class Training(Resumable):
         queued = alone_on_gpu and sampler.replayable and self.gradient.replayable
         queued = queued and all(strategy.replayable for strategy in self.strategies)
         guard = (DeviceGuard if queued else Guard)(self.parameters, self.proven)
-        with Threads(self.device, count) as threads:
+        in_kernels = self.device.type == "cpu" and any(
+            getattr(x, "threaded_kernels", 0) for x in sampler.modules()
+        )
+        with Threads(self.device, count) as threads, single_threaded() if in_kernels else nullcontext():
             replay = Replay(self.device, queued)
             shared = SharedStep(self.gradient, self.processes, threads, self.seed, replay)
             while spent() < budget:

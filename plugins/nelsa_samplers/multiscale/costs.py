@@ -15,7 +15,7 @@ from nelsa_samplers.multiscale.sizes import Sizes
 PRODUCT, UNIT, OUTPUT = 0.01, 0.2, 1.2
 # The gradient evaluates the network again, and takes this many times as long as a draw.
 GRADIENT = 1.8
-STEP_SECONDS = 1.5e-3
+STEP_SECONDS = 2.5e-3
 # The sizes in `sizes` suit this much training on each lattice of a growth, or so many samples.
 USUAL_SECONDS, USUAL_SAMPLES = 4.0, 5e5
 # Fitted to critical Ising: the best network grows with these powers of the time, up to this much more time.

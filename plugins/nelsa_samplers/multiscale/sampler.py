@@ -47,7 +47,7 @@ class Multiscale(Autoregressive):
     """
 
     # Its kernels share each batch among threads themselves, without waiting for Python's lock.
-    smallest_shared_batch = 8192
+    threaded_kernels, smallest_shared_batch = True, 8192
     # A grown network skips the gradient of its fine levels, which is nearly half of each step.
     grown_cost = 0.55
 

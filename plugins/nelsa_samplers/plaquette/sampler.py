@@ -36,7 +36,7 @@ class Plaquette(Density):
     charge first, so no sector is lost, and then learns the rest; the settings are for that case.
     """
 
-    concurrent = True
+    concurrent = threaded_kernels = True
     smallest_shared_batch = 2048
 
     def __init__(
