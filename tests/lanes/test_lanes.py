@@ -168,3 +168,11 @@ def test_a_branch_on_a_value_says_what_to_use():
 
     with pytest.raises(TypeError, match="`where` or `when`"):
         kernel(body)(np.zeros(1))
+
+
+def test_a_formula_that_is_defined_again_in_a_notebook_is_compiled_again():
+    values, sites = torch.ones(256, 1, 64), np.arange(256)[:, None]
+    for factor in (2, 3):
+        cell = {}
+        exec(f"def formula(v): return {factor} * v", cell)
+        assert lanes.summed(cell["formula"], values, sites).unique().tolist() == [256 * factor]

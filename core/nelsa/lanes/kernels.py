@@ -1,6 +1,7 @@
 """Turns a function of arrays into machine code, through numba, which also keeps it on disk."""
 
 import hashlib
+import secrets
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
@@ -19,6 +20,7 @@ forced_width: ContextVar[int | None] = ContextVar("forced_width", default=None)
 
 # The functions that kernels are made from, by the names under which their machine code is cached.
 _bodies: dict[str, tuple[Callable[..., None], tuple[Any, ...], int]] = {}
+_namesakes: dict[str, dict[tuple[FunctionType, ...], str]] = {}
 
 
 @cache
@@ -46,6 +48,10 @@ def kernel(body: Callable[..., None], *constants: Any) -> Callable[..., None]:
     named = [(x.__module__, x.__qualname__) if isinstance(x, FunctionType) else x for x in (body, *constants)]
     description = repr((named, width()))
     name = hashlib.sha256(description.encode()).hexdigest()[:16]
+    functions = tuple(each for each in (body, *constants) if isinstance(each, FunctionType))
+    known = _namesakes.setdefault(name, {functions: name})
+    # A function that is defined again, as in a notebook, must not get the code of the old one.
+    name = known.get(functions) or known.setdefault(functions, secrets.token_hex(8))
     _bodies.setdefault(name, (body, constants, width()))
     return _compiled(name)
 
@@ -57,8 +63,8 @@ def _compiled(name: str) -> Callable[..., None]:
 
     _teach_numba()
     body, constants, _ = _bodies[name]
-    entry.__module__, entry.__qualname__ = body.__module__, f"{body.__name__}_{name}"
-    sources = [__package__, *(each.__module__ for each in constants if hasattr(each, "__module__"))]
+    entry.__module__, entry.__qualname__ = str(body.__module__), f"{body.__name__}_{name}"
+    sources = [__package__, *(str(each.__module__) for each in constants if hasattr(each, "__module__"))]
     # Without numba's reference counts, threads do not contend for the arrays that they share.
     function = compiled(entry, *sources, _nrt=False, no_cfunc_wrapper=True)
     return lambda *arguments: function(*map(_plain, arguments))
