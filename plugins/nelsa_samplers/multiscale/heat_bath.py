@@ -61,19 +61,13 @@ class HeatBath(nn.Module, ABC):
         return False
 
     def prepared(self, target: Target) -> Prepared:
-        key = (
-            target.lattice,
-            dict(target.at),
-            target.scale,
-            self.neighbours.device,
-            torch.get_default_dtype(),
-        )
+        placement = self.neighbours.device, torch.get_default_dtype()
+        key = target.lattice, dict(target.at), target.scale, placement
         cached_key, cached = self._cached
         if key != cached_key:
-            self._cached = (
-                key,
-                (cached := self.prepare(target) if len(self.sites) else self._tensors(self.links.data)),
-            )
+            # A bath without sites may belong to a model that has no local action to prepare from.
+            cached = self.prepare(target) if len(self.sites) else self._tensors(self.links.data)
+            self._cached = key, cached
         return cached
 
     def pulls(self, field: Tensor, strengths: Tensor, part: slice) -> Tensor:
