@@ -13,13 +13,19 @@ from nelsa_samplers.multiscale.sizes import Sizes
 
 # In nanoseconds, for one site of one sample: a product, a hidden unit, and one number of its distribution.
 PRODUCT, UNIT, OUTPUT = 0.01, 0.2, 1.2
+# The heat bath and the action take so long for each site.
+SITE = 2.0
 # The gradient evaluates the network again, and takes this many times as long as a draw.
 GRADIENT = 1.8
-STEP_SECONDS = 2.5e-3
+# Without disorder or frustration, a timed training takes the gradient of only this share of each batch.
+KEPT_SHARE = 0.375
+STEP_SECONDS = 3e-3
 # The sizes in `sizes` suit this much training on each lattice of a growth, or so many samples.
 USUAL_SECONDS, USUAL_SAMPLES = 4.0, 5e5
 # Fitted to critical Ising: the best network grows with these powers of the time, up to this much more time.
 HIDDEN_POWER, CONTEXT_POWER, MOST_EFFORT = 0.2, 0.15, 1000
+# `reinforce` keeps at least so many draws.
+FEWEST_KEPT = 256
 BATCHES = (64, 128, 256, 512, 1024, 2048)
 
 
@@ -28,16 +34,20 @@ def settled_levels(volume: int) -> int:
     return max(1, (volume.bit_length() - 9) // 2)
 
 
-def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int = 0) -> float:
-    """For one sample in a training step, without the gradient of the `frozen` finest levels."""
-    total, last = OUTPUT * family.copies, len(sizes.context) - 1
+def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int = 0, kept: float = 1) -> float:
+    """For one sample in a step. Only a `kept` share has a gradient, and the `frozen` finest levels have none."""
+    total, last = SITE * family.copies, len(sizes.context) - 1
     for level, (context, hidden) in enumerate(zip(sizes.context, sizes.hidden, strict=True)):
         # Half of the sites are left to the heat bath, and each level holds three quarters of the rest.
         share = 0.5 if not last else 0.25 if not level else 4.0**-level * (1 if level == last else 0.75)
         products = (context * family.features + family.outputs) * (hidden + 1)
         cost = family.copies * (PRODUCT * products + UNIT * hidden) + OUTPUT * family.outputs
-        total += share * cost * (1 + GRADIENT * (level >= min(frozen, last)))
+        total += share * cost * (1 + GRADIENT * kept * (level >= min(frozen, last)))
     return 1e-9 * volume * total
+
+
+def _kept_share(sizes: Sizes) -> float:
+    return KEPT_SHARE if sizes.effort == 1 else 1
 
 
 def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int) -> float:
@@ -45,7 +55,10 @@ def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int) -> 
     total = 0.0
     for grown, own in enumerate(stage_batches(batch, sizes.halvings)):
         sites = volume >> 2 * (sizes.halvings - grown)
-        total += STEP_SECONDS + own * sample_seconds(sizes, sites, family, grown and settled_levels(sites))
+        # Picking the samples out costs a little too.
+        kept = min(1, max(_kept_share(sizes), FEWEST_KEPT / own) + 0.1)
+        frozen = grown and settled_levels(sites)
+        total += STEP_SECONDS + own * sample_seconds(sizes, sites, family, frozen, kept)
     return total
 
 
@@ -68,5 +81,7 @@ def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> di
     batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
     first = stage_batches(batch, sizes.halvings)[0]
     # A step's noise must fall as training goes on, and it is larger for small batches.
-    rate = 0.02 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.2) / math.sqrt(sizes.effort)
-    return {"steps": 100 * math.ceil(steps[batch] / 100), "batch": batch, "learning_rate": round(rate, 4)}
+    rate = 0.017 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.3) / math.sqrt(sizes.effort)
+    gradient = {"name": "reinforce", "keep": _kept_share(sizes)}
+    rounded = 100 * math.ceil(steps[batch] / 100)
+    return {"steps": rounded, "batch": batch, "learning_rate": round(rate, 4), "gradient": gradient}

@@ -194,6 +194,14 @@ def band_gradient(
             collect(total, matrix[which])
 
 
+def pick_lanes(source: Array, picked: Array, target: Array) -> None:
+    """target[row, k] = source[row, picked[k]]. The number of picks is a multiple of four."""
+    for row in loop(source.shape[0]):
+        for first in loop(0, picked.shape[0], 4):
+            for lane in (first + k for k in range(4)):
+                target[row, lane] = source[row, picked[lane]]
+
+
 def walk_bath(
     kind: type[HeatBath],
     family: Conditional,

@@ -12,11 +12,12 @@ from nelsa_samplers.autoregressive.conditionals import StateConditional
 from nelsa_samplers.multiscale.dense import tile
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import Prepared
-from nelsa_samplers.multiscale.kernels import WORK_ARRAYS, band_gradient, walk_band, walk_bath
+from nelsa_samplers.multiscale.kernels import WORK_ARRAYS, band_gradient, pick_lanes, walk_band, walk_bath
 
 CACHE_LINE = 64
 # The work on a site's distribution takes about as long as this many products for each of its numbers.
 PRODUCTS_PER_OUTPUT = 100
+PRODUCTS_PER_COPY = 20
 
 
 class LaneForm(Form):
@@ -27,8 +28,8 @@ class LaneForm(Form):
         lanes = self.family.copies * lines * CACHE_LINE // dtype.itemsize
         return torch.empty(self.volume + 2, self.family.features, lanes, dtype=dtype)
 
-    def _field(self) -> np.ndarray:
-        return self.field.numpy().reshape(*self.field.shape[:2], self.family.copies, -1)
+    def _by_copy(self, field: Tensor) -> np.ndarray:
+        return field.numpy().reshape(*field.shape[:2], self.family.copies, -1)
 
     def _workspace(self, weights: Sequence[Tensor]) -> Tensor:
         rows = max(extent for matrix in weights for extent in matrix.shape[1:])
@@ -47,7 +48,7 @@ class LaneForm(Form):
         log_q, rows = torch.zeros(padded, dtype=torch.float64), np.full(padded, -1, np.int32)
         if explored is not None:
             rows[:n] = explored.numpy()
-        batch = self._field(), log_q, LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32)
+        batch = self._by_copy(self.field), log_q, LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32)
         shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
         exact = kernel(walk_bath, type(bath), family, drawing, shapes)
         learned = [kernel(walk_band, type(band), family, drawing) for band in self.bands]
@@ -65,11 +66,23 @@ class LaneForm(Form):
         run_parallel(work, [(part, list(map(self._workspace, self.weights))) for part in parts])
         return log_q[:n]
 
+    def _with_signal(self, signal: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The field's first rows and the signal, in whole tiles. Samples without a signal may be left out."""
+        field, samples = self._by_copy(self.field), np.flatnonzero(signal)
+        if _whole_tiles(len(samples)) == _whole_tiles(len(signal)):
+            return field, np.pad(signal, (0, -len(signal) % tile()))
+        spare = 0, -len(samples) % tile()
+        chosen, picked = self._by_copy(self.allocate(len(samples))), np.pad(samples, spare).astype(np.int32)
+        chosen[-2], chosen[-1] = 1, 0
+        source, target = (each[:rows].reshape(-1, each.shape[3]) for each in (field, chosen))
+        parts = shares(len(source), PRODUCTS_PER_COPY * len(source) * len(picked))
+        run_parallel(kernel(pick_lanes), [(source[part], picked, target[part]) for part in parts])
+        return chosen, np.pad(signal[samples], spare)
+
     def gradients(self, bands: Sequence[int], signal: Tensor) -> list[list[Tensor]]:
         """Threads share the classes of all bands, so the sums do not depend on how many there are."""
-        padded = np.zeros(_whole_tiles(len(signal)), np.float32)
-        padded[: len(signal)] = signal.numpy()
-        function, field = kernel(band_gradient, type(self.bands[0]), self.family), self._field()
+        field, padded = self._with_signal(signal.numpy(), self.bands[bands[-1]].rows.stop)
+        function = kernel(band_gradient, type(self.bands[0]), self.family)
         found = {band: list(map(torch.empty_like, self.weights[band])) for band in bands}
         costs = [np.diff(self.bands[band].class_starts) * self._products(band) for band in bands]
         starts = dict(zip(bands, np.cumsum([0, *map(len, costs[:-1])]), strict=True))

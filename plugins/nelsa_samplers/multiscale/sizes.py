@@ -42,8 +42,11 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
     halvings = 0 if is_cold else _halvings(lattice.geometry)
     square = lattice.space.q == len(lattice.geometry.directions) == 2
     if square and volume > LARGE and halvings:
-        usual = min(210 * (volume / 128**2) ** 0.9, 1650)
-        return Sizes([20, 26, 34, 38], [9, 13, 17, 17], [8], halvings=halvings, seconds=usual)
+        usual = min(220 * (volume / 128**2) ** 0.95, 1650)
+        # A level can be frozen, once it is trained, only if it has a network of its own.
+        coarser = max(1, halvings - 2)
+        context, hidden = [20, 26, 34, *[38] * coarser], [9, 13, 17, *[17] * coarser]
+        return Sizes(context, hidden, [8], halvings=halvings, seconds=usual)
     if square and halvings:
         # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
         context, hidden = ([20, 28, 34], [8, 14, 17]) if timed else ([20, 24, 32], [5, 8, 14])
@@ -92,6 +95,8 @@ def field_sizes(lattice: ScalarField) -> Sizes:
     sizes = Sizes(context, [17, 23], colours, modes=6, halvings=_halvings(lattice.geometry))
     if lattice.angular or lattice.components > 1:
         return sizes._replace(modes=5 if lattice.angular else 3)
+    if large and sizes.halvings:
+        return sizes._replace(seconds=min(160 * (lattice.geometry.volume / 32**2) ** 0.75, 1650))
     return sizes if large else sizes._replace(hidden=[11, 17])
 
 
