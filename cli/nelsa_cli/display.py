@@ -71,7 +71,9 @@ def show_results(
     files = [str(run.path) for run in runs]
     if as_json:
         document = {"results": [result.as_dict() for result in results], "seconds": seconds, "files": files}
-        print(json.dumps(document, allow_nan=False))
+        print(
+            json.dumps({"method": runs[0].method, "choices": runs[0].choices()} | document, allow_nan=False)
+        )
         return
     screen = console()
     if brief:
@@ -85,7 +87,8 @@ def show_results(
     for run in (each for each in runs if not each.finished):
         screen.print(f"{run.path} is unfinished; these are the samples that it has so far.", style="yellow")
     times = ", ".join(f"{phase} {spent:.1f} s" for phase, spent in seconds.items())
-    screen.print(f"\n{', '.join(files)}: {times}", style="dim", soft_wrap=True)
+    method = f" ({runs[0].method})" if runs[0].choices() else ""
+    screen.print(f"\n{', '.join(files)}{method}: {times}", style="dim", soft_wrap=True)
 
 
 def _show_side_by_side(results: Sequence[nelsa.Result]) -> None:

@@ -24,6 +24,12 @@ Unchecked = Annotated[bool, typer.Option("--unchecked", help="Also show numbers 
 At = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Other couplings, as in beta=0.45. Repeatable.")
 ]
+Errors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--error", metavar="NAME=VALUE", help="Work until this error, as in energy=1e-4. Repeatable."
+    ),
+]
 Figures = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each figure in this folder.")]
 Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="The figures' file format.")]
 
@@ -37,6 +43,25 @@ def one_point(at: list[str] | None) -> dict[str, float]:
     if more:
         raise nelsa.InputError("This command takes one set of couplings. Give one value for each.")
     return couplings
+
+
+def read_errors(texts: list[str] | None) -> dict[str, float]:
+    errors = {}
+    for text in texts or ():
+        name, _, value = text.partition("=")
+        try:
+            errors[name.strip()] = float(value)
+        except ValueError:
+            raise nelsa.InputError(f"Cannot read the error '{text}'. Write it as in energy=1e-4.") from None
+    return errors
+
+
+def with_errors(overrides: list[str] | None, texts: list[str] | None) -> list[str]:
+    """Errors on the command line are the overrides sample.errors.NAME=VALUE."""
+    return [
+        *(overrides or ()),
+        *(f"sample.errors.{name}={value}" for name, value in read_errors(texts).items()),
+    ]
 
 
 def exit_if_unreliable(*verdicts: str) -> None:

@@ -24,6 +24,7 @@ def _with_progress(work: Callable[..., nelsa.Run], *arguments: Any, **keywords: 
 def run(
     recipe: options.Recipe,
     overrides: options.Overrides = None,
+    errors: options.Errors = None,
     out: Out = None,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
@@ -33,7 +34,9 @@ def run(
 ) -> None:
     """Train a sampler, draw from it, and estimate the observables. The same command continues it."""
     settings = {"overwrite": overwrite, "device": device, "checkpoint": checkpoint}
-    done = _with_progress(nelsa.run, recipe, out, overrides=overrides or (), **settings)
+    done = _with_progress(
+        nelsa.run, recipe, out, overrides=options.with_errors(overrides, errors), **settings
+    )
     if is_leader():
         show_estimates([done], as_json, unchecked)
 
@@ -59,6 +62,7 @@ def sample(
     n: Annotated[
         float | None, typer.Option("-n", metavar="N", help="How many, such as 1e6. By default, the recipe's.")
     ] = None,
+    errors: options.Errors = None,
     at: options.At = None,
     out: Annotated[Path | None, options.out("Put the samples in this new file.")] = None,
     overwrite: options.Overwrite = False,
@@ -66,11 +70,12 @@ def sample(
     checkpoint: Checkpoint = 30,
 ) -> None:
     """Add fresh samples to a run, or draw at other couplings into a new file."""
-    couplings = options.one_point(at)
+    wanted = {"errors": options.read_errors(errors), "at": options.one_point(at)}
     opened = nelsa.open(path, device)
-    done = _with_progress(opened.sample, n, at=couplings, out=out, overwrite=overwrite, checkpoint=checkpoint)
+    done = _with_progress(opened.sample, n, **wanted, out=out, overwrite=overwrite, checkpoint=checkpoint)
     if is_leader():
         typer.echo(f"{done.path} holds {done.n:,} samples; see the results with `nelsa estimate`.")
+        options.exit_if_unreliable(*[done.result.verdict] if errors else [])
 
 
 def estimate(

@@ -35,6 +35,7 @@ from .runtime.interrupts import Interrupted as Interrupted
 from .runtime.memory import keep_freed_memory as keep_freed_memory
 from .runtime.progress import Progress as Progress
 from .sampling.chains import MarkovChain as MarkovChain
+from .sampling.populations import Population as Population, PopulationSampler as PopulationSampler
 from .spaces.discrete import Discrete as Discrete
 from .spaces.geometry import Geometry as Geometry
 from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Real

@@ -15,6 +15,7 @@ SAMPLERS = [
     ("heat-bath", "chains.samplers:HeatBath", "Single-site chain that draws from exact conditionals"),
     ("wolff", "clusters.sampler:Wolff", "Single-cluster Markov chain"),
     ("tempering", "chains.samplers:Tempering", "Parallel tempering, for rough landscapes"),
+    ("sequential", "sequential.sampler:Sequential", "Population annealing, with ln Z at every temperature"),
 ]
 
 

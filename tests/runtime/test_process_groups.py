@@ -81,9 +81,15 @@ def test_every_gradient_and_strategy_ends_in_one_right_run(processes, name):
     assert np.array_equal(*(np.load(processes / f"weights-{name}-{rank}.npy") for rank in range(2)))
 
 
-@pytest.mark.parametrize("name", ["path", "likelihood", "wolff", "tempering"])
+@pytest.mark.parametrize("name", ["path", "likelihood", "wolff", "tempering", "sequential"])
 def test_a_process_group_resumes_bit_for_bit(processes, name):
     assert_same_run(processes / f"{name}.h5", processes / f"cut-{name}.h5")
+
+
+def test_the_ranks_follow_one_choice_of_method_to_the_requested_error(processes):
+    run = nelsa.open(processes / "chosen.h5")
+    assert len(run.choices()) == 1
+    assert run.result["energy"].error <= 2e-3
 
 
 def test_the_ranks_streams_are_distinct_before_and_after_a_resume(processes):
@@ -94,7 +100,7 @@ def test_the_ranks_streams_are_distinct_before_and_after_a_resume(processes):
     assert len(np.unique(log_q)) > 0.99 * len(log_q)
 
 
-@pytest.mark.parametrize("name", ["wolff", "tempering"])
+@pytest.mark.parametrize("name", ["wolff", "tempering", "sequential"])
 def test_the_samples_do_not_depend_on_the_process_group(processes, name):
     nelsa.run(RUNS[name], "alone.h5")
     assert_same_run("alone.h5", processes / f"{name}.h5")

@@ -70,17 +70,19 @@ def test_values_and_gradients_are_those_of_the_torch_form(name, width, rng, monk
         freeze(sampler, 20)
     n = 301
     signal = torch.randn(n, generator=rng, dtype=torch.float64)
+    # The kernels skip the samples that have no signal.
+    signals = signal, signal * (signal.abs() > 1)
     with lanes.forced_width.set(width):
         assert isinstance(sampler._form(), LaneForm)
         x, drawn = sampler.training_sample(n, target, rng, explore=0.0 if "frozen" in name else 0.3)
         scored = sampler.log_prob(x, target)
-        found = gradients(sampler, drawn, signal), gradients(sampler, scored, signal)
+        found = [gradients(sampler, *each) for each in zip((drawn, scored), signals, strict=True)]
     monkeypatch.setattr(multiscale, "MOST_COMPILED_OUTPUTS", 0)
     expected = sampler.log_prob(x, target)
-    slopes = gradients(sampler, expected, signal)
+    wanted = [gradients(sampler, sampler.log_prob(x, target), each) for each in signals]
     # Frozen, the gradient comes only from events of probability 2e-9, and must still keep its digits.
-    assert 0 < slopes.norm() < (1e-3 if "frozen" in name else math.inf)
-    for log_q, gradient in zip((drawn, scored), found, strict=True):
+    assert 0 < wanted[0].norm() < (1e-3 if "frozen" in name else math.inf)
+    for log_q, gradient, slopes in zip((drawn, scored), found, wanted, strict=True):
         torch.testing.assert_close(log_q, expected, rtol=0, atol=1e-4)
         assert (gradient - slopes).norm() < 1e-4 * slopes.norm()
 

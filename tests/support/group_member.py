@@ -39,6 +39,7 @@ RUNS = {
         ("multicanonical", ISING, "metropolis", {"strategies": ["multicanonical"], "batch": 2048}),
         ("wolff", ISING, "wolff", {}),
         ("tempering", ISING, {"name": "tempering", "keep_all": True}, {}),
+        ("sequential", ISING, "sequential", {}),
         ("path", FREE, FLOW, {"gradient": "path"}),
         ("reparameterization", FREE, FLOW, {"gradient": "reparameterization"}),
     ]
@@ -91,10 +92,12 @@ if __name__ == "__main__":
             f"weights-{name}-{processes.rank}.npy",
             torch.cat([torch.zeros(1), *(each.flatten().double() for each in state)]),
         )
-    for name in ("path", "likelihood", "wolff", "tempering"):
-        for phase in ("train", "sample")[name in ("wolff", "tempering") :]:
+    for name in ("path", "likelihood", "wolff", "tempering", "sequential"):
+        for phase in ("train", "sample")[name not in ("path", "likelihood") :]:
             stopped(RUNS[name], f"cut-{name}.h5", phase, 0.3)
         nelsa.run(RUNS[name], f"cut-{name}.h5")
+
+    nelsa.run({"lattice": ISING, "sample": {"errors": {"energy": 2e-3}}}, "chosen.h5")
 
     seen, backward = [], Reinforce.backward
     Reinforce.backward = lambda self, *rest: (

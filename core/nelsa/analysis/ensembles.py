@@ -13,6 +13,7 @@ from nelsa.runtime import interrupts
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.sampling import evidence
 from nelsa.statistics.weights import WeightSummary
+from nelsa.storage.lowest import read_lowest
 from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
 
 NUMBERS_PER_READ = 2**22
@@ -37,6 +38,10 @@ class CheckedEnsemble(StoredEnsemble):
             stored = self.column("configurations", slice(int(some[0]), int(some[-1]) + 1))
             parts.append(space.unpack(stored[some - some[0]]))
         return torch.cat(parts)
+
+    def lowest(self) -> Tensor | None:
+        with reading(self.path) as file:
+            return read_lowest(file, self.target)
 
     def log_mean_weight(self, target: Target) -> float:
         summary = WeightSummary(self.n)

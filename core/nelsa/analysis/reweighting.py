@@ -197,6 +197,10 @@ def check_coverage(
     assessment, replicas.checked = replicas.assessment, True
     for ensemble in ensembles:
         ensemble.examine(assessment)
+        if (lowest := ensemble.lowest()) is not None:
+            visited.meet(target.lattice.terms(lowest))
+    if math.isfinite(visited.lowest_energy):
+        assessment.diagnostics["lowest_energy"] = visited.lowest_energy
     correlation = max(1, 2 * (assessment.diagnostics.get("tau") or 0))
     coverage = Coverage(
         target,

@@ -4,12 +4,12 @@ from functools import cached_property
 
 import h5py
 import numpy as np
-import torch
+from torch import Tensor
 
 from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.interfaces.estimator import Reference
 from nelsa.interfaces.lattice import Couplings, Target
-from nelsa.sampling.ladder import LADDER
+from nelsa.sampling.ladder import LADDER, inverse_temperature
 from nelsa.storage.reading import BYTES_PER_READ, reading
 
 
@@ -30,13 +30,7 @@ class TemperedEnsemble(CheckedEnsemble):
 
     @cached_property
     def _inverse_temperature(self) -> str | None:
-        """The coupling that is a factor on the whole action, if the model can be reweighted in one."""
-        lattice, at, terms = self.target.lattice, self.target.at, self.head(64).terms
-        action = lattice.action(terms, at)
-        for name in lattice.reweightable if self.target.scale == 1 else ():
-            if at[name] and torch.allclose(lattice.action(terms, {**at, name: at[name] / 2}), action / 2):
-                return name
-        return None
+        return inverse_temperature(self.target)
 
     @cached_property
     def _rungs(self) -> list[CheckedEnsemble]:
@@ -67,3 +61,6 @@ class Rung(CheckedEnsemble):
 
     def reference(self, at: Couplings) -> Reference | None:
         return self._run.reference(at)
+
+    def lowest(self) -> Tensor | None:
+        return self._run.lowest()

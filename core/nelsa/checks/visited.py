@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from nelsa.interfaces.estimator import Chunk
-from nelsa.interfaces.lattice import Named, Target
+from nelsa.interfaces.lattice import Named, Target, named_under
 from nelsa.statistics.jackknife import Means
 
 #: The name under which the action joins the other quantities.
@@ -36,6 +36,7 @@ class Visited:
 
     def __init__(self, target: Target) -> None:
         self.has_levels = target.lattice.space.countable
+        self._target, self.lowest_energy = target, math.inf
         self.low: Means = {}
         self.high: Means = {}
         self.mean: dict[str, float] = {}
@@ -49,6 +50,8 @@ class Visited:
         for name, value in values.items():
             self.low[name] = np.minimum(self.low.get(name, np.inf), value.min(0))
             self.high[name] = np.maximum(self.high.get(name, -np.inf), value.max(0))
+        if self._target.lattice.has_energy:
+            self.meet(named_under(values, "terms"))
         if (top := log_w.max()) == -math.inf:
             return
         w = np.exp(log_w - top)
@@ -66,6 +69,11 @@ class Visited:
         if self.has_levels:
             self._add_levels(values[ACTION], w, share)
             self._add_to_histogram(values[ACTION], w, share)
+
+    def meet(self, terms: Named) -> None:
+        """Lowers `lowest_energy` to that of configurations with these terms."""
+        energies = self._target.lattice.total_energy(terms, self._target.at)
+        self.lowest_energy = min(self.lowest_energy, float(energies.min()))
 
     def _add_to_histogram(self, action: np.ndarray, w: np.ndarray, share: float) -> None:
         pooled = np.concatenate([self._bins, np.floor(action / self._bin_width)])

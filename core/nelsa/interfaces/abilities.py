@@ -26,6 +26,12 @@ class Growing(Protocol):
         """The weights that a smaller lattice teaches as well as this one would. Growth freezes them."""
 
 
+@runtime_checkable
+class Predictable(Protocol):
+    def expected_seconds(self, steps: int, batch: int) -> float:
+        """Roughly how long its default way of training takes on two cores."""
+
+
 def parts_with(ability: type, module: nn.Module) -> Iterator[Any]:
     """The outermost modules that have this ability."""
     if isinstance(module, ability):
@@ -44,3 +50,8 @@ def training_bytes(sampler: nn.Module, batch: int) -> int:
 
 def settled(sampler: nn.Module) -> list[nn.Parameter]:
     return [weight for part in parts_with(Growing, sampler) for weight in part.settled()]
+
+
+def expected_seconds(sampler: nn.Module, steps: int, batch: int) -> float:
+    """0 if it is unknown."""
+    return sum(part.expected_seconds(steps, batch) for part in parts_with(Predictable, sampler))

@@ -107,6 +107,10 @@ class Ensemble(ABC):
         """Independent chains at the couplings `at`."""
         return None
 
+    def lowest(self) -> Tensor | None:
+        """The configuration of least energy that the run has met, as a batch of one, if it was kept."""
+        return None
+
     def examine(self, assessment: Assessment) -> None:  # noqa: B027
         """Add to `assessment` whatever else is known against these samples. Every estimator calls this."""
 

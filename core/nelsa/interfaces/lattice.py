@@ -23,6 +23,12 @@ Named = dict[str, Tensor]
 Couplings = Mapping[str, float]
 
 
+def named_under(arrays: Mapping[str, np.ndarray], group: str) -> Named:
+    """The arrays whose paths lie in a group, such as "terms", by their names there."""
+    own = (path for path in arrays if path.startswith(f"{group}/"))
+    return {path.removeprefix(f"{group}/"): torch.from_numpy(arrays[path]) for path in own}
+
+
 class Symmetry(NamedTuple):
     """A one-to-one map of configurations that keeps volumes. One that a field breaks is not `exact`."""
 
@@ -53,6 +59,8 @@ class Lattice(nn.Module, ABC):
     featured = "energy"
     #: A typical size of one real variable, which sets the samplers' units.
     spread: float = 1.0
+    #: Whether it is a discrete model with a `total_energy`. Its runs then keep their lowest configuration.
+    has_energy = False
 
     def __init__(self, space: Space, couplings: Couplings) -> None:
         super().__init__()
@@ -88,6 +96,10 @@ class Lattice(nn.Module, ABC):
         Each array has one row for each jackknife replica.
         """
         return means
+
+    def total_energy(self, terms: Named, at: Couplings) -> Tensor:
+        """H of the whole lattice, if it `has_energy`."""
+        raise NotImplementedError
 
     def symmetries(self) -> list[Symmetry]:
         """Generators of the symmetry group, with which dropped modes are looked for."""

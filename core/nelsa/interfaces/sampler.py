@@ -33,6 +33,8 @@ class Sampler(nn.Module, ABC):
     replayable = False
     #: Whether its work is in kernels with threads of their own. torch then keeps to one during training.
     threaded_kernels = False
+    #: Whether it gets a trial when nelsa chooses the method. A model's own defaults always do.
+    contends = True
     #: The least training batch that two threads finish sooner than one; small ones wait on Python's lock.
     smallest_shared_batch = 128
 

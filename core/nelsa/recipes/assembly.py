@@ -24,6 +24,8 @@ DEFAULT_TRAINING = {"steps": 0, "batch": 256, "learning_rate": 0.01, "grow": 0}
 WARM_START_GAIN = 3
 # Training holds this many copies of the weights: the gradient, and the optimiser's state and temporaries.
 COPIES_OF_PARAMETERS = 16
+# With requested errors, the first draw is only to tell how many samples they take.
+FIRST_DRAW_FOR_ERRORS = 2**16
 
 
 @dataclass
@@ -50,7 +52,11 @@ class Model:
 
 
 def build_model(
-    recipe: Recipe, lattice: Lattice, device: torch.device, start: Sampler | None = None
+    recipe: Recipe,
+    lattice: Lattice,
+    device: torch.device,
+    start: Sampler | None = None,
+    inputs: Inputs | None = None,
 ) -> Model:
     """The untrained model. The seed, the sampler and the strategies are filled in in `recipe`."""
     recipe.seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
@@ -65,11 +71,14 @@ def build_model(
         "start": start,
     }
 
+    # Only the lattice's texts are kept in the run file, by the names of its settings.
+    folder = inputs and Inputs(inputs.folder)
+
     def new_sampler() -> Sampler:
-        return build("sampler", choice, **given_to_sampler)[0].to(device)
+        return build("sampler", choice, folder, **given_to_sampler)[0].to(device)
 
     with seeded_initialisation(stream_seed(recipe.seed, "weights")):
-        sampler, recipe.sampler = build("sampler", choice, **given_to_sampler)
+        sampler, recipe.sampler = build("sampler", choice, folder, **given_to_sampler)
         choices = _strategies(recipe, sampler)
         strategies, recipe.train.strategies = [], []
         for each in choices:
@@ -117,7 +126,7 @@ def assemble(
     lattice, recipe.lattice = build("lattice", recipe.lattice, inputs)
     lattice.check_local_action()
     usual = all(getattr(recipe.train, key) is None for key in ("gradient", "strategies", "start"))
-    model = build_model(recipe, lattice, device, start.sampler if start else None)
+    model = build_model(recipe, lattice, device, start.sampler if start else None, inputs)
     model.final_target(lattice.couplings)
     if start is not None:
         _inherit(model, start)
@@ -158,6 +167,8 @@ def _fill_defaults(recipe: Recipe, model: Model, warm: bool) -> None:
     sample = {"n": _default_samples(model.lattice)} | fragment.get("sample", {})
     for strategy in model.strategies:
         strategy.adjust_defaults(train, sample)
+    if recipe.sample.errors:
+        sample["n"] = min(sample["n"], FIRST_DRAW_FOR_ERRORS)
     train["steps"] //= WARM_START_GAIN if warm else 1
     if recipe.train.seconds is not None:
         del train["steps"]

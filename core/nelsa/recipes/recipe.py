@@ -60,6 +60,8 @@ class Train(Table):
 
 class Sample(Table):
     n: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] | None = None
+    #: The standard errors to reach, by the name of the observable.
+    errors: dict[str, Annotated[float, Field(gt=0, strict=True)]] | None = None
     configurations: bool = True
     reference: bool = True
 

@@ -1,11 +1,14 @@
 """The entry points of the Python interface: `run`, `train` and `open`."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import RecipeSource
+from nelsa.runs.choice import Unpromising, choose, watching
+from nelsa.runs.goals import Pursuit
 from nelsa.runs.job import Job
-from nelsa.runs.remedies import choose_remedy
+from nelsa.runs.remedies import ANOTHER_METHOD, cause_of_withholding, choose_remedy
 from nelsa.runs.run import CHECKPOINT_SECONDS, Run
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import choose_device
@@ -55,18 +58,38 @@ def run(
 ) -> Run:
     """`train`, and then draw the recipe's samples. The estimate is the returned run's `result`.
 
-    If the estimate is unreliable and the recipe fixes no training budget, known remedies are tried first.
+    With `sample.errors`, it draws until they are reached. If the estimate would be withheld, remedies are
+    tried first. A recipe with no sampler and no training settings leaves nelsa to choose the method.
     """
     job = Job(recipe, overrides, choose_device(device), "run")
-    with interrupts.deferred(), job.claiming(out, overwrite):
-        while True:
-            done = _trained(job, observer, checkpoint)
-            done.draw_as_planned(job.destination, job.processes, observer, checkpoint)
-            if not (remedy := job.processes.on_leader(lambda: choose_remedy(job, done))):  # noqa: B023
-                break
-            job.apply(remedy, done)
+    with interrupts.deferred(), job.claiming(out, overwrite, partial(choose, job, observer)):
+        done, pursuit = _finished(job, observer, checkpoint)
     done.path = job.destination.name
+    pursuit.require_reached(done.path)
     return done
+
+
+def _finished(job: Job, observer: Observer, checkpoint: float) -> tuple[Run, Pursuit]:
+    """Trains, draws and applies remedies, until the result stands or nothing is left to try."""
+    leader, destination = job.processes.on_leader, job.destination
+    while True:
+        try:
+            done = _trained(job, watching(job, observer), checkpoint)
+        except Unpromising as cause:
+            job.adopt(leader(partial(choose, job, observer, str(cause))))
+            continue
+        done.draw_as_planned(destination, job.processes, observer, checkpoint)
+        pursuit = done.pursue(job.errors, destination, job.processes, observer, checkpoint, planned=True)
+        remedy = leader(partial(choose_remedy, job, done))
+        if remedy == ANOTHER_METHOD:
+            decision = leader(lambda: choose(job, observer, cause_of_withholding(job, done)))  # noqa: B023
+            if decision is None:
+                return done, pursuit
+            job.adopt(decision, replacing=True)
+        elif remedy:
+            job.apply(remedy, done)
+        else:
+            return done, pursuit
 
 
 def _trained(job: Job, observer: Observer, checkpoint: float) -> Run:

@@ -22,10 +22,11 @@ from nelsa.runtime.progress import Observer, Progress
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.sampling.batches import Sampling, batch_and_group
 from nelsa.sampling.chains import MarkovChain
-from nelsa.sampling.columns import Columns
+from nelsa.sampling.columns import Columns, row_bytes
 from nelsa.sampling.evidence import gather_evidence
 from nelsa.sampling.ladder import kept_scales
 from nelsa.statistics.weights import WeightSummary
+from nelsa.storage.lowest import set_aside_lowest
 from nelsa.storage.reading import read_groups, read_inputs, reading, verify_run
 from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared_rows
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
@@ -40,6 +41,12 @@ def unfinished_count(file: h5py.File) -> int:
     """The size of the draw that was cut short, or 0."""
     n = len(file.get("samples/log_q", ()))
     return n - int(file["samples"].attrs.get("unfinished_from", n)) if n else 0
+
+
+def has_added_draws(file: h5py.File) -> bool:
+    """Whether there are more draws than `run` has made."""
+    attributes = file["samples"].attrs if "samples" in file else {}
+    return len(attributes.get("streams", ())) > attributes.get("planned", 1)
 
 
 def publish(destination: Destination, processes: ProcessGroup) -> None:
@@ -66,21 +73,25 @@ class Drawing:
     #: The seconds that `begin` took to write the file, or None if the draw was begun elsewhere.
     _preparing: float | None = None
 
-    def begin(self, source: Path, n: int) -> None:
-        """The leader writes the run `source` to the destination, with room for `n` more samples."""
+    def begin(self, source: Path, n: int, planned: bool = False) -> None:
+        """The leader writes the run `source` to the destination, with room for `n` more samples.
+
+        A draw is `planned` if `run` makes it. A remedy may replace a run that has no others.
+        """
         start, adding = time.perf_counter(), source.resolve() == self.destination.path
         self.destination.require_writable()
         with reading(source) as old:
             seed, steps = self._seed(old, adding), len(old["training/step"])
             former = dict(old["samples"].attrs) if adding and "samples" in old else {}
             kept = len(old["samples/log_q"]) if former else 0
+            planned_draws = former.get("planned", 1) + (planned and not has_added_draws(old)) if kept else 1
             groups = read_groups(old["samples"]) if former else np.empty((0, 2))
-        self.destination.require_space((kept + n) * sum(row.nbytes for row in self.example.values()))
+        self.destination.require_space((kept + n) * row_bytes(self.example))
         evidence = {} if kept else self._evidence(n, steps, seed)
         checking = time.perf_counter() - start
         if kept:
             verify_run(source)
-        batch, group = batch_and_group(self.sampler, self.target.lattice, n, self.device)
+        batch, group = batch_and_group(self.sampler, self.target, n, self.device, kept)
         attributes = {
             "at": json.dumps(self.target.at),
             "correlated": self.sampler.correlated,
@@ -92,6 +103,7 @@ class Drawing:
             "seconds_of_checks": former.get("seconds_of_checks", 0) + checking,
             "unfinished_from": kept,
             "batch": batch,
+            "planned": planned_draws,
         }
         offsets: list[Offsets] = []
 
@@ -104,6 +116,8 @@ class Drawing:
                 file.attrs["command"] = "sample"
             for name, columns in evidence.items():
                 write_group(file, name, columns)
+            if not kept:
+                set_aside_lowest(file, self.target)
             scales = kept_scales(self.sampler)
             offsets.append(set_aside(file, self.example, kept + n, self.target, attributes, scales))
 

@@ -27,7 +27,7 @@ from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.streams import generator
 from nelsa.sampling.batches import batch_size
-from nelsa.sampling.columns import example_row, measure, stored_bytes
+from nelsa.sampling.columns import example_row, measure, row_bytes
 from nelsa.sampling.evidence import gather_evidence
 from nelsa.spaces.discrete import Discrete
 from nelsa.spaces.space import Space
@@ -107,7 +107,7 @@ def import_ensemble(
         with destination:
             if not overwrite:
                 destination.require_new()
-            destination.require_space(stored_bytes(lattice, n, keep))
+            destination.require_space(n * row_bytes(example_row(lattice, keep)))
             destination.write(lay_out, fill)
     return Run(destination.name, "cpu")
 

@@ -5,52 +5,69 @@ import itertools
 import json
 import logging
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
 import torch
+from torch import Tensor
 
-from nelsa.interfaces.abilities import settled
-from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
-from nelsa.recipes.recipe import Choice, RecipeSource, Train, load_recipe
+from nelsa.recipes.recipe import Choice, Recipe, RecipeSource, load_recipe
 from nelsa.recipes.settings import build, class_of, fitting
-from nelsa.runs.drawing import publish, unfinished_count
+from nelsa.runs.drawing import has_added_draws, publish, unfinished_count
+from nelsa.runs.goals import require_reported
 from nelsa.runs.run import Run, stored_model
 from nelsa.runtime.errors import InputError, RunError
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer
-from nelsa.runtime.streams import stream_seed
-from nelsa.sampling.columns import stored_bytes
-from nelsa.sampling.ladder import kept_scales
+from nelsa.sampling.batches import example_columns
+from nelsa.sampling.columns import row_bytes
 from nelsa.storage.lock import Busy
-from nelsa.storage.reading import load_state, read_inputs, read_recipe, reading, verify_run
+from nelsa.storage.reading import load_state, read_choices, read_inputs, read_recipe, reading, verify_run
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
 from nelsa.storage.verifying import Damaged
 from nelsa.storage.writing import write_model
-from nelsa.training import growth
-from nelsa.training.loop import Diverged, Training
+from nelsa.training.course import Course
+from nelsa.training.loop import Diverged, History
 
-#: The remedy of training for longer. Any other remedy is the name of a symmetry to build in.
-TRAIN_ON = "train"
+#: The remedies of training for longer, and of a larger draw. Any other is the name of a symmetry to build in.
+TRAIN_ON, DRAW_MORE = "train", "draw"
+DRAWN_TIMES_MORE = 4
 
 _log = logging.getLogger("nelsa")
+
+
+class Trained(NamedTuple):
+    state: dict[str, Tensor]
+    history: History
+    seconds: float
+
+
+class Decision(NamedTuple):
+    """A method that nelsa has chosen: a recipe that names it, why, and its training if that is done."""
+
+    recipe: Recipe
+    reason: str
+    trained: Trained | None = None
 
 
 class _Progress(NamedTuple):
     """How far a job has come in a run file."""
 
     seed: int | None
+    choices: int
     remedies: list[str]
     #: Whether the run was begun with --overwrite. The same command then continues it, and does not restart.
     overwriting: bool
-    draws: int
+    sampled: bool
+    #: Whether the user has added samples to it.
+    added: bool
     cut_short: bool
 
 
@@ -68,6 +85,9 @@ class Job:
         self.stem = self.recipe.lattice.name if isinstance(source, Mapping) else Path(source).stem
         #: The recipe as it was given. With the files that it names, it decides whether a run is this job's.
         self.request = json.loads(self.recipe.model_dump_json(exclude_none=True))
+        self.requested, self.errors = self.recipe.model_copy(deep=True), self.recipe.sample.errors or {}
+        #: Each method that nelsa has chosen, with the reason, and the remedies that the latest has had.
+        self.choices: list[dict[str, str]] = []
         self.remedies: list[str] = []
         self.earlier_seconds, self.trained, self._overwrite = 0.0, False, False
         self._checkpoint: Snapshot | None = None
@@ -79,11 +99,23 @@ class Job:
         with collecting_paths(self._sources):
             build("lattice", self.recipe.lattice, self.inputs)
 
+    @property
+    def may_choose(self) -> bool:
+        """Whether the recipe leaves the method to nelsa. An estimator may work only with the default."""
+        open_ended = self.requested.sampler is None and not self.request["train"]
+        return self.command == "run" and open_ended and bool(self.errors or not self.request["estimate"])
+
+    @property
+    def resumed(self) -> bool:
+        return self._checkpoint is not None
+
     @contextmanager
-    def claiming(self, out: PathName | None, overwrite: bool) -> Iterator[None]:
+    def claiming(
+        self, out: PathName | None, overwrite: bool, choose: Callable[[], Decision | None] = lambda: None
+    ) -> Iterator[None]:
         """Chooses the file, locks it, and builds the model that it holds or will hold.
 
-        An existing run is replaced only once the block has succeeded.
+        An existing run is replaced only once the block has succeeded. `choose` serves requested errors.
         """
         self._overwrite = overwrite
         with ExitStack() as stack:
@@ -95,8 +127,10 @@ class Job:
                 self._load()
             else:
                 with collecting_paths(self._sources):
-                    self._begin()
+                    self._begin(choose)
                 self.processes.on_leader(lambda: self.destination.require_apart(self._sources))
+            if self.errors:
+                require_reported(self.errors, self.model.lattice, self.model.sampler.normalised)
             if not self.trained:
                 self.processes.on_leader(self.destination.require_writable)
             yield
@@ -115,7 +149,7 @@ class Job:
             return name, True, True
         if self._overwrite:
             begun = self._progress(name)
-            if begun and begun.overwriting and begun.cut_short and begun.draws <= 1:
+            if begun and begun.overwriting and begun.cut_short and not begun.added:
                 return name, False, True
             return name, exists, False
         if exists and not self.owns(name):
@@ -126,13 +160,13 @@ class Job:
         return name, False, exists
 
     def _first_free(self, stack: ExitStack) -> Destination:
-        """Locks the first numbered name that is unused, or that holds unfinished work of this command."""
+        """Locks the first numbered name that is unused, or that holds work for this command to continue."""
 
         def is_free(destination: Destination) -> bool:
             if not destination.final.exists() or self._has_successor(destination):
                 return True
             begun = self._progress(destination.name)
-            return begun is not None and begun.cut_short
+            return begun is not None and (begun.cut_short or (self.command == "run" and bool(self.errors)))
 
         for number in itertools.count(1):
             destination = Destination(Path(f"{self.stem}{f'-{number}' * (number > 1)}.h5"))
@@ -144,7 +178,10 @@ class Job:
         return destination
 
     def owns(self, path: Path) -> bool:
-        """Whether the run has this recipe. The files that it names count by their text, not their paths."""
+        """Whether the run has this recipe. The files that it names count by their text, not their paths.
+
+        The requested errors do not count, so a run can go on to smaller ones.
+        """
         try:
             with reading(path) as file:
                 request, texts = json.loads(file.attrs["request"]), read_inputs(file)
@@ -152,7 +189,9 @@ class Job:
             raise
         except InputError:
             return False
-        return texts.by_content(request) == self.inputs.by_content(self.request)
+        return texts.by_content(_without_errors(request)) == self.inputs.by_content(
+            _without_errors(self.request)
+        )
 
     def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
         """None if another recipe or command began the run, or if a run to be continued is damaged."""
@@ -162,14 +201,14 @@ class Job:
             with reading(path) as file:
                 if file.attrs["command"] != self.command:
                     return None
-                draws = len(file["samples"].attrs["streams"]) if "samples" in file else 0
-                unsampled = self.command == "run" and (not draws or unfinished_count(file) > 0)
+                sampled, added, choices = "samples" in file, has_added_draws(file), len(read_choices(file))
+                unsampled = self.command == "run" and (not sampled or unfinished_count(file) > 0)
                 seed, remedies = read_recipe(file).seed, json.loads(file.attrs["remedies"])
                 overwriting = bool(file.attrs.get("overwriting"))
                 cut_short = "checkpoint" in file or unsampled
             if cut_short or successor:
                 verify_run(path)
-            return _Progress(seed, remedies, overwriting, draws, cut_short)
+            return _Progress(seed, choices, remedies, overwriting, sampled, added, cut_short)
         return None
 
     def _has_successor(self, destination: Destination) -> bool:
@@ -180,18 +219,44 @@ class Job:
             return True
         # Without --overwrite, only a remedy replaces a run, and never one that samples were added to.
         old = self._progress(destination.name)
-        if old is None or old.draws != 1 or old.seed != new.seed:
+        if old is None or old.added or not old.sampled or old.seed != new.seed:
             return False
+        if new.choices != old.choices:
+            return new.choices > old.choices
         return len(new.remedies) > len(old.remedies) and new.remedies[: len(old.remedies)] == old.remedies
 
-    def _begin(self) -> None:
+    def _begin(self, choose: Callable[[], Decision | None]) -> None:
+        seed = secrets.randbits(48) if self.recipe.seed is None else self.recipe.seed
+        self.recipe.seed = self.requested.seed = self.processes.on_leader(lambda: seed)
+        if self.may_choose and self.errors:
+            self.processes.on_leader(self.destination.require_writable)
+            self.adopt(self.processes.on_leader(choose))
+        else:
+            self._assemble(self._warm_start())
+
+    def adopt(self, decision: Decision | None, replacing: bool = False) -> None:
+        """Begins again with another method. If it is `replacing` samples, they stay until it has its own."""
+        if decision is None:
+            raise RunError("No sampler has finished even a short trial. Name one in [sampler].")
+        self.recipe, name = decision.recipe, decision.recipe.sampler.name  # type: ignore[union-attr]
+        _log.info("Using '%s'. %s", name, decision.reason)
+        self.choices.append({"method": name, "reason": decision.reason})
+        self.remedies, self.earlier_seconds, self.trained, self._checkpoint = [], 0.0, False, None
+        if replacing:
+            self.processes.on_leader(self.destination.require_writable)
+            self.destination.staged = True
+        self._assemble()
+        if decision.trained:
+            self.model.modules().load_state_dict(decision.trained.state)
+            self.earlier_seconds, self.trained = decision.trained.seconds, True
+            self._write(decision.trained.history, self.earlier_seconds, None)
+
+    def _assemble(self, start: Model | None = None) -> None:
         recipe = self.recipe
-        seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
-        recipe.seed = self.processes.on_leader(lambda: seed)
-        self.model, self.gradient = assemble(recipe, self.device, self.inputs, self._warm_start())
+        self.model, self.gradient = assemble(recipe, self.device, self.inputs, start)
         lattice = copy.deepcopy(self.model.lattice).cpu()
-        size = stored_bytes(lattice, recipe.sample.n or 0, recipe.sample.configurations)
-        size *= 1 + len(kept_scales(self.model.sampler))
+        row = example_columns(lattice, self.model.sampler, recipe.sample.configurations)
+        size = (recipe.sample.n or 0) * row_bytes(row)
         self.processes.on_leader(lambda: self.destination.require_space(size))
 
     def _warm_start(self) -> Model | None:
@@ -211,6 +276,7 @@ class Job:
         with reading(self.destination.working_name) as file:
             self.recipe, self.inputs = read_recipe(file), read_inputs(file)
             self.remedies, self.command = json.loads(file.attrs["remedies"]), file.attrs["command"]
+            self.choices, self.requested.seed = read_choices(file), self.recipe.seed
             self.trained = "checkpoint" not in file
             self.earlier_seconds = float(file["training"].attrs["seconds"])
             self.model, self.gradient = assemble(self.recipe, self.device, self.inputs)
@@ -223,52 +289,21 @@ class Job:
     def train(self, observer: Observer, every: float) -> None:
         if self.trained:
             return
-        rounds, smaller = self.remedies.count(TRAIN_ON), None
-        stages = growth.stages(self.recipe, self.model.sampler)[-1 if rounds else 0 :]
-        for index in range((self._checkpoint or {}).get("stage", 0), len(stages)):
-            stage, last = stages[index], index == len(stages) - 1
-            model, gradient = (
-                (self.model, self.gradient) if last else assemble(stage, self.device, self.inputs)
-            )
-            if smaller is not None:
-                model.sampler.inherit(smaller.sampler)
-            seed = stream_seed(self.recipe.seed or 0, "train", rounds, *([] if last else [index]))
-            stage_state = {"stage": index, "state": {} if last else dict(model.modules().state_dict())}
-            sampler, target, optimizer = model.sampler, Target.of(model.lattice), stage.train.optimizer
-            with growth.freezing(settled(sampler) if index else []):
-                training = Training(
-                    sampler, target, gradient, optimizer, model.strategies, seed, self.device, self.processes
-                )
-                if self._checkpoint:
-                    training.restore(self._checkpoint)
-                    if not last:
-                        model.modules().load_state_dict(self._checkpoint["state"])
-                self._run(training, stage.train, stage_state, observer, every)
-            smaller, self._checkpoint = model, None
-            self.earlier_seconds += training.elapsed
-        self._write(training.history(), self.earlier_seconds, None)
-        self.trained = True
+        given = self.recipe, self.model, self.gradient, self.inputs, self.device, self.processes
+        course = Course(*given, self.remedies.count(TRAIN_ON), self.earlier_seconds)
 
-    def _run(
-        self, training: Training, settings: Train, stage_state: Snapshot, observer: Observer, every: float
-    ) -> None:
-        """`stage_state` goes into each checkpoint: the stage of growth, and its weights unless it is last."""
+        def save(checkpoint: Snapshot | None, command: str = "") -> None:
+            self._write(course.history(), course.seconds, checkpoint, command)
 
-        def save() -> None:
-            seconds = self.earlier_seconds + training.elapsed
-            self._write(training.history(), seconds, training.snapshot() | stage_state)
-
-        rounds = self.remedies.count(TRAIN_ON)
-        if rounds and not training.done:
-            save()
-        steps = settings.steps and settings.steps * 2**rounds
-        batch, rate = settings.batch or 0, settings.learning_rate or 0
         try:
-            training.run(steps, settings.seconds, batch, rate, observer, save, every)
+            course.run(observer, save, every, self._checkpoint)
         except Diverged as stop:
-            self._write(training.history(), self.earlier_seconds + training.elapsed, None, "stopped")
-            name = self.destination.working_name
-            raise RunError(f"{stop} The last good state is saved in {name}.") from None
+            save(None, "stopped")
+            raise RunError(
+                f"{stop} The last good state is saved in {self.destination.working_name}."
+            ) from None
+        save(None)
+        self.earlier_seconds, self.trained, self._checkpoint = course.seconds, True, None
 
     def _write(
         self, history: Mapping[str, Any], seconds: float, checkpoint: Snapshot | None, command: str = ""
@@ -281,6 +316,8 @@ class Job:
                 remedies=json.dumps(self.remedies),
                 overwriting=self._overwrite,
             )
+            if self.choices:
+                file.attrs["choices"] = json.dumps(self.choices)
             if checkpoint is not None:
                 write_snapshot(file.create_group("checkpoint"), checkpoint)
 
@@ -295,14 +332,24 @@ class Job:
         if remedy == TRAIN_ON:
             self.trained = False
             return
+        if remedy == DRAW_MORE:
+            self.recipe.sample.n = DRAWN_TIMES_MORE * self.processes.on_leader(lambda: run.n)
+        else:
+            self._build_in(remedy)
+        self._write(history, self.earlier_seconds, None)
+
+    def _build_in(self, symmetry: str) -> None:
         model, train = self.model, self.recipe.train
         able = fitting("strategy", {"lattice": model.lattice, "sampler": model.sampler})
         name = next(each.name for each in able if class_of(each).restores_symmetry)
-        choice = Choice.read({"name": name, "symmetry": remedy}, "the remedy")
+        choice = Choice.read({"name": name, "symmetry": symmetry}, "the remedy")
         strategy, filled = build("strategy", choice, lattice=model.lattice, sampler=model.sampler)
         model.sampler = strategy.wrap(model.sampler).to(self.device)
         model.strategies.append(strategy)
         train.strategies = [*(train.strategies or []), filled]
         if train.gradient is not None:
             self.gradient = build("gradient", train.gradient, lattice=model.lattice, sampler=model.sampler)[0]
-        self._write(history, self.earlier_seconds, None)
+
+
+def _without_errors(request: dict[str, Any]) -> dict[str, Any]:
+    return request | {"sample": {key: value for key, value in request["sample"].items() if key != "errors"}}

@@ -1,39 +1,82 @@
-"""Chooses a remedy for an unreliable verdict: a symmetry to build in, or more training."""
+"""Chooses a remedy for a withheld result: a symmetry, more training, more samples, or another method."""
 
 import logging
+import math
 
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Density
-from nelsa.runs.job import TRAIN_ON, Job
+from nelsa.runs.goals import shortfall
+from nelsa.runs.job import DRAW_MORE, DRAWN_TIMES_MORE, TRAIN_ON, Job
 from nelsa.runs.run import Run
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
+from nelsa.statistics.verdict import Assessment
 
-MOST_ROUNDS_OF_TRAINING = 2
-MOST_SYMMETRIES = 3
+#: The remedy of choosing another sampler.
+ANOTHER_METHOD = "method"
+MOST_ROUNDS_OF_TRAINING, MOST_SYMMETRIES, MOST_LARGER_DRAWS, MOST_CHOICES = 2, 3, 2, 3
+# A larger draw takes at most this long, and makes a file of at most this size.
+LONGEST_DRAW_SECONDS, LARGEST_FILE_BYTES = 150, 2**32
+# A network that could be replaced trains on only if its training has taken less than this.
+LONGEST_DOUBLED_SECONDS = 30
 
 _log = logging.getLogger("nelsa")
 
 
 def choose_remedy(job: Job, run: Run) -> str | None:
-    """None if the run needs no remedy, has none left to try, or has a training budget that the user fixed."""
-    given, sampler = job.request.get("train", {}), job.model.sampler
-    if "steps" in given or "seconds" in given or job.command != "run" or not isinstance(sampler, Density):
-        return None
+    """None if the run needs no remedy, has none left to try, or has a budget that the user fixed."""
+    fixed_training = job.requested.train.steps is not None or job.requested.train.seconds is not None
     # A remedy replaces the samples, so a run to which the user has added a draw is left alone.
-    if len(run.ensemble().streams) > 1 or run.result.verdict != "unreliable":
+    if job.command != "run" or (fixed_training and not job.errors) or run.has_added_draws:
+        return None
+    unreliable = run.result.verdict == "unreliable"
+    if not unreliable and shortfall(run.result, job.errors) < math.inf:
         return None
     found = reweight([run.ensemble()], Target(run.lattice, run.at)).assessment
+    cause = cause_of_withholding(job, run)
+    if unreliable and not fixed_training and (remedy := _for_a_network(job, run, found, cause)):
+        return remedy
+    if (found.undersampled or not unreliable) and _may_draw_more(job, run):
+        _log.warning("%s Drawing again, %d times as many.", cause, DRAWN_TIMES_MORE)
+        return DRAW_MORE
+    return ANOTHER_METHOD if job.may_choose and len(job.choices) < MOST_CHOICES else None
+
+
+def cause_of_withholding(job: Job, run: Run) -> str:
+    """Its first sentence."""
+    reasons = (
+        run.result.reasons if run.result.verdict == "unreliable" else run.result.only(job.errors).remarks()
+    )
+    return f"{reasons[0].partition('. ')[0].rstrip('.')}."
+
+
+def _for_a_network(job: Job, run: Run, found: Assessment, cause: str) -> str | None:
+    if not isinstance(job.model.sampler, Density):
+        return None
     rounds, name = job.remedies.count(TRAIN_ON), found.broken_symmetry
-    room_for_symmetry = len(job.remedies) - rounds < MOST_SYMMETRIES
+    room_for_symmetry = len(set(job.remedies) - {TRAIN_ON, DRAW_MORE}) < MOST_SYMMETRIES
     if name and name not in job.remedies and room_for_symmetry and _has_an_order(run, name):
-        _log.warning("%s. Building '%s' in, and drawing again.", found.reasons[0].partition(". ")[0], name)
+        _log.warning("%s Building '%s' in, and drawing again.", cause, name)
         return name
-    if found.undertrained and rounds < MOST_ROUNDS_OF_TRAINING and job.recipe.train.steps and job.gradient:
-        _log.warning("%s. Training on for twice as long.", found.reasons[0].partition(". ")[0])
+    affordable = not job.may_choose or run.seconds["train"] < LONGEST_DOUBLED_SECONDS
+    if (
+        found.undertrained
+        and affordable
+        and rounds < MOST_ROUNDS_OF_TRAINING
+        and job.recipe.train.steps
+        and job.gradient
+    ):
+        _log.warning("%s Training on for twice as long.", cause)
         return TRAIN_ON
     return None
+
+
+def _may_draw_more(job: Job, run: Run) -> bool:
+    if (job.requested.sample.n and not job.errors) or job.remedies.count(DRAW_MORE) >= MOST_LARGER_DRAWS:
+        return False
+    seconds, size = (DRAWN_TIMES_MORE * each for each in (run.seconds["sample"], run.path.stat().st_size))
+    return seconds <= LONGEST_DRAW_SECONDS and size <= LARGEST_FILE_BYTES
 
 
 def _has_an_order(run: Run, name: str) -> bool:

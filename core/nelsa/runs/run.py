@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from nelsa.analysis.histograms import Histogram, density_of_states, histogram
 from nelsa.analysis.imports.findings import ImportedEnsemble
 from nelsa.analysis.imports.sharing import require_independent
 from nelsa.analysis.observables import Derive, Extended, Observe, Observed
+from nelsa.analysis.paths import AnnealedEnsemble
 from nelsa.analysis.results import Result, make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.analysis.rungs import TemperedEnsemble
@@ -26,7 +27,8 @@ from nelsa.recipes.assembly import Model, build_model
 from nelsa.recipes.inputs import PathName
 from nelsa.recipes.recipe import Choice, Sample
 from nelsa.recipes.settings import build, check_settings
-from nelsa.runs.drawing import Drawing, publish, unfinished_count
+from nelsa.runs.drawing import Drawing, has_added_draws, publish, unfinished_count
+from nelsa.runs.goals import Errors, Pursuit, require_reported
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import choose_device, require_memory
 from nelsa.runtime.errors import InputError, spelling, suggest
@@ -34,10 +36,11 @@ from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, silent
 from nelsa.runtime.streams import generator
-from nelsa.sampling.columns import example_row
-from nelsa.sampling.ladder import LADDER, with_ladder
+from nelsa.sampling.batches import example_columns
+from nelsa.sampling.ladder import LADDER
+from nelsa.sampling.populations import FAMILIES
 from nelsa.statistics.jackknife import Replicas
-from nelsa.storage.reading import load_state, read_inputs, read_lattice, read_recipe, reading
+from nelsa.storage.reading import load_state, read_choices, read_inputs, read_lattice, read_recipe, reading
 from nelsa.storage.rows import present_rows
 from nelsa.storage.staging import Destination
 
@@ -102,8 +105,23 @@ class Run:
         with reading(self.path) as file:
             return {name: column[:] for name, column in file["training"].items()}
 
+    @property
+    def method(self) -> str | None:
+        """The name of its sampler. An import has none."""
+        return self.recipe.sampler.name if self.recipe.sampler else None
+
+    @property
+    def has_added_draws(self) -> bool:
+        with reading(self.path) as file:
+            return has_added_draws(file)
+
+    def choices(self) -> list[dict[str, str]]:
+        """The `method` and the `reason` for each time that nelsa has chosen the sampler."""
+        with reading(self.path) as file:
+            return read_choices(file)
+
     def remedies(self) -> list[str]:
-        """What `run` did about unreliable verdicts: "train" for more training, or a symmetry built in."""
+        """What `run` did for the result: "train" or "draw" for more of that, or a symmetry built in."""
         with reading(self.path) as file:
             return json.loads(file.attrs.get("remedies", "[]"))
 
@@ -125,11 +143,18 @@ class Run:
     def ensemble(self) -> CheckedEnsemble:
         with reading(self.path) as file:
             kind: type[CheckedEnsemble] = TemperedEnsemble if LADDER in file else CheckedEnsemble
+            kind = AnnealedEnsemble if f"samples/{FAMILIES}" in file else kind
             kind = ImportedEnsemble if "imported" in file.attrs else kind
         return kind(self.path, self.lattice)
 
     def configurations(self, start: int = 0, stop: int | None = None) -> torch.Tensor:
         return self.ensemble().configurations(slice(start, stop))
+
+    def lowest_configuration(self) -> torch.Tensor:
+        """The configuration with the least energy that a spin model's run has met."""
+        if (lowest := self.ensemble().lowest()) is None:
+            raise InputError(f"{self.path} has kept no lowest configuration. A new run of a spin model does.")
+        return lowest[0]
 
     @reporting_exhaustion()
     def resample(self, n: float, *, seed: int = 0, **at: float) -> torch.Tensor:
@@ -177,6 +202,7 @@ class Run:
         self,
         n: float | None = None,
         *,
+        errors: Errors | None = None,
         at: Mapping[str, float] | None = None,
         out: PathName | None = None,
         overwrite: bool = False,
@@ -185,8 +211,13 @@ class Run:
     ) -> Run:
         """Add `n` fresh samples to this run, or put them with the sampler in the new file `out`.
 
-        Work is saved every `checkpoint` seconds, and the same call continues it.
+        With `errors`, it then draws until they are reached, and `n` may be omitted. Work is saved every
+        `checkpoint` seconds, and the same call continues it.
         """
+        goals = Sample.read({"errors": errors}, "the errors").errors or {}
+        if goals:
+            require_reported(goals, self.lattice, self.model.sampler.normalised)
+        enough = bool(goals) and n is None and out is None and self.n > 0
         n = _sample_count(self.recipe.sample.n if n is None else n, "the number of samples")
         couplings = self.couplings(at or {})
         if out is None and couplings != self.at:
@@ -200,17 +231,41 @@ class Run:
             )
             if unfinished:
                 drawing.complete(observer, checkpoint)
-            if unfinished != n:
+            if unfinished != n and not enough:
                 processes.on_leader(lambda: drawing.begin(self.path, n))
                 drawing.complete(observer, checkpoint)
+            vars(self).pop("result", None)
             publish(destination, processes)
-        vars(self).pop("result", None)
-        return self if out is None else Run(out, str(self.device))
+            drawn = self if out is None else Run(out, str(self.device))
+            drawn.model = self.model
+            drawn.pursue(goals, destination, processes, observer, checkpoint).require_reached(drawn.path)
+        return drawn
+
+    def pursue(
+        self,
+        errors: Errors,
+        destination: Destination,
+        processes: ProcessGroup,
+        observer: Observer,
+        checkpoint: float,
+        planned: bool = False,
+    ) -> Pursuit:
+        """Adds draws until the errors are reached, or prove out of reach. The caller must hold the lock."""
+        pursuit = Pursuit(errors)
+        while errors:
+            n, pursuit.failure = processes.on_leader(
+                lambda: (pursuit.next_draw(self.result, self.seconds["sample"]), pursuit.failure)
+            )
+            if not n:
+                break
+            drawing = self._drawing(self.at, destination, processes)
+            processes.on_leader(partial(drawing.begin, self.path, max(2, n), planned))
+            vars(self).pop("result", None)
+            drawing.complete(observer, checkpoint)
+        return pursuit
 
     def _drawing(self, at: Mapping[str, float], destination: Destination, processes: ProcessGroup) -> Drawing:
-        example = with_ladder(
-            example_row(self.lattice, self.recipe.sample.configurations), self.model.sampler
-        )
+        example = example_columns(self.lattice, self.model.sampler, self.recipe.sample.configurations)
         target = self.model.final_target(at)
         return Drawing(self.model.sampler, self.recipe, example, target, destination, self.device, processes)
 

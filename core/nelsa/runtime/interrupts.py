@@ -1,15 +1,20 @@
 """Turns Ctrl-C and SIGTERM into a request to stop, so that work can be saved first."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from nelsa.runtime.memory import reporting_exhaustion
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _received: list[int] = []
+#: By `time.monotonic`.
+deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -22,6 +27,16 @@ class Interrupted(KeyboardInterrupt):
         return Interrupted, (self.number,)
 
 
+class Overdue(Exception):
+    """Work has outlasted the time that it was `limited_to`."""
+
+
+@contextmanager
+def limited_to(seconds: float) -> Iterator[None]:
+    with deadline.set(time.monotonic() + seconds):
+        yield
+
+
 def requested() -> int:
     """The number of the signal that has arrived, or 0."""
     return _received[0] if _received else 0
@@ -32,9 +47,11 @@ def has_arrived(number: int) -> bool:
 
 
 def check() -> None:
-    """Raises Interrupted if a signal has arrived. It is for long work that has nothing to save."""
+    """For long work with nothing to save. Raises Interrupted after a signal, and Overdue when late."""
     if _received:
         raise Interrupted(_received[0])
+    if time.monotonic() > deadline.get():
+        raise Overdue
 
 
 def _record_signal(number: int, _: object) -> None:

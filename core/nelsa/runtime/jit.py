@@ -4,8 +4,8 @@ import ast
 import hashlib
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from importlib.util import resolve_name
 from pathlib import Path
@@ -44,6 +44,14 @@ def compiled(function: Callable[..., Any], *sources: str, **options: Any) -> Any
         if kernel is function or _has_room(kernel.stats.cache_path):
             return kernel
     return numba.njit(**options)(function)
+
+
+@contextmanager
+def timing_the_compiler() -> Iterator[list[float]]:
+    """After the block, the list holds the time spent on compiling kernels, or on loading them."""
+    seconds: list[float] = []
+    with numba.core.event.install_timer("numba:compiler_lock", seconds.append):
+        yield seconds
 
 
 def inlined(function: Callable[..., Any], **options: Any) -> Any:

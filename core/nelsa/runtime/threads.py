@@ -15,6 +15,7 @@ from typing import Self
 
 import torch
 
+from nelsa.runtime.interrupts import deadline
 from nelsa.runtime.precision import reproducible
 
 # Each thread of the pool splits its torch operations among at most this many cores.
@@ -71,7 +72,11 @@ class Threads:
         self._limit, self._device, self._undo = torch.get_num_threads(), device, ExitStack()
         self.count = min(most, self._limit) if device.type == "cpu" else 1
         self._cores = min(MOST_CORES_PER_THREAD, self._limit // self.count)
-        self._pool = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(self._cores,))
+        self._pool = ThreadPoolExecutor(self.count, initializer=self._prepare, initargs=(deadline.get(),))
+
+    def _prepare(self, callers_deadline: float) -> None:
+        _use_threads(self._cores)
+        deadline.set(callers_deadline)
 
     def __enter__(self) -> Self:
         self._undo.enter_context(reproducible(self._device))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,13 +18,15 @@ from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.resumable import Snapshot
 from nelsa.interfaces.sampler import Sampler
 from nelsa.runtime.errors import RunError
+from nelsa.runtime.interrupts import Interrupted
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
 from nelsa.sampling.chains import FIRST_STRETCH, Chain, MarkovChain
-from nelsa.sampling.columns import Measured, measure
-from nelsa.sampling.ladder import measure_ladder
+from nelsa.sampling.columns import Columns, Measured, example_row, lowest_of, measure
+from nelsa.sampling.ladder import measure_ladder, with_ladder
 from nelsa.sampling.phases import weigh_phases
+from nelsa.sampling.populations import PopulationSampler, measure_population, with_population
 from nelsa.sampling.replayed import ReplayedDraws
 from nelsa.sampling.starts import starting_states
 from nelsa.statistics.autocorrelation import integrated_time
@@ -33,6 +36,7 @@ MOST_THREADS = 4
 SAMPLES_PER_DISCARDED = 16
 # Errors come from the scatter of populations, so a draw is cut into at least so many.
 USUAL_POPULATIONS = 64
+MOST_SITES_OF_A_POPULATION = 2**24
 # So many samples of each thermalised chain show where it is.
 SURVEYED_SAMPLES = 256
 # ln of the weight, beside the best valley, below which a chain's valley is abandoned.
@@ -51,15 +55,32 @@ def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None =
     return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
 
 
-def batch_and_group(sampler: Sampler, lattice: Lattice, n: int, device: torch.device) -> tuple[int, float]:
-    """For a draw of `n` samples, the size of a batch and that of an independent group."""
-    batch = batch_size(lattice, device, sampler)
+def batch_and_group(
+    sampler: Sampler, target: Target, n: int, device: torch.device, earlier: int = 0
+) -> tuple[int, float]:
+    """For a draw of `n` samples after some `earlier` ones, the sizes of a batch and an independent group."""
+    batch = batch_size(target.lattice, device, sampler)
     if isinstance(sampler, MarkovChain):
         return batch, n / chain_count(sampler, n)
     if not sampler.correlated:
         return batch, 1
+    if isinstance(sampler, PopulationSampler):
+        # Its populations take as long however few samples they give.
+        most = max(batch, MOST_SITES_OF_A_POPULATION // target.lattice.space.size)
+        batch, n = min(most, sampler.samples_of_a_population(target)), earlier + n
     batch = min(batch, -(-n // USUAL_POPULATIONS))
     return batch, batch
+
+
+def least_seconds(sampler: PopulationSampler, target: Target) -> float:
+    """Roughly the time of the smallest draw, on this process's threads."""
+    threads = min(MOST_THREADS, torch.get_num_threads()) if sampler.concurrent else 1
+    return USUAL_POPULATIONS * sampler.seconds_of_a_population(target) / threads
+
+
+def example_columns(lattice: Lattice, sampler: Sampler, configurations: bool) -> Columns:
+    """One row of all that a draw stores."""
+    return with_population(with_ladder(example_row(lattice, configurations), sampler), sampler)
 
 
 def chain_count(chain: MarkovChain, n: int) -> int:
@@ -116,6 +137,8 @@ class Sampling:
         self.walked = 0
         #: The moves between the samples of a chain, which are chosen once it is thermalised.
         self._spacing = 1
+        #: The time that thermalisation took, and the lowest energy that this process has reported.
+        self.thermalization_seconds, self._least_energy = 0.0, math.inf
         if isinstance(self.sampler, MarkovChain):
             count = chain_count(self.sampler, self.n)
             self._share_out(self.sampler, count, chains_side_by_side(self.sampler, count))
@@ -154,7 +177,7 @@ class Sampling:
                 own = self._walk(self.sampler, threads)
             else:
                 batches = threads.map(self._independent, missing[self.processes.rank :: self.processes.size])
-                own = (list(itertools.islice(batches, 1)) for _ in missing[:: self.processes.size])
+                own = ([*filter(None, itertools.islice(batches, 1))] for _ in missing[:: self.processes.size])
             for share in own:
                 yield [batch for each in self.processes.gather(share, to_all=False) for batch in each]
 
@@ -168,9 +191,22 @@ class Sampling:
         )
 
     @torch.no_grad()
-    def _independent(self, start: int) -> Measured:
-        draw = self._draws.sample(min(self.batch, self.n - start), self._rng(start))
-        return self._measured(start, *draw)
+    def _independent(self, start: int) -> Measured | None:
+        count, rng = min(self.batch, self.n - start), self._rng(start)
+        if not isinstance(self.sampler, PopulationSampler):
+            return self._measured(start, *self._draws.sample(count, rng))
+        try:
+            population = self.sampler.populate(count, self.target, rng)
+        except Interrupted:
+            # This one is dropped. After the round, all processes save the others and stop together.
+            return None
+        _, columns, lowest = self._measured(start, *population.draw)
+        if population.lowest is not None:
+            met = self._measured(start, population.lowest).lowest
+            lowest = min(filter(None, (lowest, met)), default=None)
+        return Measured(
+            start, columns | measure_population(self.target, population, self.configurations), lowest
+        )
 
     @torch.no_grad()
     def _chain(self, first: int, starts: Tensor | None = None, attempt: int = 0) -> Chain:
@@ -231,7 +267,9 @@ class Sampling:
     def _walk(self, chain: MarkovChain, threads: Threads) -> Iterator[list[Measured]]:
         """Rounds, in each of which every chain takes one stride."""
         if not self.walked:
+            began = time.perf_counter()
             self._thermalize(chain, threads)
+            self.thermalization_seconds = time.perf_counter() - began
         together, kept = self._together, len(chain.ladder) if chain.keep_all else 1
         # Runs stop only between rounds, so a round of all chains takes no longer than two batches.
         at_once = chain.samples_at_once(self.target.lattice.space, together, self._spacing)
@@ -265,4 +303,6 @@ class Sampling:
                 "The sampler drew a configuration whose action or density is not finite. "
                 "Lower train.learning_rate, and check that the action is finite."
             )
-        return Measured(start, columns)
+        if lowest := lowest_of(self.target, x, columns, self._least_energy):
+            self._least_energy = lowest.energy
+        return Measured(start, columns, lowest)

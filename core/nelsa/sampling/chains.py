@@ -31,6 +31,8 @@ TUNING_ROUNDS, SAMPLES_PER_ROUND = 24, 8
 SITES_AT_ONCE, WORK_AT_ONCE = 2**20, 2**25
 # Replicas that fill the lanes cost at least so many times less than a lone one.
 LANE_GAIN = 8
+# A network draws one spin in about this much CPU time.
+SECONDS_OF_A_DRAWN_SPIN = 5e-9
 
 
 class MarkovChain(Sampler):
@@ -58,6 +60,11 @@ class MarkovChain(Sampler):
     @property
     def sample_cost(self) -> float:
         return len(self.ladder) * self.cost + self.overhead
+
+    def seconds_of_a_move(self, space: Space, replicas: int) -> float:
+        """Roughly the CPU time that it takes to move a large batch once."""
+        cost = replicas * self.cost / (LANE_GAIN if self.in_lanes else 1) + self.overhead
+        return SECONDS_OF_A_DRAWN_SPIN * space.work * cost
 
     def samples_at_once(self, space: Space, chains: int = 1, spacing: int = 1) -> int:
         """Of each of so many chains side by side, with `spacing` moves between samples."""

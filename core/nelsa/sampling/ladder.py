@@ -1,14 +1,27 @@
 """Measures the samples of every temperature of a tempering run."""
 
+import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.sampling.chains import MarkovChain
-from nelsa.sampling.columns import Columns, measure
+from nelsa.sampling.columns import Columns, measure, random_examples
 
 #: The group of a run file that holds them. Its columns are named by their full paths.
 LADDER = "/tempering"
+
+
+def inverse_temperature(target: Target) -> str | None:
+    """The coupling that is a factor on the whole action, if the model can be reweighted in one."""
+    lattice, at = target.lattice, target.at
+    terms = lattice.terms(random_examples(lattice, 4))
+    action = lattice.action(terms, at)
+    for name in lattice.reweightable if target.scale == 1 else ():
+        halved = lattice.action(terms, {**at, name: at[name] / 2})
+        if at[name] and torch.allclose(halved, action / 2):
+            return name
+    return None
 
 
 def measure_ladder(target: Target, x: Tensor, rungs: int, configurations: bool) -> Columns:

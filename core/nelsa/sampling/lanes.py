@@ -12,7 +12,7 @@ from nelsa.interfaces.update import Targets, Update
 from nelsa.lanes import LaneNoise, kernel, run_parallel, shares, width
 from nelsa.sampling import tiles
 from nelsa.sampling.kernels import Stretch, actions_of
-from nelsa.sampling.tiles import ACCEPTED, ACTION, CONTROLS, SCALE, STEP, Layout, Rule
+from nelsa.sampling.tiles import ACCEPTED, ACTION, CONTROLS, LOG_WEIGHT, SCALE, STEP, Layout, Rule
 
 # An update of one number takes about as long as so many products.
 PRODUCTS_PER_UPDATE = 32
@@ -65,6 +65,36 @@ class TiledReplicas:
     def states(self) -> np.ndarray:
         by_lane = self._tiles.swapaxes(1, 2).astype(self._dtype, "C")
         return by_lane.reshape(len(self._replica_in), -1)[self._lane_of.ravel()]
+
+    def states_of(self, replicas: np.ndarray) -> np.ndarray:
+        blocks, lanes = np.divmod(self._lane_of.ravel()[replicas], self.width)
+        return self._tiles[blocks, :, lanes].astype(self._dtype, "C")
+
+    def replace(self, replicas: np.ndarray, parents: np.ndarray) -> None:
+        """Gives these replicas the states and actions of their parents."""
+        own, theirs = (self._lane_of.ravel()[each] for each in (replicas, parents))
+        width, tiled = self.width, self._tiles
+        tiled[own // width, :, own % width] = tiled[theirs // width, :, theirs % width]
+        self._controls[ACTION, own] = self._controls[ACTION, theirs]
+
+    def cool(
+        self, program: Program, scales: np.ndarray, steps: np.ndarray, rng: torch.Generator
+    ) -> np.ndarray:
+        """Takes all replicas from the first of the `scales` through the others, with a move at each.
+
+        Returns the log weights of annealing, for which `actions` must have been set.
+        """
+        controls, blocks = self._controls, len(self._tiles)
+        controls[SCALE], controls[STEP], controls[[ACCEPTED, LOG_WEIGHT]] = (
+            scales[0],
+            steps[self._replica_in],
+            0,
+        )
+        given = self._tiles, controls, LaneNoise.seeds(max(2, controls.shape[1]), rng), scales[1:].copy()
+        parts = shares(blocks, PRODUCTS_PER_UPDATE * self._tiles.size * len(scales))
+        function = kernel(tiles.cool, program.rule, self.width)
+        run_parallel(function, [(part.start, part.stop, *given, *program.tables) for part in parts])
+        return controls[LOG_WEIGHT, self._lane_of.ravel()]
 
     @property
     def accepted(self) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from nelsa.lanes import Array, LaneNoise, Lanes, Symbols, Value, Variable, constant, loop, when, where
 
 # The rows of `controls`, which has a column for each lane. The first three follow a replica in an exchange.
-SCALE, STEP, ACCEPTED, ACTION, SLACK = range(CONTROLS := 5)
+SCALE, STEP, ACCEPTED, ACTION, SLACK, LOG_WEIGHT = range(CONTROLS := 6)
 # A move that costs less than this counts as free. It is far above the rounding of a sum of bonds.
 FREE = 2.0**-10
 # `rough_log` errs by less than this.
@@ -181,6 +181,33 @@ def walk(
                 source, place = states[lane // width], lane % width
                 for number in loop(row.shape[0]):
                     row[number] = source[number, place]
+
+
+def cool(
+    rule: Rule,
+    width: int,
+    first: Value,
+    last: Value,
+    states: Array,
+    controls: Array,
+    seeds: Array,
+    scales: Array,
+    *tables: Array,
+) -> None:
+    """Moves the tiles from `first` to `last` once at each of the `scales`, and weighs each change."""
+    states = states.view(*states.shape[:2], width)
+    for block in loop(first, last):
+        lanes = Lanes(block * width, width)
+        for turn in loop(scales.shape[0]):
+            controls[LOG_WEIGHT, lanes] += (controls[SCALE, lanes] - scales[turn]) * controls[ACTION, lanes]
+            controls[SCALE, lanes] = scales[turn]
+            with LaneNoise.of(seeds, lanes) as noise:
+                tile = Tile(states[block], list(tables), controls, lanes, noise, None)
+                rule.move(tile)
+                with when(turn == scales.shape[0] - 1):
+                    rule.finish(tile)
+                controls[ACTION, lanes] = tile.action
+                controls[ACCEPTED, lanes] += tile.accepted.value
 
 
 def _exchange(controls: Array, lane_of: Array, parity: Value) -> None:

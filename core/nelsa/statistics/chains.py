@@ -77,7 +77,8 @@ class ChainSummary:
             if count < FEWEST_INDEPENDENT_SAMPLES / 2
         }
         if faults:
-            assessment.reject(next(iter(frozen.values()), faults[max(faults, key=times.__getitem__)]))
+            slowest = faults[max(faults, key=times.__getitem__)]
+            assessment.reject(next(iter(frozen.values()), slowest), undersampled=not frozen)
         else:
             assessment.frozen_sectors |= frozen
         return max(0.5, times["action"])

@@ -46,6 +46,8 @@ class Assessment:
     uncovered: str | None = None
     #: Whether more training is likely to mend the verdict.
     undertrained: bool = False
+    #: Whether more samples are.
+    undersampled: bool = False
     #: A symmetry that leads to states that the sampler has dropped.
     broken_symmetry: str | None = None
 
@@ -55,10 +57,11 @@ class Assessment:
         if self.verdict == "ok":
             self.verdict = "heavy-tailed"
 
-    def reject(self, reason: str, undertrained: bool = False) -> None:
+    def reject(self, reason: str, undertrained: bool = False, undersampled: bool = False) -> None:
         self.verdict = "unreliable"
         self.reasons.append(reason)
         self.undertrained |= undertrained
+        self.undersampled |= undersampled
 
     def adopt(self, other: Assessment) -> None:
         """Add the findings of another look at the same samples."""

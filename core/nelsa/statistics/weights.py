@@ -77,6 +77,8 @@ class WeightSummary:
                 f"Only {effective / (2 * tau):.0f} of the {self.n:,} samples count, and "
                 f"{FEWEST_EFFECTIVE_SAMPLES} are needed. Draw more.{f' {IMPROVE}' * uneven}",
                 undertrained=uneven,
+                # A far smaller count is that of the largest weights, and hardly grows with the samples.
+                undersampled=effective > FEWEST_EFFECTIVE_SAMPLES / 4 and not assessment.reasons,
             )
         elif k > HOPELESS_K and share > NOTABLE_SHARE_OF_SUM:
             assessment.reject(

@@ -17,6 +17,7 @@ import numpy as np
 
 from nelsa.sampling.ladder import LADDER
 from nelsa.storage.draft import write_at
+from nelsa.storage.lowest import CONFIGURATION, ENERGY
 from nelsa.storage.writing import CHECKSUMS, SAMPLE_GROUPS
 
 BYTES_PER_BLOCK = 2**22
@@ -58,7 +59,7 @@ def _contents(file: h5py.File) -> Iterator[tuple[str, Any]]:
     if not all(isinstance(path, str) for path in paths):
         raise Mismatch("a name in it is not text")
     columns = columns_of(file["samples"]) if "samples" in paths else {}
-    filled = {CHECKSUMS, *map(path_of, columns)}
+    filled = {CHECKSUMS, ENERGY, CONFIGURATION, *map(path_of, columns)}
     for path in paths:
         item = file[path or "/"]
         yield from ((f"{path}@{name}", value) for name, value in item.attrs.items())

@@ -48,6 +48,10 @@ def read_recipe(file: h5py.File) -> Recipe:
     return Recipe.read(json.loads(file.attrs["recipe"]), "the run's recipe")
 
 
+def read_choices(file: h5py.File) -> list[dict[str, str]]:
+    return json.loads(file.attrs.get("choices", "[]"))
+
+
 def read_inputs(file: h5py.File) -> Inputs:
     return Inputs(texts={name: data[:].tobytes().decode() for name, data in file.get("inputs", {}).items()})
 
@@ -93,7 +97,7 @@ def read_groups(samples: h5py.Group) -> np.ndarray:
     return samples.attrs.get("groups", np.full((1, 2), len(samples["log_q"])))
 
 
-def _group_sizes(draws: np.ndarray, present: list[range]) -> list[int]:
+def group_sizes(draws: np.ndarray, present: list[range]) -> list[int]:
     """The size of each independent group, counting only the rows that are present."""
     ends = np.cumsum([0, *draws[:, 0]])
     starts = [end + np.arange(0, n, size) // 1 for end, (n, size) in zip(ends, draws, strict=False)]
@@ -124,7 +128,7 @@ class StoredEnsemble(Ensemble):
             self.target, correlated = read_target(file, lattice), bool(samples.attrs["correlated"])
             self.serial = bool(samples.attrs.get("serial", correlated))
             self.normalised = bool(samples.attrs.get("normalised", not correlated))
-            self.groups = _group_sizes(read_groups(samples), self.rows) if correlated else []
+            self.groups = group_sizes(read_groups(samples), self.rows) if correlated else []
             self.streams = set(samples.attrs["streams"].tolist())
         verify_samples(path, self.target)
 

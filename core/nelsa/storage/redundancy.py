@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.lattice import Named, Target
+from nelsa.interfaces.lattice import Named, Target, named_under
 from nelsa.runtime.streams import generator
 from nelsa.storage.checksums import Mismatch
 
@@ -61,8 +61,7 @@ def check_reference(file: h5py.File, target: Target) -> None:
 
 
 def _terms(rows: Rows) -> Named:
-    paths = (path for path in rows if path.startswith("terms/"))
-    return {path.removeprefix("terms/"): torch.from_numpy(rows[path]) for path in paths}
+    return named_under(rows, "terms")
 
 
 def _differ(stored: np.ndarray, expected: Tensor, tolerance: float = 1e-3) -> np.ndarray:

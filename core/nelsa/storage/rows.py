@@ -20,6 +20,7 @@ from nelsa.sampling.columns import Columns, Measured
 from nelsa.sampling.ladder import LADDER
 from nelsa.storage.checksums import Blocks, columns_of
 from nelsa.storage.draft import write_at
+from nelsa.storage.lowest import LOWEST, LowestWriter
 from nelsa.storage.staging import Destination
 from nelsa.storage.writing import LADDER_VERSION
 
@@ -116,6 +117,7 @@ class RowWriter:
             self.first, self._end = blocks.unfinished_from, blocks.n
             self._seconds = float(file["samples"].attrs["seconds"])
             self._present = present_rows(file["samples"])
+            self._lowest = LowestWriter(file, self._descriptor) if LOWEST in file else None
             # A kill may have come between some rows and their checksums.
             self._changed = [blocks.rows(block) for block in blocks.outdated(self._present)]
         self._repeated: list[range] = []
@@ -154,6 +156,8 @@ class RowWriter:
         self._compare(range(marks.start, marks.start + len(batch.columns["log_q"])), batch.columns)
         self._offsets.write(self._descriptor, marks.start, columns)
         self._held.append(marks)
+        if self._lowest and batch.lowest:
+            self._lowest.add(batch.lowest)
         size = sum(column.nbytes for column in columns.values())
         self._unflushed, self._uncommitted = self._unflushed + size, self._uncommitted + size
         if self._uncommitted >= MOST_PENDING_BYTES:
@@ -167,8 +171,10 @@ class RowWriter:
         self._destination.lock.require()
         # The system reports a failed write only once.
         self._flush.result()
+        if self._lowest:
+            self._lowest.write()
         os.fsync(self._descriptor)
-        for start, marks in self._held:
+        for start, marks, _ in self._held:
             self._offsets.write(self._descriptor, start, marks)
             self._changed.append(range(start, start + len(marks["log_q"])))
         self._held, self._uncommitted = [], 0

@@ -14,13 +14,15 @@ from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.sampling.ladder import LADDER
+from nelsa.sampling.populations import FAMILIES, PATH
 from nelsa.storage.checksums import Blocks, Mismatch, check_manifests
 from nelsa.storage.heaps import GuardedFile
+from nelsa.storage.lowest import lowest_is_intact
 from nelsa.storage.redundancy import check_lattice, check_reference, check_rows
 
 # An estimate reads no configurations. Beyond this size it verifies only evenly spaced blocks of them.
 MOST_UNREAD_BYTES = 2**30
-CONFIGURATIONS = frozenset({"configurations", f"{LADDER}/configurations"})
+CONFIGURATIONS = frozenset({"configurations", f"{LADDER}/configurations", f"{PATH}/configurations"})
 
 
 class Damaged(InputError):
@@ -90,7 +92,7 @@ def verify_samples(path: Path, target: Target, whole: bool = False) -> None:
             attributes = file["samples"].attrs
             correlated = bool(attributes["correlated"])
             is_chain = bool(attributes.get("serial", correlated))
-            own = [name for name in blocks.columns if not name.startswith(LADDER)]
+            own = [name for name in blocks.columns if not name.startswith((LADDER, f"{PATH}/", FAMILIES))]
             for block in blocks.holding(range(blocks.n)):
                 interrupts.check()
                 if not blocks.check(block, blocks.columns.keys() - CONFIGURATIONS):
@@ -98,6 +100,9 @@ def verify_samples(path: Path, target: Target, whole: bool = False) -> None:
             if blocks.table is None:
                 check_lattice(blocks.read(0, blocks.columns), target)
                 check_reference(file, target)
+            # During a draw, it may be changing.
+            if blocks.unfinished_from == blocks.n and not lowest_is_intact(file, target):
+                raise Mismatch("its lowest configuration does not have the stored energy")
             verified.add("samples")
         if "configurations" in blocks.columns:
             size = sum(blocks.columns[name].nbytes for name in blocks.columns.keys() & CONFIGURATIONS)

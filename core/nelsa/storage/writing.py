@@ -18,7 +18,7 @@ LADDER_VERSION = 2
 #: The name of the samples' table of checksums, and of the attributes that hold all the others.
 CHECKSUMS = "checksums"
 #: The groups that belong to the samples, and not to the trained model.
-SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias", "tempering", CHECKSUMS})
+SAMPLE_GROUPS = frozenset({"samples", "probes", "reference", "bias", "tempering", "lowest", CHECKSUMS})
 
 
 def write_model(

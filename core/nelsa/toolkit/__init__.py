@@ -22,6 +22,7 @@ from nelsa.runs.exporting import write_table as write_table
 from nelsa.runtime.devices import require_memory as require_memory
 from nelsa.runtime.errors import spelling as spelling, suggest as suggest
 from nelsa.runtime.graphs import Replay as Replay
+from nelsa.runtime.interrupts import check as check_interrupts  # noqa: F401
 from nelsa.runtime.jit import compiled as compiled, inlined as inlined, kernel_method as kernel_method
 from nelsa.runtime.precision import full_precision as full_precision
 from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation
@@ -29,7 +30,9 @@ from nelsa.runtime.threads import single_threaded as single_threaded
 from nelsa.sampling.annealing import anneal as anneal
 from nelsa.sampling.chains import Chain as Chain
 from nelsa.sampling.kernels import KernelUpdate as KernelUpdate, Stretch as Stretch
+from nelsa.sampling.ladder import inverse_temperature as inverse_temperature
 from nelsa.sampling.lanes import LaneUpdate as LaneUpdate, Program as Program, TiledReplicas as TiledReplicas
+from nelsa.sampling.populations import PathSamples as PathSamples
 from nelsa.sampling.tiles import Rule as Rule, Tile as Tile
 from nelsa.spaces.manifolds import wrap as wrap
 from nelsa.spaces.space import Picture as Picture

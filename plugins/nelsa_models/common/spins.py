@@ -50,11 +50,16 @@ def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, A
 class SpinModel(Local):
     """A model with S = beta H and an order parameter m. All that it reports is per site, except log_z."""
 
+    has_energy = True
+
     @abstractmethod
     def hamiltonian(self, terms: Named, at: Couplings) -> Tensor: ...
 
     @abstractmethod
     def magnetization(self, x: Tensor, terms: Named) -> Tensor: ...
+
+    def total_energy(self, terms: Named, at: Couplings) -> Tensor:
+        return self.hamiltonian(terms, at)
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
         return at["beta"] * self.hamiltonian(terms, at)

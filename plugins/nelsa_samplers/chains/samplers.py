@@ -203,6 +203,20 @@ class HybridMonteCarlo(BundledChain):
         super().__init__(make, thermalization, trajectories * cost, trajectories * overhead)
 
 
+def replica_chain(driver: str, lattice: Lattice, updates: Choice | None) -> tuple[MarkovChain, Choice]:
+    """The chain that moves the replicas of the sampler `driver`, and its choice with every default."""
+    smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
+    chain, filled = build(
+        "sampler", updates or Choice(name="hmc" if smooth else "metropolis"), lattice=lattice
+    )
+    if not isinstance(chain, MarkovChain) or len(chain.ladder) > 1:
+        raise InputError(
+            f"'{driver}' cannot run '{filled.name}' in its replicas. Use a Markov chain of one replica, "
+            "such as metropolis, wolff or hmc."
+        )
+    return chain, filled
+
+
 class Tempering(BundledChain):
     """Parallel tempering (Hukushima and Nemoto, cond-mat/9512035), on a geometric ladder of temperatures.
 
@@ -220,14 +234,7 @@ class Tempering(BundledChain):
         keep_all: KeepAll = False,
         thermalization: Thermalization = None,
     ) -> None:
-        smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
-        updates = updates or Choice(name="hmc" if smooth else "metropolis")
-        chain, filled = build("sampler", updates, lattice=lattice)
-        if not isinstance(chain, MarkovChain) or len(chain.ladder) > 1:
-            raise InputError(
-                f"'tempering' cannot run '{filled.name}' in its replicas. Use a Markov chain of one replica, "
-                "such as metropolis, wolff or hmc."
-            )
+        chain, filled = replica_chain("tempering", lattice, updates)
         hottest = hottest or default_hottest(lattice)
         replicas = replicas or default_replicas(lattice, hottest)
         super().__init__(chain.update, thermalization, chain.cost, chain.overhead)

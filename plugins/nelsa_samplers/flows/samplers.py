@@ -41,6 +41,9 @@ Prior = Annotated[Choice | None, Field(description="A sampler, such as plaquette
 class LatticeFlow(Flow):
     """A flow that sizes its batches by its layers' `floats`, the activations of one training sample."""
 
+    # These flows are here for comparison, and are never the quickest way to an error bar.
+    contends = False
+
     steps = 1200
 
     def __init__(self, prior: Density, layers: list[Any]) -> None:

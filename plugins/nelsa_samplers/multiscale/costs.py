@@ -35,7 +35,7 @@ def settled_levels(volume: int) -> int:
 
 
 def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int = 0, kept: float = 1) -> float:
-    """For one sample in a step. Only a `kept` share has a gradient, and the `frozen` finest levels have none."""
+    """For one sample in a step. A `kept` share has a gradient, except in the `frozen` finest levels."""
     total, last = SITE * family.copies, len(sizes.context) - 1
     for level, (context, hidden) in enumerate(zip(sizes.context, sizes.hidden, strict=True)):
         # Half of the sites are left to the heat bath, and each level holds three quarters of the rest.
@@ -46,17 +46,17 @@ def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int =
     return 1e-9 * volume * total
 
 
-def _kept_share(sizes: Sizes) -> float:
+def kept_share(sizes: Sizes) -> float:
     return KEPT_SHARE if sizes.effort == 1 else 1
 
 
-def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int) -> float:
+def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int, keep: float) -> float:
     """For one step on each lattice of the growth."""
     total = 0.0
     for grown, own in enumerate(stage_batches(batch, sizes.halvings)):
         sites = volume >> 2 * (sizes.halvings - grown)
         # Picking the samples out costs a little too.
-        kept = min(1, max(_kept_share(sizes), FEWEST_KEPT / own) + 0.1)
+        kept = min(1, max(keep, FEWEST_KEPT / own) + 0.1)
         frozen = grown and settled_levels(sites)
         total += STEP_SECONDS + own * sample_seconds(sizes, sites, family, frozen, kept)
     return total
@@ -77,11 +77,13 @@ def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | Non
 
 def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> dict[str, Any]:
     """The steps and the batch that take `seconds`. A longer training has more of both."""
-    steps = {batch: seconds / step_seconds(sizes, volume, family, batch) for batch in BATCHES}
+    steps = {
+        batch: seconds / step_seconds(sizes, volume, family, batch, kept_share(sizes)) for batch in BATCHES
+    }
     batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
     first = stage_batches(batch, sizes.halvings)[0]
     # A step's noise must fall as training goes on, and it is larger for small batches.
     rate = 0.017 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.3) / math.sqrt(sizes.effort)
-    gradient = {"name": "reinforce", "keep": _kept_share(sizes)}
+    gradient = {"name": "reinforce", "keep": kept_share(sizes)}
     rounded = 100 * math.ceil(steps[batch] / 100)
     return {"steps": rounded, "batch": batch, "learning_rate": round(rate, 4), "gradient": gradient}

@@ -48,7 +48,11 @@ class LaneForm(Form):
         log_q, rows = torch.zeros(padded, dtype=torch.float64), np.full(padded, -1, np.int32)
         if explored is not None:
             rows[:n] = explored.numpy()
-        batch = self._by_copy(self.field), log_q, LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32)
+        batch = (
+            self._by_copy(self.field),
+            log_q,
+            LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32),
+        )
         shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
         exact = kernel(walk_bath, type(bath), family, drawing, shapes)
         learned = [kernel(walk_band, type(band), family, drawing) for band in self.bands]
@@ -69,7 +73,7 @@ class LaneForm(Form):
     def _with_signal(self, signal: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """The field's first rows and the signal, in whole tiles. Samples without a signal may be left out."""
         field, samples = self._by_copy(self.field), np.flatnonzero(signal)
-        if _whole_tiles(len(samples)) == _whole_tiles(len(signal)):
+        if _whole_tiles(len(samples)) in (0, _whole_tiles(len(signal))):
             return field, np.pad(signal, (0, -len(signal) % tile()))
         spare = 0, -len(samples) % tile()
         chosen, picked = self._by_copy(self.allocate(len(samples))), np.pad(samples, spare).astype(np.int32)

@@ -14,7 +14,7 @@ from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
-from nelsa_samplers.multiscale.costs import settled_levels, widened, within
+from nelsa_samplers.multiscale.costs import kept_share, settled_levels, step_seconds, widened, within
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
@@ -95,7 +95,8 @@ class Multiscale(Autoregressive):
         # Index -1 pads, with the row of zeros.
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.site_rows, self.row_sites = constant(row_of[:-1]), constant(order)
-        self.sizes, self.extents = sizes, lattice.geometry.shape
+        self.sizes = sizes._replace(context=self.context, hidden=self.hidden)
+        self.extents = lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         row = 0
         for level, band in bands.items():
@@ -110,8 +111,11 @@ class Multiscale(Autoregressive):
         classes = sum(band.class_count for band in self.networks)
         schedule = spin_training if self.space.countable else field_training
         usual = schedule(self.volume, classes, self.sizes)
-        sizes = self.sizes._replace(context=self.context, hidden=self.hidden)
-        return usual | (within(sizes, self.volume, self.family, self.seconds) if self.seconds else {})
+        return usual | (within(self.sizes, self.volume, self.family, self.seconds) if self.seconds else {})
+
+    def expected_seconds(self, steps: int, batch: int) -> float:
+        keep = kept_share(self.sizes) if self.seconds else 1
+        return steps * step_seconds(self.sizes, self.volume, self.family, batch, keep)
 
     def training_bytes(self, batch: int) -> int:
         family = self.family

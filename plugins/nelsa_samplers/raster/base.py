@@ -26,6 +26,9 @@ FEWEST_AT_ONCE = 256
 class Raster(Autoregressive):
     """Has two forms of one network: all sites in parallel to score, and one site at a time to draw."""
 
+    # `multiscale` takes the same models, and is far quicker.
+    contends = False
+
     smallest_shared_batch = 1024
     family: StateConditional
     layers: Any

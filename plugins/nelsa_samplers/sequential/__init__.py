@@ -1,0 +1,1 @@
+"""Population annealing: the sampler `sequential`."""

@@ -1,0 +1,95 @@
+"""Working until requested errors are reached."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import nelsa
+from files import assert_same_run
+from oracles import assert_agrees, enumerate_ising
+from stops import listing, small, stop
+
+
+def asking(sampler="wolff", n=2000, **errors):
+    return small(sampler, n, train={"steps": 30}, sample={"errors": errors})
+
+
+@pytest.mark.parametrize("sampler", ["wolff", "multiscale", "sequential"])
+def test_the_errors_are_reached_with_little_to_spare(sampler):
+    result = nelsa.run(asking(sampler, energy=2e-3, Binder=1e-2)).result
+    assert 0.75 * 2e-3 < result["energy"].error <= 2e-3
+    assert result["binder"].error <= 1e-2
+    assert_agrees(result, {name: enumerate_ising((4, 4), 0.4)[name] for name in ("energy", "binder")})
+
+
+@pytest.mark.physics
+@pytest.mark.parametrize("greedy", [False, True])
+def test_stopping_biases_neither_the_value_nor_the_error(monkeypatch, exact_values_hidden, greedy):
+    """The goal is close to the first draw's error, where a stopping rule has the most room to choose."""
+    if greedy:
+        # The planted rule stops only while the value is low.
+        rule = nelsa.runs.goals.Pursuit.next_draw
+        monkeypatch.setattr(
+            nelsa.runs.goals.Pursuit,
+            "next_draw",
+            lambda self, result, seconds: (
+                rule(self, result, seconds) or 1000 * (result["energy"].pull > 0 and result.n < 10_000)
+            ),
+        )
+    runs = (nelsa.run(asking(energy=0.016) | {"seed": seed}, overwrite=True) for seed in range(200))
+    pulls = np.array([run.result["energy"].pull for run in runs])
+    assert (abs(pulls.mean()) > 4 / 200**0.5) == greedy
+    assert greedy or abs(pulls.std() - 1) < 4 / 400**0.5
+
+
+def test_a_smaller_error_goes_on_from_the_samples_that_there_are(cli):
+    first = nelsa.run(asking(energy=1e-2))
+    energies = first.ensemble().column("observables/energy")
+    assert nelsa.run(asking(energy=1e-2)).n == len(energies)
+    second = nelsa.run(asking(energy=4e-3))
+    assert cli("sample", second.path, "--error", "energy = 2e-3").status == 0
+    assert listing() == ["ising.h5"]
+    assert nelsa.open("ising.h5").result["energy"].error <= 2e-3
+    assert np.array_equal(second.ensemble().column("observables/energy")[: len(energies)], energies)
+
+
+def test_a_stopped_pursuit_ends_as_an_unbroken_one():
+    nelsa.run(asking("multiscale", energy=2e-3), "whole.h5")
+    stop(nelsa.run, asking("multiscale", energy=2e-3), "cut.h5")
+    stop(nelsa.run, asking("multiscale", energy=2e-3), "cut.h5")
+    nelsa.run(asking("multiscale", energy=2e-3), "cut.h5")
+    assert_same_run("cut.h5", "whole.h5")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--error", "enrgy=1e-3"], "Did you mean 'energy'"),
+        (["--error", "log_z=1e-3", "--set", "sampler=wolff"], "gives no ln Z"),
+        (["--error", "energy"], "Write it as in energy=1e-4"),
+        (["--error", "energy=0"], "greater than 0"),
+        (["--error", "energy=nan"], "finite"),
+        (["--set", "sample.errors=1e-3"], "errors"),
+    ],
+)
+def test_a_bad_goal_is_refused_before_any_work(cli, words, message):
+    outcome = cli("run", "ising", *words)
+    assert (outcome.status, listing()) == (2, [])
+    assert message in outcome.err
+
+
+def test_a_goal_that_would_take_days_says_so_before_it_is_pursued(caplog, monkeypatch):
+    with pytest.raises(nelsa.InputError, match=r"would take .* years. A run holds at most"):
+        nelsa.run(asking(energy=1e-9))
+    monkeypatch.setattr(nelsa.Run, "seconds", {"train": 0, "check": 0, "sample": 1e5})
+    with caplog.at_level(logging.WARNING, "nelsa"):
+        nelsa.run(asking(energy=5e-3), "slow.h5")
+    assert "days" in caplog.messages[0]
+
+
+def test_an_error_that_does_not_fall_ends_the_work(monkeypatch):
+    monkeypatch.setattr("nelsa.statistics.jackknife.ROUNDING", 1e-2)
+    with pytest.raises(nelsa.RunError, match="no longer falls"):
+        nelsa.run(asking(energy=5e-3), "run.h5")
+    assert nelsa.open("run.h5").finished
