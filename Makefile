@@ -39,6 +39,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py
+	$(BIN)/python benchmarks/methods.py
 
 benchmark-gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu.py

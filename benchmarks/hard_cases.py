@@ -1,7 +1,8 @@
 """Seeded random cases with known answers, which nelsa is not told.
 
 In the *hard* cases the sampler is often unfit, and no wrong number may be shown. In the *fair* ones it fits
-the model, and right numbers may not be withheld. Arguments pick the families whose titles contain them.
+the model, and right numbers may not be withheld. The *automatic* ones anneal populations, stop on an error,
+or leave the method to nelsa. Arguments pick the families whose titles contain them.
 `FIRST_CASE=1000` in the environment draws other cases than those that the checks were developed on.
 """
 
@@ -44,12 +45,14 @@ class Case(NamedTuple):
     """One run for each of `lattices`, estimated together at the couplings `at`."""
 
     lattices: list[dict]
-    sampler: str
+    #: With None, nelsa chooses.
+    sampler: str | dict | None
     n: int
     at: dict | None = None
     estimator: str = "importance"
     steps: int = 200
     strategies: list | None = None
+    errors: dict | None = None
 
 
 class Dice:
@@ -209,6 +212,41 @@ def overlapping_joins(dice):
     return joins(dice, 0.92, 1.08, ["wolff"])
 
 
+def annealed_populations(dice):
+    """Some are too small or too quickly cooled. Half of the spin models are estimated along the path."""
+    lattice = dice.pick(
+        dice.glass(1.5, 8),
+        dice.glass(1.5, 8),
+        dice.ising(0.3, 1.2, h=dice.between(-0.1, 0.1)),
+        dice.antiferromagnet(0.8, 4),
+        dice.potts(0.85, 1.1, 10, 20, 40),
+        dice.pick(dice.ring(1.5, 12), dice.gauge(2, 10)),
+    )
+    effort = dice.pick({}, {}, {"population": 16}, {"moves": 32})
+    hotter = "beta" in lattice and dice.pick(True, False)
+    at = {"beta": round(lattice["beta"] * dice.between(0.2, 1), 3)} if hotter else None
+    return Case([lattice], {"name": "sequential"} | effort, 16_384, at)
+
+
+def requested_errors(dice):
+    """The goal is near the error of the first draw, where stopping has the most room to choose."""
+    lattice = dice.pick(dice.ising(0.3, 0.5), dice.glass(0.5, 1.5), dice.potts(0.85, 1.1, 3, 5))
+    sampler = dice.pick("tempering", "metropolis", "multiscale", "sequential")
+    return Case([lattice], sampler, 8192, steps=100, errors={"energy": dice.between(0.002, 0.006)})
+
+
+def chosen_methods(dice):
+    lattice = dice.pick(
+        dice.glass(1, 5),
+        dice.ising(0.3, 0.8, h=dice.between(-0.1, 0.1)),
+        dice.antiferromagnet(0.6, 2),
+        dice.potts(0.85, 1.1, 5, 10, 20),
+        dice.pick({"name": "xy", "shape": [16], "beta": dice.between(1, 6)}, dice.gauge(1, 8)),
+    )
+    name = "plaquette" if lattice["name"] == "u1" else "energy"
+    return Case([lattice], None, None, errors={name: dice.between(0.002, 0.006)})
+
+
 HARD = [
     cold_glasses,
     cold_ferromagnets,
@@ -231,6 +269,7 @@ FAIR = [
     near_couplings,
     overlapping_joins,
 ]
+AUTOMATIC = [annealed_populations, requested_errors, chosen_methods]
 
 
 def truth_of(settings, lattice, at):
@@ -274,7 +313,11 @@ def outcome_of(family, number):
     case = family(Dice(seed := seed_of(family, number)))
     train = {"strategies": case.strategies} if case.strategies else {}
     recipe = {"sampler": case.sampler, "train": train | {"steps": case.steps}, "sample": {"n": case.n}}
-    with tempfile.TemporaryDirectory() as folder:
+    recipe["sample"]["errors"] = case.errors
+    if case.sampler is None:
+        del recipe["train"]
+    unaided = mock.patch("nelsa.analysis.results.held_to_exact_values", lambda result, *_: result)
+    with tempfile.TemporaryDirectory() as folder, unaided:
         runs = [
             nelsa.run(recipe | {"lattice": lattice, "seed": seed + k}, Path(folder, f"{k}.h5"))
             for k, lattice in enumerate(case.lattices)
@@ -331,10 +374,12 @@ def main():
         "Largest deviation",
     )
     with ProcessPoolExecutor(torch.get_num_threads(), multiprocessing.get_context("spawn")) as pool:
-        for kind, families in (("Hard", HARD), ("Fair", FAIR)):
+        for kind, families in (("Hard", HARD), ("Fair", FAIR), ("Automatic", AUTOMATIC)):
+            chosen, pooled = [each for each in families if wanted(each.__name__)], []
+            if not chosen:
+                continue
             header(f"{kind} cases", *columns)
-            pooled = []
-            for family in (each for each in families if wanted(each.__name__)):
+            for family in chosen:
                 outcomes = list(pool.map(outcome_of, [family] * len(NUMBERS), NUMBERS))
                 show(family.__name__.replace("_", " ").capitalize(), outcomes)
                 pooled += outcomes

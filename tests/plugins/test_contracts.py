@@ -58,9 +58,38 @@ def test_lattices(name):
 
 
 def test_every_sampler_is_checked():
-    assert {sampler for sampler, _ in pairs(nelsa.Density) + pairs(nelsa.MarkovChain)} == set(
-        names("sampler")
-    )
+    kinds = nelsa.Density, nelsa.MarkovChain, nelsa.PopulationSampler
+    assert {sampler for kind in kinds for sampler, _ in pairs(kind)} == set(names("sampler"))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "name"),
+    [
+        pytest.param(*each, marks=[pytest.mark.physics] * (each[1] in ("schwinger", "phi4", "u1")))
+        for each in pairs(nelsa.PopulationSampler)
+    ],
+)
+def test_populations(sampler, name):
+    lattice = small(name)
+    testing.check_populations(nelsa.create("sampler", sampler, lattice=lattice, population=16), lattice)
+
+
+@pytest.mark.parametrize(("fault", "message"), [("weight", "times Z"), ("samples", "do not follow")])
+def test_a_faulty_population_is_found(monkeypatch, fault, message):
+    lattice = small("ising")
+    sampler = nelsa.create("sampler", "sequential", lattice=lattice, population=16, keep_all=False)
+    sample = sampler.sample
+
+    def faulty(n, target, rng):
+        x, log_q = sample(n, target, rng)
+        if fault == "weight":
+            return x, log_q + 0.2
+        y = lattice.space.random(n, rng)
+        return y, log_q + target.action(lattice.terms(x)) - target.action(lattice.terms(y))
+
+    monkeypatch.setattr(sampler, "sample", faulty)
+    with pytest.raises(AssertionError, match=message):
+        testing.check_populations(sampler, lattice)
 
 
 @pytest.mark.parametrize(("sampler", "name"), pairs(nelsa.Density))

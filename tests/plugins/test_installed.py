@@ -90,7 +90,9 @@ def test_a_lattice_from_another_package_runs_on_multiscale(site):
     assert (refused.returncode, "cannot reweight in 'D'" in refused.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("sampler", ["metropolis", "hmc", "tempering"])
+@pytest.mark.parametrize(
+    "sampler", ["metropolis", "hmc", "tempering", pytest.param("sequential", marks=pytest.mark.physics)]
+)
 def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monkeypatch, cli, sampler):
     assert (
         sum(len(path.read_text().splitlines()) for path in (site / "nelsa_unit_vectors").glob("*.py")) < 100

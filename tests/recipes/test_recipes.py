@@ -66,7 +66,7 @@ def test_overrides():
     )
     assert (changed["lattice"]["beta"], changed["lattice"]["boundary"]) == (0.3, "open")
     assert "steps" not in changed["train"]
-    assert changed["train"]["gradient"] == {"name": "reinforce", "explore": 0, "alpha": 0}
+    assert changed["train"]["gradient"] == {"name": "reinforce", "explore": 0, "alpha": 0, "keep": 1}
     assert recipe["train"]["steps"] == 5
 
 

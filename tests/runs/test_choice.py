@@ -1,4 +1,4 @@
-"""The choice of method, and the remedies. Trials are given made-up times, so that no test rests on a clock."""
+"""The choice of method, and the remedies. Trials get made-up times, so no test rests on a clock."""
 
 import json
 from contextlib import nullcontext

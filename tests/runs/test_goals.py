@@ -7,6 +7,7 @@ import pytest
 
 import nelsa
 from files import assert_same_run
+from nelsa.runs.goals import Pursuit
 from oracles import assert_agrees, enumerate_ising
 from stops import listing, small, stop
 
@@ -23,24 +24,21 @@ def test_the_errors_are_reached_with_little_to_spare(sampler):
     assert_agrees(result, {name: enumerate_ising((4, 4), 0.4)[name] for name in ("energy", "binder")})
 
 
-@pytest.mark.physics
-@pytest.mark.parametrize("greedy", [False, True])
-def test_stopping_biases_neither_the_value_nor_the_error(monkeypatch, exact_values_hidden, greedy):
-    """The goal is close to the first draw's error, where a stopping rule has the most room to choose."""
-    if greedy:
-        # The planted rule stops only while the value is low.
-        rule = nelsa.runs.goals.Pursuit.next_draw
-        monkeypatch.setattr(
-            nelsa.runs.goals.Pursuit,
-            "next_draw",
-            lambda self, result, seconds: (
-                rule(self, result, seconds) or 1000 * (result["energy"].pull > 0 and result.n < 10_000)
-            ),
-        )
-    runs = (nelsa.run(asking(energy=0.016) | {"seed": seed}, overwrite=True) for seed in range(200))
-    pulls = np.array([run.result["energy"].pull for run in runs])
-    assert (abs(pulls.mean()) > 4 / 200**0.5) == greedy
-    assert greedy or abs(pulls.std() - 1) < 4 / 400**0.5
+@pytest.mark.parametrize("goal", [0.018, 0.01, 0.004])
+@pytest.mark.parametrize("eager", [False, True])
+def test_stopping_biases_neither_the_value_nor_the_error(goal, eager):
+    """Of skewed samples with the mean 1. The planted rule trusts the error of only two blocks."""
+    rng, pulls = np.random.default_rng(0), []
+    for _ in range(300 if eager else 1500):
+        pursuit, blocks, more = Pursuit({"x": goal}), np.empty(0), 2 if eager else 64
+        while more:
+            # Each block is the mean of 50 exponential numbers.
+            blocks = np.append(blocks, rng.gamma(50, 1 / 50, more))
+            found = nelsa.Observable(blocks.mean(), blocks.std(ddof=1) / len(blocks) ** 0.5, 1.0)
+            more = pursuit.next_draw(nelsa.Result({}, "", len(blocks), "ok", [], {}, {"x": found}), 0)
+        pulls.append(found.pull)
+    errors_off = np.mean(pulls) * len(pulls) ** 0.5, (np.std(pulls) - 1) * (2 * len(pulls)) ** 0.5
+    assert (max(map(abs, errors_off)) > 4) == eager
 
 
 def test_a_smaller_error_goes_on_from_the_samples_that_there_are(cli):

@@ -197,7 +197,7 @@ def check_coverage(
     assessment, replicas.checked = replicas.assessment, True
     for ensemble in ensembles:
         ensemble.examine(assessment)
-        if (lowest := ensemble.lowest()) is not None:
+        if target.lattice.has_energy and (lowest := ensemble.lowest()) is not None:
             visited.meet(target.lattice.terms(lowest))
     if math.isfinite(visited.lowest_energy):
         assessment.diagnostics["lowest_energy"] = visited.lowest_energy

@@ -6,7 +6,7 @@ reweighted random configurations, and say so if those are of no use.
 
 from nelsa.testing.learning import check_estimator, check_gradient, check_strategy
 from nelsa.testing.models import check_lattice
-from nelsa.testing.samplers import check_bijection, check_chain, check_density
+from nelsa.testing.samplers import check_bijection, check_chain, check_density, check_populations
 
 __all__ = [
     "check_bijection",
@@ -15,5 +15,6 @@ __all__ = [
     "check_estimator",
     "check_gradient",
     "check_lattice",
+    "check_populations",
     "check_strategy",
 ]

@@ -1,4 +1,4 @@
-"""Checks of the contracts of a Density, a MarkovChain and a Bijection."""
+"""Checks of the contracts of a Density, a MarkovChain, a population method and a Bijection."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ from torch.autograd import functional
 
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.interfaces.sampler import Bijection, Density, Draw
+from nelsa.interfaces.sampler import Bijection, Density, Draw, Sampler
 from nelsa.runtime.streams import generator
 from nelsa.sampling.chains import Chain, MarkovChain
 from nelsa.statistics.autocorrelation import integrated_time
@@ -118,6 +118,23 @@ def check_chain(sampler: MarkovChain, lattice: Lattice, n: int = SAMPLES) -> Non
     (resumed := Chain(sampler)).restore(through_storage(chain.snapshot()))
     same = torch.equal(*(each.advance(5, target, generator(1)) for each in (chain, resumed)))
     require(same, "A restored chain takes another path. Add to its update's `remembered`.")
+
+
+def check_populations(sampler: Sampler, lattice: Lattice, count: int = 48, size: int = 64) -> None:
+    """Checks that `count` populations of `size` samples have the model's means, and the mean weight Z."""
+    rng, target = generator(0), Target.of(lattice)
+    ensemble, sums = PlainEnsemble(target, rng), []
+    for x, log_density in (sampler.sample(size, target, rng) for _ in range(count)):
+        require(x.shape == (size, *lattice.space.shape), f"The samples have the shape {tuple(x.shape)}.")
+        w = (target.log_weight(lattice.terms(x), log_density) - ensemble.log_z).exp()
+        sums.append(torch.cat([w.sum()[None], w @ features(lattice, x)]) / size)
+    weights, totals = torch.stack(sums).tensor_split([1], 1)
+    (expected, variance), ratio = ensemble.mean(features(lattice, ensemble.x)), float(weights.mean())
+    error = float((weights.var() / count + ensemble.w.square().sum()).sqrt())
+    require(abs(ratio - 1) < LARGEST_PULL * error, f"The mean weight is {ratio:.3g} times Z.")
+    deviations = totals - weights * expected
+    pull = (deviations.mean(0).abs() / (deviations.var(0) / count + variance + 1e-12).sqrt()).max()
+    require(pull < LARGEST_PULL, f"The samples do not follow the model: a mean is {pull:.1f} errors off.")
 
 
 def check_bijection(layer: Bijection, lattice: Continuous, spread: float = 0.1) -> float:
