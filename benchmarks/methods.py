@@ -48,7 +48,11 @@ RACES = {
     "Ising 10^3": ("ising shape=[10,10,10] beta=0.22", "energy=4e-4", ["wolff", "metropolis"]),
     "Potts 20 x 20, q = 3": ("potts shape=[20,20] q=3 beta=1", "energy=4e-4", ["wolff"]),
     "Glass 8^3": ("spin-glass shape=[8,8,8] beta=1", "energy=2e-4", ["tempering", "sequential"]),
-    "Glass 6^3, ln Z": ("spin-glass shape=[6,6,6] beta=1", "log_z=1e-2", ["sequential"]),
+    "Glass 6^3, ln Z": (
+        "spin-glass shape=[6,6,6] beta=1",
+        "log_z=1e-2",
+        ["sequential", "multiscale train.steps=500"],
+    ),
     "Triangular antiferromagnet 18 x 18": (
         "ising shape=[18,18] geometry=triangular J=-1 beta=1",
         "energy=3e-5",

@@ -9,6 +9,7 @@ from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density
 from nelsa.recipes.assembly import assemble
 from nelsa.recipes.recipe import Choice, Recipe
+from nelsa.recipes.registry import find
 from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runs.contenders import Contender, Network, Untrained, best_forecast
 from nelsa.runs.goals import MARGIN, duration, require_possible, require_reported
@@ -16,7 +17,6 @@ from nelsa.runs.job import Decision, Job
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.progress import Observer, Progress
 from nelsa.sampling.batches import least_seconds
-from nelsa.sampling.chains import MarkovChain
 from nelsa.sampling.populations import PopulationSampler
 
 # The default network is passed over if it would take longer than this on the reference machine.
@@ -29,8 +29,8 @@ FEWEST_EFFECTIVE_IN_A_BATCH = 6
 LONGEST_RACE_SECONDS = 180
 # The winner's first draw takes about this long without requested errors, and at most twice that with them.
 DRAW_SECONDS = 30
-# The model's own chain gets longer trials than the others.
-PRIORITY_OF_ITS_CHAIN = 4
+# The model's own chain and network get longer trials than the others.
+PRIORITY_OF_DEFAULTS = 4
 
 _log = logging.getLogger("nelsa")
 
@@ -72,7 +72,8 @@ def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
         if found := _giving_log_z(job, contenders):
             return found._replace(reason=f"{cause} {found.reason}")
     _race(contenders, observer)
-    if not (entered := [each for each in contenders if each.trial]):
+    # A finished run is not replaced by one that would be withheld too.
+    if not (entered := [each for each in contenders if each.sound or (each.trial and not job.trained)]):
         return None
     winner = min(entered, key=lambda each: (each.forecast, -_effective_samples(each)))
     reason = " ".join(filter(None, [cause, _summary(contenders, bool(errors))]))
@@ -80,33 +81,29 @@ def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
 
 
 def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
-    """Of every installed sampler that fits, with the model's own chain and its default first."""
-    own = [
-        Choice.read(each, "the lattice's defaults")
-        for each in map(lattice.defaults().get, ("chain", "sampler"))
-        if each
-    ]
+    """Of every installed sampler that fits. The model's own chain comes first, and then its default."""
+    defaults = filter(None, map(lattice.defaults().get, ("chain", "sampler")))
+    own = [Choice.read(each, "the lattice's defaults") for each in defaults]
+    others = (each for each in fitting("sampler", {"lattice": lattice}) if class_of(each).contends)
     found: dict[str, Contender] = {}
-    for component in fitting("sampler", {"lattice": lattice}):
-        kind, recipe = class_of(component), job.requested.model_copy(deep=True)
-        recipe.sampler = next(
-            (each for each in own if each.name == component.name), Choice(name=component.name)
-        )
-        if kind.contends or recipe.sampler in own:
-            first = issubclass(kind, MarkovChain) and recipe.sampler in own
-            contender = Network if issubclass(kind, Density) and _learns(job, recipe, lattice) else Untrained
-            found[component.name] = contender(
-                recipe, job.inputs, job.device, PRIORITY_OF_ITS_CHAIN if first else 1
+    for choice in [*own, *(Choice(name=each.name) for each in others)]:
+        component = find("sampler", choice.name)
+        if component.name not in found:
+            recipe = job.requested.model_copy(update={"sampler": choice}, deep=True)
+            trains = issubclass(class_of(component), Density) and _learns(choice, lattice)
+            priority = PRIORITY_OF_DEFAULTS if choice in own else 1
+            found[component.name] = (Network if trains else Untrained)(
+                recipe, job.inputs, job.device, priority
             )
-    return sorted(found.values(), key=lambda each: (each.given.sampler not in own, -each.priority))
+    return list(found.values())
 
 
-def _learns(job: Job, recipe: Recipe, lattice: Lattice) -> bool:
+def _learns(choice: Choice, lattice: Lattice) -> bool:
     """Building a large network takes seconds, so only a small lattice's is asked whether it has weights."""
     if lattice.space.size > 2**14 and lattice.space.countable:
         return True
     try:
-        return any(True for _ in build("sampler", recipe.sampler, lattice=lattice)[0].parameters())  # type: ignore[arg-type]
+        return any(True for _ in build("sampler", choice, lattice=lattice)[0].parameters())
     except InputError:
         return True
 

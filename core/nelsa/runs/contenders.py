@@ -132,9 +132,9 @@ class Untrained(Contender):
         best = best_forecast([self, *rivals])
         if best == math.inf:
             return True
-        # Together, these trials take a second and a seventh of the time that the best method needs.
-        left = 1 + best / 7 - sum(each.spent for each in (self, *rivals) if isinstance(each, Untrained))
-        if self.allowance > max(left, 0) + FIRST_ALLOWANCE * (left > 0):
+        # Together, these trials take a second and a fifteenth of the time that the best method needs.
+        left = 1 + best / 15 - sum(each.spent for each in (self, *rivals) if isinstance(each, Untrained))
+        if self.allowance > max(left, FIRST_ALLOWANCE * (left > 0)):
             return False
         if not self.sound:
             return self.bound < WORTHWHILE * best
@@ -182,8 +182,8 @@ class Network(Contender):
             return self.allowance < best / 8
         drawing = self.trial.sample_seconds * _independent_samples(rivals)
         if self._steps < FEWEST_STEPS:
-            # To begin with, training gets a little less time than a perfect network would take to draw.
-            seconds = min(max(0.6 * drawing, 1), 0.9 * TRAINING_AT_RISK * best)
+            # To begin with, training gets as much time as a perfect network would take to draw.
+            seconds = min(max(drawing, 1), 0.9 * TRAINING_AT_RISK * best)
             self._steps = max(FEWEST_STEPS, int(seconds / self._step_seconds))
             self.allowance = 2 * self._steps * self._step_seconds + 1
         training = self._steps * self._step_seconds
