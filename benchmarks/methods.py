@@ -28,12 +28,12 @@ ANSWERS = {
     ),
     "Answer: triangular antiferromagnet 36 x 36, beta 2": (
         "ising shape=[36,36] geometry=triangular J=-1 beta=2",
-        "sampler=tempering sample.n=1e5",
+        "sampler=metropolis sample.n=1e5",
     ),
-    "Answer: XY 64 x 64, beta 1.12": ("xy shape=[64,64] beta=1.12", "sampler=heat-bath sample.n=2e4"),
+    "Answer: XY 64 x 64, beta 1.12": ("xy shape=[64,64] beta=1.12", "sampler=metropolis sample.n=2e4"),
     "Answer: phi4 64 x 64, lam 26.4": (
         "phi4 shape=[64,64] mu2=-4 lam=26.4",
-        "sampler=heat-bath sample.n=2e4",
+        "sampler=metropolis sample.n=2e4",
     ),
 }
 # The lattice, the requested error, and the methods that a user who knows the model would try.
@@ -62,10 +62,10 @@ RACES = {
     "phi4 16 x 16": ("phi4 shape=[16,16] mu2=-4 lam=27", "abs_magnetization=5e-4", ["wolff"]),
     "U(1) 16 x 16": ("u1 shape=[16,16] beta=7", "charge_squared=5e-3", ["plaquette"]),
 }
-# The seed in a bond file's name, its lowest known energy, the time aimed at, and the search.
+# The seed in a bond file's name, the lowest energy in its authors' logs, the time aimed at, and the search.
 GLASSES = {
-    1736329224: (-1753.379, 8, "sampler.moves=1024 sampler.population=64"),
-    310411727: (-1693.004, 140, "sampler.moves=16384 sampler.population=128"),
+    1736329224: (-1753.3756, 8, "sampler.moves=2048 sampler.population=512 sample.n=4"),
+    310411727: (-1693.0028, 140, "sampler.moves=8192 sampler.population=1024 sample.n=24"),
 }
 
 
@@ -122,10 +122,10 @@ def ground_states(folder):
     for seed, (lowest, aim, search) in GLASSES.items():
         if wanted(f"Ground state: {seed}"):
             (path,) = Path(folder).rglob(f"*L10*{seed}*")
-            lattice, words = f"spin-glass bonds={path} format=coo beta=4", f"sampler=sequential {search}"
-            runs = [run(lattice, words, f"sample.n=4096 sample.reference=false seed={k}") for k in range(10)]
+            lattice, words = f"spin-glass bonds={path} format=sgs beta=8", f"sampler=sequential {search}"
+            runs = [run(lattice, words, f"sample.reference=false seed={k}") for k in range(10)]
             found = sum(
-                each.report["results"][0]["diagnostics"]["lowest_energy"] < lowest + 5e-3 for each in runs
+                each.report["results"][0]["diagnostics"]["lowest_energy"] < lowest + 5e-4 for each in runs
             )
             row(seed, found, f"{max(each.seconds for each in runs):.1f} s ({aim} s)")
 

@@ -59,7 +59,7 @@ class MultiHistogram(Estimator):
             n,
             assess(weights, tallies),
             frozenset.intersection(*(tally.sums.constant for tally in tallies)),
-            [main.unseen_excitation(means)],
+            [main.unseen_excitation(means), main.another_heavy_sample(means, weights.largest_share())],
             groups=[(tally.sums.blocks, tally.chain is not None) for tally in tallies],
         )
         allow_for_rare_changes(replicas, visited)

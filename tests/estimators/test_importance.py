@@ -98,3 +98,15 @@ def test_what_never_varied_is_withheld_but_the_verdict_stands(rng):
     assert result["specific_heat"].value is None
     assert "never varied" in result["specific_heat"].reason
     assert_agrees(result, {"log_z": enumerate_ising((3, 3), 3.0)["log_z"]})
+
+
+@pytest.mark.parametrize("estimator", ["importance", "multi-histogram"])
+def test_a_heavy_sample_that_happens_to_lie_at_the_mean_still_widens_the_error(rng, estimator):
+    lattice = ising((8, 8), 0.01)
+    target, x = nelsa.Target.of(lattice), lattice.space.random(10_000, rng)
+    energy = lattice.measure(x, lattice.terms(x), target.at)["energy"]
+    log_q = torch.full((10_000,), -lattice.space.log_volume, dtype=torch.float64)
+    log_q[(energy + 0.02).abs().argmin()] -= np.log(500)
+    replicas = nelsa.create("estimator", estimator).estimate([InMemory(lattice, x, log_q)], target)
+    result = make_result(replicas, target, estimator, unchecked=True)
+    assert result["energy"].error > result.diagnostics["largest_weight"] * energy.std()

@@ -104,6 +104,15 @@ class Tally:
             n *= math.exp(min(600, max(0, self.sums.log_mean_weight()[0] - self._its_log_w)))
         return {name: (value - means[name][0]) / n for name, value in self._most_excited.items()}
 
+    def another_heavy_sample(self, means: Means, share: float) -> Means:
+        """How a sample with this `share` of the weight would move the means, if it deviated as usual.
+
+        The heaviest sample may lie near the means by chance. The jackknife then misses what its like can do.
+        """
+        excess = self._highest_action - self.visited.mean[ACTION]
+        usual = min(1.0, math.sqrt(self.visited.variance[ACTION]) / excess) if excess > 0 else 0.0
+        return {name: share * usual * (value - means[name][0]) for name, value in self._most_excited.items()}
+
     def replicas(self, assessment: Assessment, unseen: bool = True) -> Replicas:
         means, n = self.sums.means(), self.sums.n
         shifts = [self.unseen_excitation(means)] if unseen else []
@@ -141,6 +150,7 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     assessment = assess(weights, [tally])
     aims = [ensemble.target for ensemble in ensembles]
     replicas = tally.replicas(assessment, unseen=not all(_drew_hotter(each, target) for each in ensembles))
+    replicas.shifts.append(tally.another_heavy_sample(replicas.means, weights.largest_share()))
     if replicas.constant and any(aim.at != target.at for aim in aims):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     log_z = tally.sums.log_mean_weight()

@@ -20,7 +20,7 @@ from nelsa.sampling.batches import least_seconds
 from nelsa.sampling.populations import PopulationSampler
 
 # The default network is passed over if it would take longer than this on the reference machine.
-LONGEST_DEFAULT_SECONDS = 280
+LONGEST_DEFAULT_SECONDS = 240
 # In its place, a method that gives ln Z is preferred if it takes no longer than this.
 LONGEST_PREFERRED_SECONDS = 120
 # Halfway through its training, it is given up if fewer draws than this count in a batch.
