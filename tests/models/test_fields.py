@@ -34,6 +34,7 @@ def test_each_form_has_its_printed_action(shape, components, mass, lam):
         assert torch.allclose(action_of(lattice, x), expected, rtol=1e-12, atol=1e-9)
 
 
+@pytest.mark.physics
 def test_the_three_forms_give_one_physics_in_their_own_units(make_run):
     kappa, lam = 0.25, 0.28125
     forms = [({"mu2": (1 - 2 * lam) / kappa - 4, "lam": 6 * lam / kappa**2}, 1)]

@@ -91,7 +91,12 @@ def test_a_lattice_from_another_package_runs_on_multiscale(site):
 
 
 @pytest.mark.parametrize(
-    "sampler", ["metropolis", "hmc", "tempering", pytest.param("sequential", marks=pytest.mark.physics)]
+    "sampler",
+    [
+        "metropolis",
+        "hmc",
+        *(pytest.param(each, marks=pytest.mark.physics) for each in ("tempering", "sequential")),
+    ],
 )
 def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monkeypatch, cli, sampler):
     assert (

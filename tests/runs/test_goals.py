@@ -91,3 +91,13 @@ def test_an_error_that_does_not_fall_ends_the_work(monkeypatch):
     with pytest.raises(nelsa.RunError, match="no longer falls"):
         nelsa.run(asking(energy=5e-3), "run.h5")
     assert nelsa.open("run.h5").finished
+
+
+def test_a_sound_run_is_never_replaced_for_one_withheld_value(monkeypatch):
+    first = nelsa.run(asking(energy=0.1), "run.h5").ensemble().column("log_q")
+    monkeypatch.setattr("nelsa.statistics.jackknife.FRAGILE_SHARE", -1)
+    with pytest.raises(nelsa.RunError, match="'binder' is withheld"):
+        nelsa.run(asking(binder=0.1), "run.h5")
+    grown = nelsa.open("run.h5").ensemble().column("log_q")
+    assert len(grown) == 16 * len(first)
+    assert np.array_equal(grown[: len(first)], first)

@@ -215,7 +215,13 @@ def test_steps_that_fail_on_the_device_are_undone_and_stop_the_training(any_gpu)
 
 @pytest.mark.parametrize(
     ("lattice", "sampler"),
-    [(ISING, "wolff"), (ISING, "tempering"), (PHI4 | {"lam": 0}, "hmc"), (U1, "metropolis")],
+    [
+        (ISING, "wolff"),
+        (ISING, "tempering"),
+        (PHI4 | {"lam": 0}, "hmc"),
+        (U1, "metropolis"),
+        (ISING, "sequential"),
+    ],
 )
 def test_chains_hand_their_samples_to_the_device(any_gpu, lattice, sampler):
     with any_gpu:

@@ -38,6 +38,7 @@ def run(install, n=12_800, seed=1, lattice=ISING, reference=False, **settings):
     return nelsa.run({"seed": seed, "lattice": lattice, "sampler": sampler, "sample": sample})
 
 
+@pytest.mark.physics
 def test_errors_come_from_the_scatter_of_the_populations(install):
     runs = [run(install, 6400, seed) for seed in range(24)]
     for name in ("log_z", "energy"):

@@ -89,6 +89,7 @@ def test_each_replica_follows_its_own_target(model, name, rng):
     assert pulls.diagonal().max() < 4 < min(pulls[0, 1], pulls[0, 2], pulls[1, 0], pulls[2, 0])
 
 
+@pytest.mark.physics
 def test_metropolis_on_the_whole_action_follows_the_distribution(rng):
     target, states = nelsa.Target.of(Triples()), all_configurations((5,), (-1, 0, 1))
     x = nelsa.create("sampler", "metropolis", lattice=target.lattice).sample(10_000, target, rng).x[::5]

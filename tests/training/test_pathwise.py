@@ -143,6 +143,7 @@ def test_every_gradient_and_strategy_learns_the_free_field(make_run, sampler, tr
     assert run.result.diagnostics["ess"] > 0.7
 
 
+@pytest.mark.physics
 def test_one_network_serves_a_range_of_lam(make_run):
     model = {"name": "phi4", "shape": [4, 4], "mu2": -4, "lam": 27}
     run = make_run(

@@ -20,7 +20,7 @@ EVERY = all_configurations((4, 4))
 LEVELS, COUNTS = np.array(sorted(Counter(ising_hamiltonian(EVERY, grid_bonds((4, 4)))).items())).T
 
 
-@pytest.mark.parametrize("sampler", ["multiscale", "van", "made"])
+@pytest.mark.parametrize("sampler", ["multiscale", pytest.param("van", marks=pytest.mark.physics), "made"])
 def test_one_network_serves_a_range_of_beta(make_run, sampler):
     run = nelsa.open(make_run(sampler=sampler, train={"steps": 800, "strategies": [RANGE]}).path)
     for beta in (0.1, 0.45, 0.8):

@@ -8,7 +8,7 @@ from nelsa.recipes.recipe import RecipeSource
 from nelsa.runs.choice import Unpromising, choose, watching
 from nelsa.runs.goals import Pursuit
 from nelsa.runs.job import Job
-from nelsa.runs.remedies import ANOTHER_METHOD, cause_of_withholding, choose_remedy
+from nelsa.runs.remedies import ANOTHER_METHOD, choose_remedy, first_reason
 from nelsa.runs.run import CHECKPOINT_SECONDS, Run
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import choose_device
@@ -82,7 +82,7 @@ def _finished(job: Job, observer: Observer, checkpoint: float) -> tuple[Run, Pur
         pursuit = done.pursue(job.errors, destination, job.processes, observer, checkpoint, planned=True)
         remedy = leader(partial(choose_remedy, job, done))
         if remedy == ANOTHER_METHOD:
-            decision = leader(lambda: choose(job, observer, cause_of_withholding(job, done)))  # noqa: B023
+            decision = leader(lambda: choose(job, observer, first_reason(done)))  # noqa: B023
             if decision is None:
                 return done, pursuit
             job.adopt(decision, replacing=True)

@@ -26,6 +26,8 @@ FAR, SHARE_OF_A_FAR_GOAL = 10, 0.7
 # The work is given up if so many times the samples leave so much of the squared error.
 FUTILE_GROWTH, FUTILE_REMAINDER = 4, 0.7
 LONG_SECONDS = 3600
+# What is withheld gets so many times the samples, up to so often, while that takes no longer than this.
+DRAWN_TIMES_MORE, MOST_LARGER_DRAWS, LONGEST_DRAW_SECONDS = 4, 2, 150
 
 _log = logging.getLogger("nelsa")
 
@@ -101,6 +103,7 @@ class Pursuit:
 
     def __post_init__(self) -> None:
         self._earlier: list[tuple[int, float]] = []
+        self._blind_draws = 0
 
     def next_draw(self, result: Result, seconds: float) -> int:
         """0 once the work is over. The samples of `result` took `seconds`."""
@@ -112,6 +115,10 @@ class Pursuit:
             reason = next(
                 each.reason for each in result.only([name]).observables.values() if each.error is None
             )
+            if self._blind_draws < MOST_LARGER_DRAWS and DRAWN_TIMES_MORE * seconds <= LONGEST_DRAW_SECONDS:
+                _log.warning("'%s' is withheld. Drawing on, to %d times as many.", name, DRAWN_TIMES_MORE)
+                self._blind_draws += 1
+                return (DRAWN_TIMES_MORE - 1) * n
             self.failure = f"'{name}' is withheld. {reason}"
         elif any(n >= FUTILE_GROWTH * few and factor > FUTILE_REMAINDER * old for few, old in self._earlier):
             self.failure = f"The error of '{name}' no longer falls with more samples. Use another sampler."

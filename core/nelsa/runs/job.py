@@ -20,7 +20,7 @@ from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
 from nelsa.recipes.recipe import Choice, Recipe, RecipeSource, load_recipe
 from nelsa.recipes.settings import build, class_of, fitting
 from nelsa.runs.drawing import has_added_draws, publish, unfinished_count
-from nelsa.runs.goals import require_reported
+from nelsa.runs.goals import DRAWN_TIMES_MORE, require_reported
 from nelsa.runs.run import Run, stored_model
 from nelsa.runtime.errors import InputError, RunError
 from nelsa.runtime.process_group import ProcessGroup
@@ -38,7 +38,6 @@ from nelsa.training.loop import Diverged, History
 
 #: The remedies of training for longer, and of a larger draw. Any other is the name of a symmetry to build in.
 TRAIN_ON, DRAW_MORE = "train", "draw"
-DRAWN_TIMES_MORE = 4
 
 _log = logging.getLogger("nelsa")
 

@@ -1,13 +1,12 @@
-"""Chooses a remedy for a withheld result: a symmetry, more training, more samples, or another method."""
+"""Chooses a remedy for an unreliable verdict: a symmetry, more training, more samples, or another method."""
 
 import logging
-import math
 
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.sampler import Density
-from nelsa.runs.goals import shortfall
-from nelsa.runs.job import DRAW_MORE, DRAWN_TIMES_MORE, TRAIN_ON, Job
+from nelsa.runs.goals import DRAWN_TIMES_MORE, LONGEST_DRAW_SECONDS, MOST_LARGER_DRAWS
+from nelsa.runs.job import DRAW_MORE, TRAIN_ON, Job
 from nelsa.runs.run import Run
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.streams import generator
@@ -15,9 +14,9 @@ from nelsa.statistics.verdict import Assessment
 
 #: The remedy of choosing another sampler.
 ANOTHER_METHOD = "method"
-MOST_ROUNDS_OF_TRAINING, MOST_SYMMETRIES, MOST_LARGER_DRAWS, MOST_CHOICES = 2, 3, 2, 3
-# A larger draw takes at most this long, and makes a file of at most this size.
-LONGEST_DRAW_SECONDS, LARGEST_FILE_BYTES = 150, 2**32
+MOST_ROUNDS_OF_TRAINING, MOST_SYMMETRIES, MOST_CHOICES = 2, 3, 3
+# A larger draw makes a file of at most this size.
+LARGEST_FILE_BYTES = 2**32
 # A network that could be replaced trains on only if its training has taken less than this.
 LONGEST_DOUBLED_SECONDS = 30
 
@@ -30,25 +29,20 @@ def choose_remedy(job: Job, run: Run) -> str | None:
     # A remedy replaces the samples, so a run to which the user has added a draw is left alone.
     if job.command != "run" or (fixed_training and not job.errors) or run.has_added_draws:
         return None
-    unreliable = run.result.verdict == "unreliable"
-    if not unreliable and shortfall(run.result, job.errors) < math.inf:
+    if run.result.verdict != "unreliable":
         return None
-    found = reweight([run.ensemble()], Target(run.lattice, run.at)).assessment
-    cause = cause_of_withholding(job, run)
-    if unreliable and not fixed_training and (remedy := _for_a_network(job, run, found, cause)):
+    found, cause = reweight([run.ensemble()], Target(run.lattice, run.at)).assessment, first_reason(run)
+    if not fixed_training and (remedy := _for_a_network(job, run, found, cause)):
         return remedy
-    if (found.undersampled or not unreliable) and _may_draw_more(job, run):
+    if found.undersampled and _may_draw_more(job, run):
         _log.warning("%s Drawing again, %d times as many.", cause, DRAWN_TIMES_MORE)
         return DRAW_MORE
     return ANOTHER_METHOD if job.may_choose and len(job.choices) < MOST_CHOICES else None
 
 
-def cause_of_withholding(job: Job, run: Run) -> str:
-    """Its first sentence."""
-    reasons = (
-        run.result.reasons if run.result.verdict == "unreliable" else run.result.only(job.errors).remarks()
-    )
-    return f"{reasons[0].partition('. ')[0].rstrip('.')}."
+def first_reason(run: Run) -> str:
+    """The first sentence of the reasons for its verdict."""
+    return f"{run.result.reasons[0].partition('. ')[0].rstrip('.')}."
 
 
 def _for_a_network(job: Job, run: Run, found: Assessment, cause: str) -> str | None:
