@@ -21,7 +21,7 @@ from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.populations import assess_populations
 from nelsa.statistics.verdict import Assessment
-from nelsa.statistics.weights import WeightSummary
+from nelsa.statistics.weights import NOTABLE_SHARE_OF_SUM, WeightSummary
 
 # A network that fits its hotter target worse than this may leave some excitations out.
 LEAST_ESS_AT_HOTTER_TARGET = 0.8
@@ -109,6 +109,9 @@ class Tally:
 
         The heaviest sample may lie near the means by chance. The jackknife then misses what its like can do.
         """
+        # A lesser share is usual, as when rare states are sought out and all the common ones weigh the same.
+        if share <= NOTABLE_SHARE_OF_SUM:
+            return {}
         excess = self._highest_action - self.visited.mean[ACTION]
         usual = min(1.0, math.sqrt(self.visited.variance[ACTION]) / excess) if excess > 0 else 0.0
         return {name: share * usual * (value - means[name][0]) for name, value in self._most_excited.items()}
