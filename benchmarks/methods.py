@@ -18,13 +18,13 @@ ANSWERS = {
     "Answer: Ising 512 x 512, critical": (f"ising shape=[512,512] beta={CRITICAL}", None),
     "Answer: Ising 24^3, critical": (
         "ising shape=[24,24,24] beta=0.221654626",
-        "sampler=metropolis sample.n=1e5",
+        "sampler=metropolis sample.n=5e4",
     ),
     "Answer: glass 8^3, beta 1.5": ("spin-glass shape=[8,8,8] beta=1.5", "sampler=tempering sample.n=5e5"),
     "Answer: glass 32 x 32, beta 3": ("spin-glass shape=[32,32] beta=3", "sampler=tempering sample.n=5e5"),
     "Answer: Potts 32 x 32, q = 10": (
         f"potts shape=[32,32] q=10 beta={POTTS_TRANSITION}",
-        "sampler=metropolis train.strategies=['multicanonical']",
+        "sampler=metropolis sample.n=2e6 sample.configurations=false",
     ),
     "Answer: triangular antiferromagnet 36 x 36, beta 2": (
         "ising shape=[36,36] geometry=triangular J=-1 beta=2",

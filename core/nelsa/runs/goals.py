@@ -88,9 +88,7 @@ def require_possible(samples: float, seconds: float) -> None:
     if samples > MAX_SAMPLES:
         raise InputError(f"{forecast}. A run holds at most {MAX_SAMPLES:.0e}. Ask for larger errors.")
     if seconds > LONG_SECONDS:
-        _log.warning(
-            "%s. You may stop at any time: the same command goes on, also with larger errors.", forecast
-        )
+        _log.warning("%s. You may stop at any time, and `nelsa estimate` the samples so far.", forecast)
 
 
 @dataclass
