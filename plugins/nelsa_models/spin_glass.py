@@ -73,7 +73,7 @@ class SpinGlass(IsingSpins):
         self.strengths = nn.Buffer(torch.from_numpy(strengths))
         # A model with no fields of its own stores neither them nor their term.
         self.register_buffer("fields", torch.from_numpy(fields) if fields.any() else None)
-        self.binary = binary
+        self.binary, self.has_disorder = binary, bonds is None
 
     def bond_strengths(self) -> np.ndarray:
         return self.strengths.cpu().numpy() / (4 if self.binary else 1)

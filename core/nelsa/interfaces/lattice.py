@@ -61,6 +61,10 @@ class Lattice(nn.Module, ABC):
     spread: float = 1.0
     #: Whether it is a discrete model with a `total_energy`. Its runs then keep their lowest configuration.
     has_energy = False
+    #: Whether its setting `seed` draws quenched disorder, so that another seed gives another instance.
+    has_disorder = False
+    #: Marks the sites that hold a variable, if some are vacant. A vacant site's value means nothing.
+    occupied: np.ndarray | None = None
 
     def __init__(self, space: Space, couplings: Couplings) -> None:
         super().__init__()

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from nelsa.recipes.disorder import Disorder
 from nelsa.recipes.inputs import read_text
 from nelsa.recipes.registry import components
 from nelsa.recipes.validation import Table
@@ -73,6 +74,7 @@ class Estimate(Table):
 class Recipe(Table):
     seed: Annotated[int, Field(ge=0, lt=2**64)] | None = None
     lattice: Choice
+    disorder: Disorder | None = None
     sampler: Choice | None = None
     train: Train = Field(default_factory=Train)
     sample: Sample = Field(default_factory=Sample)

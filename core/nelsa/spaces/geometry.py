@@ -65,6 +65,17 @@ class Geometry:
     def volume(self) -> int:
         return math.prod(self.shape)
 
+    def lowest_momenta(self) -> tuple[np.ndarray, float] | None:
+        """k . x as (axis, site), for the lowest momentum along the first axis and each one like it.
+
+        Also returns 2 sin(k / 2). It is None on a graph, or if the first axis does not close.
+        """
+        if not self.directions or not self.periodic[0] or self.shape[0] < 2:
+            return None
+        alike = [axis for axis, extent in enumerate(self.shape) if extent == self.shape[0]]
+        places = np.indices(self.shape).reshape(len(self.shape), -1)[alike if all(self.periodic) else [0]]
+        return math.tau * places / self.shape[0], 2 * math.sin(math.pi / self.shape[0])
+
     def adjacency(self) -> tuple[sparse.csr_array, np.ndarray]:
         """The number of bonds between each two sites, and from each site to itself."""
         first, second = self.bonds[self.bonds[:, 0] != self.bonds[:, 1]].T
