@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import nelsa
 from common import wanted
-from nelsa.figures.canvas import BLUE, GREY, ORANGE
+from nelsa.figures.style import BLUE, GREY, ORANGE
 from nelsa_models.ising_exact import torus_density_of_states
 from plots import RUNS, panels, report, run, save
 

@@ -8,7 +8,7 @@ import numpy as np
 import nelsa
 from common import wanted
 from nelsa import figures
-from nelsa.figures.canvas import BLUE, GREY
+from nelsa.figures.style import BLUE, GREY
 from plots import panels, run, save
 
 # Title; a recipe and its overrides; the lengths of training.

@@ -12,6 +12,7 @@ from rich.table import Table
 import nelsa
 from nelsa_cli import options
 from nelsa_cli.display import console, show_verdict
+from nelsa_cli.figure_options import EVERY_FORMAT, Form, Width
 from nelsa_cli.work import show_estimates
 
 DATA_FORMATS = "A .npy or text file of chains, or a .npz or HDF5 file of configurations, with log_q if known."
@@ -26,12 +27,15 @@ def diagnose(
         Path | None, typer.Option(metavar="OUT.npz", help="Save Pareto-smoothed log weights.")
     ] = None,
     figures: options.Figures = None,
-    form: options.Form = "png",
+    form: Form = EVERY_FORMAT,
+    width: Width = "single",
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Examine the weights' tail, and whether the samples cover the model."""
     inputs = [path] if reference is None else [path, reference]
+    if figures is not None:
+        nelsa.figures.check_options(form, width)
     if smoothed is not None:
         nelsa.toolkit.check_output(smoothed, overwrite, inputs)
     start, found = time.perf_counter(), nelsa.diagnose(path, reference)
@@ -43,7 +47,7 @@ def diagnose(
         with nelsa.toolkit.replacing(smoothed, overwrite) as draft, draft.open("wb") as file:
             np.savez(file, log_w=log_w)
     if figures is not None:
-        nelsa.figures.save_all(nelsa.figures.of_run(found), figures, form, overwrite, inputs)
+        nelsa.figures.save_all(nelsa.figures.of_run(found), figures, form, overwrite, inputs, width=width)
     if as_json:
         seconds = (found.run.seconds if found.run else {}) | {"estimate": time.perf_counter() - start}
         print(json.dumps({"results": [described], "seconds": seconds, "files": [str(path)]}, allow_nan=False))
@@ -90,13 +94,14 @@ def report(
     paths: options.RunFiles,
     out: Annotated[Path | None, options.out("By default, beside the first run.")] = None,
     figures: options.Figures = None,
-    form: options.Form = "png",
+    form: Form = EVERY_FORMAT,
+    width: Width = "single",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML page with the verdict, results, diagnostics and figures."""
     runs = [nelsa.open(path, "cpu") for path in paths]
     out = out or (paths[0].with_suffix(".html") if len(paths) == 1 else paths[0].with_name("report.html"))
-    verdict = nelsa.report(runs, out, figures=figures, form=form, overwrite=overwrite)
+    verdict = nelsa.report(runs, out, figures=figures, form=form, width=width, overwrite=overwrite)
     typer.echo(f"Wrote {out}. Verdict: {verdict}")
     options.exit_if_unreliable(verdict)
 

@@ -47,7 +47,9 @@ def test_anyone_s_log_weights(cli, b, status):
     assert result["diagnostics"]["pareto_k"] == pytest.approx(float(k), abs=1e-6)
     assert np.load("smooth.npz")["log_w"] == pytest.approx(expected, abs=1e-6)
     assert result["tail_is_stable"]
-    assert sorted(path.name for path in Path("figures").iterdir()) == ["support.png", "weight_tail.png"]
+    assert sorted(path.name for path in Path("figures").iterdir()) == [
+        f"{name}.{form}" for name in ("support", "weight_tail") for form in ("csv", "pdf", "png", "svg")
+    ]
     assert "95% interval of b" in cli("diagnose", "weights.npz").out
 
 
@@ -62,7 +64,12 @@ def test_a_tail_that_is_no_single_power_law_is_unstable():
 )
 def test_weights_of_few_values_are_healthy(cli, log_w):
     np.save("weights.npy", log_w)
-    assert cli("diagnose", "weights.npy", "--figures", "figures", "--smoothed", "smooth.npz").status == 0
+    assert (
+        cli(
+            "diagnose", "weights.npy", "--figures", "figures", "--format", "svg", "--smoothed", "smooth.npz"
+        ).status
+        == 0
+    )
 
 
 @pytest.mark.parametrize(

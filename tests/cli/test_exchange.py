@@ -232,7 +232,7 @@ def test_a_report_of_a_scan_has_curves_and_withholds_what_is_unreliable(cli, mak
         make_run(lattice={"beta": 0.1 * k}, sampler="wolff", sample={"n": 5000 if k > 1 else 20})
         for k in range(1, 8)
     ]
-    assert cli("report", *(run.path for run in runs), "--figures", "figures").status == 3
+    assert cli("report", *(run.path for run in runs), "--figures", "figures", "--format", "png").status == 3
     page = Page("report.html")
     assert page.text.split()[:2] == ["Verdict:", "unreliable"]
     assert "withheld" in page.text

@@ -191,6 +191,6 @@ def test_a_report_saves_the_figures_of_every_run(monkeypatch):
     monkeypatch.setattr(
         "nelsa.reports.page.of_run", lambda run: [sets.Captioned("history", "", nelsa.figures.history(run))]
     )
-    assert nelsa.report(runs, "page.html", figures="figures") == "ok"
-    assert sorted(path.name for path in Path("figures").iterdir()) == ["1-history.png", "2-history.png"]
+    assert nelsa.report(runs, "page.html", figures="figures", form="png") == "ok"
+    assert sorted(path.name for path in Path("figures").glob("*.png")) == ["1-history.png", "2-history.png"]
     assert "<img" not in Path("page.html").read_text("utf-8")

@@ -1,20 +1,41 @@
-"""Figures of runs. Each function returns a matplotlib figure, and draws on `ax` if it is given one."""
+"""Figures at a journal's column width. Each is a matplotlib figure, and `save` writes it with its data."""
 
-from nelsa.figures.runs import configurations, curve, histograms, history, running_estimate, training
-from nelsa.figures.sets import of_run, save_all
+from nelsa.figures.canvas import Figure, labelled, panels
+from nelsa.figures.labels import Label, setting, symbol
+from nelsa.figures.marks import bars, guide, line, note, series
+from nelsa.figures.pictures import configurations
+from nelsa.figures.runs import curve, histograms, history, running_estimate, training
+from nelsa.figures.saving import Captioned, check_options, save, save_all
+from nelsa.figures.sets import of_run
+from nelsa.figures.style import styled
 from nelsa.figures.weights import densities, quotient, support, weight_tail, weights_against
 
 __all__ = [
+    "Captioned",
+    "Figure",
+    "Label",
+    "bars",
+    "check_options",
     "configurations",
     "curve",
     "densities",
+    "guide",
     "histograms",
     "history",
+    "labelled",
+    "line",
+    "note",
     "of_run",
+    "panels",
     "quotient",
     "running_estimate",
+    "save",
     "save_all",
+    "series",
+    "setting",
+    "styled",
     "support",
+    "symbol",
     "training",
     "weight_tail",
     "weights_against",

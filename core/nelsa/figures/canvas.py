@@ -1,74 +1,126 @@
-"""The colours, axes and access to runs that figures share. No figure uses pyplot or a global setting."""
+"""A figure at its printed size, with its panels and their labels. Nothing here uses pyplot."""
 
 import io
+import math
+import textwrap
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib import figure
 from matplotlib.axes import Axes
+from matplotlib.gridspec import GridSpec
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from nelsa.recipes.inputs import PathName
-from nelsa.runs.diagnosis import Diagnosis, diagnose
-from nelsa.runs.run import Run
-from nelsa.runtime.errors import InputError, spelling, suggest
+from nelsa.figures import legends
+from nelsa.figures.labels import Label, symbol
+from nelsa.figures.plotted import record_of
+from nelsa.figures.style import MM_PER_INCH, WIDTHS, Width, millimetres, styled
 
-# From Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"
-COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-MOST_SAMPLES, MOST_DOTS = 2**20, 4000
-# The default observable of a figure is the first of these that the model has.
-ORDER_PARAMETERS = ("magnetization", "charge")
+SCREEN_DPI = 200
+# A longer name is broken into lines, so that it fits beside an axis.
+LETTERS_IN_A_LINE = 36
+WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
-Source = Run | Diagnosis | PathName
+
+class _Layout(ConstrainedLayoutEngine):
+    """Also keeps legends off the data. It starts afresh each time, so that saving twice gives equal files."""
+
+    def execute(self, fig: Any) -> Any:
+        for ax in fig.panels:
+            if ax.get_in_layout():
+                ax.set_subplotspec(ax.get_subplotspec())
+            legends.put_inside(ax)
+        super().execute(fig)
+        if sum(legends.move_off_the_data(ax) for ax in fig.panels):
+            super().execute(fig)
 
 
 class Figure(figure.Figure):
+    """A matplotlib figure whose size is the printed one. `savefig` embeds the fonts and writes no date."""
+
+    def __init__(self, count: int = 1, aspect: float = 0.75, narrowest: float = 75) -> None:
+        with styled():
+            super().__init__(layout=_Layout(w_pad=0.02, h_pad=0.02))
+            self.panels: list[Axes] = list(self.subplots(1, count, squeeze=False)[0])
+        self._aspect, self._narrowest = aspect, narrowest
+
+    @property
+    def width(self) -> float:
+        """In millimetres."""
+        return self.get_figwidth() * MM_PER_INCH
+
+    def set_width(self, width: Width) -> None:
+        """Lays the panels out at "single", "double" or so many millimetres. The letters keep their size."""
+        total, count = millimetres(width), len(self.panels)
+        rows = math.ceil(count / max(1, total // self._narrowest))
+        across = math.ceil(count / rows)
+        grid = GridSpec(rows, across, self)
+        for place, ax in enumerate(self.panels):
+            ax.set_subplotspec(grid[place])
+        # A panel that is wider than a column gets flatter, or it would fill the page.
+        height = self._aspect * min(total / across, math.sqrt(total / across * WIDTHS["single"]))
+        height += max(legends.extra_height(ax, total / across) for ax in self.panels)
+        self.set_size_inches(total / MM_PER_INCH, rows * height / MM_PER_INCH)
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        write_picture(self, fname, **options)
+
     def png(self) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=130)
+        self.savefig(buffer, format="png", dpi=SCREEN_DPI)
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
         return self.png()
 
 
-def panels(count: int = 1, size: tuple[float, float] = (4.8, 3.3)) -> list[Axes]:
-    page = Figure(figsize=(size[0] * count, size[1]), layout="constrained")
-    return list(page.subplots(1, count, squeeze=False)[0])
+def write_picture(page: figure.Figure, file: Any, **options: Any) -> None:
+    """matplotlib's `savefig`, for any figure, with embedded fonts and without a date."""
+    suffix = Path(file).suffix[1:] if isinstance(file, str | Path) else ""
+    if undated := WITHOUT_DATES.get((options.get("format") or suffix).casefold()):
+        options["metadata"] = undated | (options.get("metadata") or {})
+    with styled():
+        figure.Figure.savefig(page, file, **options)
 
 
-def labelled(ax: Axes, x: str, y: str, **settings: Any) -> Any:
-    """Adds the axis labels and the legend, and returns the figure. Labels are users' text, never TeX."""
-    ax.set_xlabel(x, parse_math=False)
-    ax.set_ylabel(y, parse_math=False)
-    ax.set(**settings)
-    ax.spines[["top", "right"]].set_visible(False)
-    if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(edgecolor="none", fontsize="small", frameon=True).get_texts():
-            text.set_parse_math(False)
-    return ax.figure
+def panels(
+    count: int = 1, width: Width = "single", *, aspect: float = 0.75, narrowest: float = 75
+) -> list[Axes]:
+    """The axes of a new figure. They stand side by side as far as each gets `narrowest` millimetres.
+
+    `aspect` is the height of a panel over its width.
+    """
+    page = Figure(count, aspect, narrowest)
+    page.set_width(width)
+    for ax in page.panels:
+        ax.locator_params("x", nbins=5, steps=[1, 2, 2.5, 5, 10])
+    return list(page.panels)
 
 
-def diagnosis_of(source: Source) -> Diagnosis:
-    return source if isinstance(source, Diagnosis) else diagnose(source)
+def style_of(ax: Axes) -> AbstractContextManager[None]:
+    """Axes that users made keep their fonts and sizes."""
+    return styled() if isinstance(ax.figure, Figure) else nullcontext()
 
 
-def run_of(source: Source) -> Run:
-    if (run := diagnosis_of(source).run if not isinstance(source, Run) else source) is None:
-        raise InputError("This figure needs a run, not bare weights. Make one with `nelsa import`.")
-    return run
+def wrapped(label: Label) -> str:
+    if label.printed is not None:
+        return label.printed
+    return Label(textwrap.fill(label.text, LETTERS_IN_A_LINE)).mathtext
 
 
-def stored(
-    run: Run, name: str | None, preferred: tuple[str, ...] = ORDER_PARAMETERS, whole: bool = False
-) -> tuple[str, np.ndarray]:
-    """The name and values of an observable or term, in the first samples or spread over the `whole` run."""
-    ensemble = run.ensemble()
-    first = next(ensemble.chunks())
-    columns = {"observables": first.measured, "terms": first.terms}
-    groups = {key: group for group in columns for key, values in columns[group].items() if values.dim() == 1}
-    name = spelling(name or next((each for each in preferred if each in groups), next(iter(groups))), groups)
-    if name not in groups:
-        raise InputError(f"No observable '{name}' is stored. {suggest(name, groups)}")
-    rows = ensemble.spread_out(MOST_DOTS) if whole else slice(MOST_SAMPLES)
-    return name, ensemble.column(f"{groups[name]}/{name}", rows)
+def labelled(ax: Axes, x: Label | str, y: Label | str, **settings: Any) -> Any:
+    """Names the axes, adds the legend, and returns the figure. `settings` are those of `Axes.set`.
+
+    A string is printed as its `symbol`.
+    """
+    x, y = symbol(x), symbol(y)
+    record_of(ax).names = x.text, y.text
+    with style_of(ax):
+        ax.set(**settings)
+        ax.set_xlabel(wrapped(x), parse_math=True, usetex=False)
+        ax.set_ylabel(wrapped(y), parse_math=True, usetex=False)
+        legends.add(ax)
+    if isinstance(page := ax.figure, Figure) and legends.extra_height(ax, WIDTHS["single"]):
+        page.set_width(round(page.width, 6))
+    return page

@@ -1,95 +1,91 @@
 """Figures of a run's training, its samples and its results."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from nelsa.analysis.results import Result
-from nelsa.figures import canvas
-from nelsa.figures.canvas import BLUE, COLOURS, GREY, MOST_SAMPLES, ORANGE, Figure, Source, labelled, panels
+from nelsa.figures.canvas import Figure, labelled, panels
+from nelsa.figures.labels import Label, symbol
+from nelsa.figures.marks import bars, guide, line, series
+from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, run_of, stored
+from nelsa.figures.style import BLACK
+from nelsa.runtime.errors import InputError, spelling, suggest
+
+Results = Sequence[Result] | Mapping[str, Sequence[Result]] | Mapping[Label, Sequence[Result]]
 
 
 def training(source: Source, ax: Axes | None = None) -> Figure:
     """1 - ESS of each training batch. Small batches overstate the ESS, and exploring ones do not."""
-    ax, rows = ax or panels()[0], canvas.run_of(source).history()
+    ax, rows = ax or panels()[0], run_of(source).history()
     if len(rows.get("step", ())):
         parts = min(200, len(rows["step"]))
         seconds, ess = ([part.mean() for part in np.array_split(rows[k], parts)] for k in ("seconds", "ess"))
-        ax.semilogy(seconds, np.maximum(1 - np.array(ess), 1e-9), color=BLUE)
-    return labelled(ax, "seconds of training", "1 - ESS of a batch")
+        line(ax, seconds, np.maximum(1 - np.array(ess), 1e-9))
+        ax.set_yscale("log")
+    return labelled(ax, "seconds of training", Label("1 - ESS", r"$1-\mathrm{ESS}$ of a batch"))
 
 
 def histograms(source: Source, observable: str | None = None, ax: Axes | None = None, **at: float) -> Figure:
     """An observable's distribution as it was drawn, and reweighted."""
-    ax, run = ax or panels()[0], canvas.run_of(source)
-    name = canvas.stored(run, observable, ("magnetization", *run.lattice.sectors, run.lattice.featured))[0]
+    ax, run = ax or panels()[0], run_of(source)
+    name = stored(run, observable, ("magnetization", *run.lattice.sectors, run.lattice.featured))[0]
     found = run.histogram(name, **at)
-    ax.fill_between(found.values, found.raw, step="mid", color=GREY, alpha=0.5, lw=0, label="raw")
+    bars(ax, found.values, found.raw, "raw")
     label = "reweighted: withheld" if found.reasons else "reweighted"
-    errors = found.probability * found.error
-    ax.errorbar(found.values, found.probability, errors, fmt=".", ms=4, color=BLUE, label=label)
-    return labelled(ax, name, "probability")
+    series(ax, found.values, found.probability, found.probability * found.error, label)
+    return labelled(ax, symbol(name, sample=True), "probability")
 
 
 def running_estimate(source: Source, observable: str | None = None, ax: Axes | None = None) -> Figure:
     """The weighted mean of the first n samples. Under a heavy tail it jumps, however large n is."""
-    ax, found = ax or panels()[0], canvas.diagnosis_of(source)
-    run = canvas.run_of(found)
-    name, values = canvas.stored(run, observable, (run.lattice.featured,))
+    ax, found = ax or panels()[0], diagnosis_of(source)
+    run = run_of(found)
+    name, values = stored(run, observable, (run.lattice.featured,))
     log_w = found.log_weights(MOST_SAMPLES)
     w = np.exp(np.maximum(log_w - log_w.max(), -700))
     counts = np.unique(np.geomspace(min(100, len(log_w) // 2), len(log_w), 600).astype(int))
-    ax.semilogx(counts, ((w * values).cumsum() / w.cumsum())[counts - 1], color=BLUE, label="reweighted")
-    ax.semilogx(counts, values.cumsum()[counts - 1] / counts, color=GREY, label="raw")
+    line(ax, counts, ((w * values).cumsum() / w.cumsum())[counts - 1], label="reweighted")
+    line(ax, counts, values.cumsum()[counts - 1] / counts, label="raw")
     if (final := found.result.observables.get(name)) and final.exact is not None:
-        ax.axhline(final.exact, color=ORANGE, lw=1, label="exact")
-    return labelled(ax, "samples", name)
+        guide(ax, y=final.exact, label="exact")
+    return labelled(ax, "samples", name, xscale="log")
 
 
 def history(
     source: Source, observable: str | None = None, ax: Axes | None = None, label: str | None = None
 ) -> Figure:
     """An observable over the run, at evenly spaced samples. Chains follow one another."""
-    ax, run = ax or panels()[0], canvas.run_of(source)
-    name, values = canvas.stored(run, observable, whole=True)
-    colour, width = COLOURS[len(ax.lines) % len(COLOURS)], 0.6 if label is None else 1
-    ax.plot(np.linspace(0, run.n, len(values)), values, lw=width, color=colour, label=label)
-    return labelled(ax, "sample", name)
+    ax, run = ax or panels()[0], run_of(source)
+    name, values = stored(run, observable, whole=True)
+    rows = np.arange(run.n)[run.ensemble().spread_out(MOST_DOTS)]
+    line(ax, rows, values, label=label or "", lw=0.4 if label is None else 0.7)
+    return labelled(ax, "sample", symbol(name, sample=True))
 
 
-def configurations(source: Source, count: int = 4) -> Figure:
-    """Configurations as they were drawn, before reweighting. One plane and one component are shown."""
-    run = canvas.run_of(source)
-    x, colours, (low, high), label = run.lattice.picture(run.ensemble().selection(count)[0])
-    planes = x.reshape(len(x), -1, *(1, *x.shape[1:])[-2:])[:, 0].double().numpy()
-    axes = panels(len(planes), (2.3, 2.2))
-    for ax, plane in zip(axes, planes, strict=True):
-        aspect: Literal["equal", "auto"] = (
-            "equal" if 1 / 4 <= plane.shape[0] / plane.shape[1] <= 4 else "auto"
-        )
-        image = ax.imshow(plane, cmap=colours, vmin=low, vmax=high, interpolation="nearest", aspect=aspect)
-        ax.set(xticks=[], yticks=[])
-    ax.figure.colorbar(image, ax=axes, shrink=0.8, label=label)
-    return ax.figure  # type: ignore[return-value]
-
-
-def curve(
-    results: Sequence[Result] | Mapping[str, Sequence[Result]],
-    observable: str,
-    coupling: str,
-    ax: Axes | None = None,
-) -> Figure:
+def curve(results: Results, observable: str, coupling: str, ax: Axes | None = None) -> Figure:
     """An observable against a coupling, for one list of results or several named ones. Crosses are exact."""
-    ax = ax or panels()[0]
-    lines = results if isinstance(results, Mapping) else {"": results}
-    for (label, line), colour in zip(lines.items(), cycle(COLOURS)):
-        points = [(each.at[coupling], each[observable]) for each in line if observable in each.observables]
-        rows = [[at, o.value, o.error, o.exact] for at, o in sorted(points, key=lambda point: point[0])]
-        x, values, errors, exact = np.array(rows, float).reshape(-1, 4).T
-        ax.errorbar(x, values, errors, fmt="o-", ms=3, lw=1, color=colour, label=label or None)
-        ax.plot(x, exact, "x", color="black", ms=4)
-    ax.locator_params("x", nbins=6)
+    named = results if isinstance(results, Mapping) else {"": results}
+    every = [result for each in named.values() for result in each]
+    observable = _known("observable", observable, [name for each in every for name in each.observables])
+    shared = [name for name in every[0].at if all(name in each.at for each in every)]
+    coupling, ax = _known("coupling", coupling, shared), ax or panels()[0]
+    exact = []
+    for label, own in named.items():
+        points = [(each.at[coupling], each[observable]) for each in own if observable in each.observables]
+        points.sort(key=lambda point: point[0])
+        x, values, errors = np.array([[at, o.value, o.error] for at, o in points], float).reshape(-1, 3).T
+        series(ax, x, values, errors, label, joined=True)
+        if known := [(at, o.exact) for at, o in points if o.exact is not None]:
+            exact.append((label + ", exact" if label else "exact", known))
+    for label, known in exact:
+        crosses = {"marker": "x", "ms": 3, "mew": 0.5, "ls": "none", "color": BLACK, "zorder": 3}
+        line(ax, *zip(*known, strict=True), label=label, look=0, legend=False, **crosses)
     return labelled(ax, coupling, observable)
+
+
+def _known(kind: str, name: str, names: list[str]) -> str:
+    if (found := spelling(name, names)) not in names:
+        raise InputError(f"These results have no {kind} '{name}'. {suggest(name, names)}")
+    return found

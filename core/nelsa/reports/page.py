@@ -14,7 +14,9 @@ import jinja2
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure
 from nelsa.figures.runs import curve
-from nelsa.figures.sets import Captioned, of_run, save_all
+from nelsa.figures.saving import FORMATS, Captioned, Formats, check_options, save_all
+from nelsa.figures.sets import of_run
+from nelsa.figures.style import Width
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.diagnosis import diagnose
 from nelsa.runs.run import Run
@@ -33,13 +35,15 @@ def report(
     out: PathName,
     *,
     figures: PathName | None = None,
-    form: str = "png",
+    form: Formats = FORMATS,
+    width: Width = "single",
     overwrite: bool = False,
 ) -> str:
     """Writes the page, and the figures of every run into the folder `figures` if that is given.
 
     Returns the worst verdict.
     """
+    check_options(form, width)
     given = [runs] if isinstance(runs, str | Run) or not isinstance(runs, Sequence) else runs
     opened = [each if isinstance(each, Run) else Run(each, "cpu") for each in given]
     inputs = [run.path for run in opened]
@@ -64,7 +68,7 @@ def report(
                 for number, (run, section) in enumerate(zip(opened, sections, strict=True), 1)
                 for each in section["figures"] or of_run(run)
             )
-            save_all(itertools.chain(curves, of_runs), figures, form, overwrite, inputs)
+            save_all(itertools.chain(curves, of_runs), figures, form, overwrite, inputs, width=width)
     return verdict
 
 

@@ -1,0 +1,39 @@
+"""Reads what figures show from a run, a diagnosis or a file."""
+
+import numpy as np
+
+from nelsa.recipes.inputs import PathName
+from nelsa.runs.diagnosis import Diagnosis, diagnose
+from nelsa.runs.run import Run
+from nelsa.runtime.errors import InputError, spelling, suggest
+
+MOST_SAMPLES, MOST_DOTS = 2**20, 4000
+# The default observable of a figure is the first of these that the model has.
+ORDER_PARAMETERS = ("magnetization", "charge")
+
+Source = Run | Diagnosis | PathName
+
+
+def diagnosis_of(source: Source) -> Diagnosis:
+    return source if isinstance(source, Diagnosis) else diagnose(source)
+
+
+def run_of(source: Source) -> Run:
+    if (run := diagnosis_of(source).run if not isinstance(source, Run) else source) is None:
+        raise InputError("This figure needs a run, not bare weights. Make one with `nelsa import`.")
+    return run
+
+
+def stored(
+    run: Run, name: str | None, preferred: tuple[str, ...] = ORDER_PARAMETERS, whole: bool = False
+) -> tuple[str, np.ndarray]:
+    """The name and values of an observable or term, in the first samples or spread over the `whole` run."""
+    ensemble = run.ensemble()
+    first = next(ensemble.chunks())
+    columns = {"observables": first.measured, "terms": first.terms}
+    groups = {key: group for group in columns for key, values in columns[group].items() if values.dim() == 1}
+    name = spelling(name or next((each for each in preferred if each in groups), next(iter(groups))), groups)
+    if name not in groups:
+        raise InputError(f"No observable '{name}' is stored. {suggest(name, groups)}")
+    rows = ensemble.spread_out(MOST_DOTS) if whole else slice(MOST_SAMPLES)
+    return name, ensemble.column(f"{groups[name]}/{name}", rows)
