@@ -15,6 +15,8 @@ FORMAT = "nelsa-run"
 FORMAT_VERSION = 1
 #: The version of a file with the group "tempering", which a reader of version 1 would take for damage.
 LADDER_VERSION = 2
+#: The version of a file with the group "instances", and the newest.
+DISORDER_VERSION = 3
 #: The name of the samples' table of checksums, and of the attributes that hold all the others.
 CHECKSUMS = "checksums"
 #: The groups that belong to the samples, and not to the trained model.
