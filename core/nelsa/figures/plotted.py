@@ -15,7 +15,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.legend import Legend
 
 from nelsa.figures.labels import Label
-from nelsa.runs.exporting import _csv_file, _escaped
+from nelsa.runs.exporting import csv_file, escaped
 from nelsa.runtime import interrupts
 
 ROWS_AT_ONCE = 2**14
@@ -87,12 +87,12 @@ def write_csv(figure: FigureBase, path: Path) -> None:
         for series in record.shown()
     ]
     names = list(dict.fromkeys(name for *_, columns in tables for name in columns))
-    with _csv_file(path, ["panel", "series", *names]) as file:
+    with csv_file(path, ["panel", "series", *names]) as file:
         for panel, label, columns in tables:
             for start in range(0, max(each.size for each in columns.values()), ROWS_AT_ONCE):
                 part = {
                     name: _cells(each.flat[start : start + ROWS_AT_ONCE]) for name, each in columns.items()
                 }
                 cells = (part.get(name, repeat(None)) for name in names)
-                csv.writer(file).writerows(zip(repeat(panel), repeat(_escaped(label)), *cells, strict=False))
+                csv.writer(file).writerows(zip(repeat(panel), repeat(escaped(label)), *cells, strict=False))
                 interrupts.check()

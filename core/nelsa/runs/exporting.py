@@ -58,23 +58,23 @@ def export(
     return out
 
 
-def _escaped(cell: Any) -> Any:
+def escaped(cell: Any) -> Any:
     """Quotes text that begins like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 @contextmanager
-def _csv_file(path: Path, header: Iterable[str]) -> Iterator[TextIO]:
+def csv_file(path: Path, header: Iterable[str]) -> Iterator[TextIO]:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerow(map(_escaped, header))
+        csv.writer(file).writerow(map(escaped, header))
         yield file
 
 
 def write_table(rows: Sequence[Mapping[str, Any]], out: PathName, overwrite: bool = False) -> None:
     """Rows, such as those of `Result.rows`, as CSV."""
     header = list(dict.fromkeys(name for row in rows for name in row))
-    with replacing(Path(out), overwrite) as draft, _csv_file(draft, header) as file:
-        csv.writer(file).writerows([_escaped(row.get(name)) for name in header] for row in rows)
+    with replacing(Path(out), overwrite) as draft, csv_file(draft, header) as file:
+        csv.writer(file).writerows([escaped(row.get(name)) for name in header] for row in rows)
 
 
 def _columns(run: Run, target: Target) -> Iterator[dict[str, np.ndarray]]:
@@ -94,7 +94,7 @@ def _write_csv(run: Run, target: Target, path: Path) -> None:
     parts = _columns(run, target)
     first = next(parts)
     header = [key for name, column in first.items() for key, _ in entries(name, column.shape[1:])]
-    with _csv_file(path, header) as file:
+    with csv_file(path, header) as file:
         for columns in itertools.chain([first], parts):
             rows = np.hstack([each.reshape(len(each), -1) for each in columns.values()]).tolist()
             # pydantic writes the same shortest digits as Python does, several times faster.

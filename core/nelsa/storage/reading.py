@@ -20,7 +20,7 @@ from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.storage.rows import present_rows
 from nelsa.storage.verifying import opening, verify_samples
-from nelsa.storage.writing import CHECKSUMS, FORMAT, LADDER_VERSION
+from nelsa.storage.writing import CHECKSUMS, DISORDER_VERSION, FORMAT
 
 BYTES_PER_READ = 2**19
 MOST_READ = 2**16
@@ -40,7 +40,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
 def _require_run(path: Path, file: h5py.File) -> None:
     if str(file.attrs.get("format")) != FORMAT and CHECKSUMS not in file.attrs:
         raise InputError(f"{path} is an HDF5 file, but not a nelsa run. Name a file that nelsa wrote.")
-    if (version := file.attrs["format_version"]) > LADDER_VERSION:
+    if (version := file.attrs["format_version"]) > DISORDER_VERSION:
         raise InputError(f"{path} has format version {version}, from a newer nelsa. Upgrade nelsa.")
 
 
