@@ -21,10 +21,12 @@ from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.populations import assess_populations
 from nelsa.statistics.verdict import Assessment
-from nelsa.statistics.weights import NOTABLE_SHARE_OF_SUM, WeightSummary
+from nelsa.statistics.weights import NOTABLE_SHARE_OF_SUM, WeightSummary, correlation, independent_samples
 
 # A network that fits its hotter target worse than this may leave some excitations out.
 LEAST_ESS_AT_HOTTER_TARGET = 0.8
+# A population is heavy if it has over so many times an even share of the weight.
+HEAVY = 2
 # What each run lacks at its own couplings. It is found once, for all the other couplings asked for.
 _lacking: WeakKeyDictionary[Ensemble, str | None] = WeakKeyDictionary()
 
@@ -109,12 +111,29 @@ class Tally:
 
         The heaviest sample may lie near the means by chance. The jackknife then misses what its like can do.
         """
+        if self.chain is not None:
+            # A chain stays with a heavy sample for up to 2 tau steps. Its block shows for how many it did.
+            share = max(share, min(2 * self._tau * share, self.sums.shares().max()))
         # A lesser share is usual, as when rare states are sought out and all the common ones weigh the same.
         if share <= NOTABLE_SHARE_OF_SUM:
             return {}
         excess = self._highest_action - self.visited.mean[ACTION]
         usual = min(1.0, math.sqrt(self.visited.variance[ACTION]) / excess) if excess > 0 else 0.0
         return {name: share * usual * (value - means[name][0]) for name, value in self._most_excited.items()}
+
+    def another_heavy_population(self, portion: float = 1.0) -> list[Means]:
+        """The same for a population, whose weight is spread over so many samples that none is heavy.
+
+        In quadrature, these shifts are its share times the scatter of the populations' means. This tally
+        holds a `portion` of all the weight.
+        """
+        shares = self.sums.shares()
+        share = portion * shares.max()
+        if not self.populations or share <= NOTABLE_SHARE_OF_SUM or shares.max() <= HEAVY * shares.mean():
+            return []
+        deviations, count = self.sums.deviations(), np.count_nonzero(shares)
+        factor = share / math.sqrt(count)
+        return [{name: factor * rows[k] for name, rows in deviations.items()} for k in range(count)]
 
     def replicas(self, assessment: Assessment, unseen: bool = True) -> Replicas:
         means, n = self.sums.means(), self.sums.n
@@ -132,8 +151,7 @@ def allow_for_rare_changes(replicas: Replicas, visited: Visited) -> None:
     """
     if visited.low[ACTION] == visited.high[ACTION]:
         return
-    found = replicas.assessment.diagnostics
-    worth = replicas.n * (found.get("ess") or 1) / max(1, 2 * (found.get("tau") or 0))
+    worth = independent_samples(replicas.n, replicas.assessment.diagnostics)
     whole = {name for name in replicas.constant if not (replicas.means[name][0] % 1).any()}
     replicas.constant -= whole
     for name in sorted(whole):
@@ -154,6 +172,7 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     aims = [ensemble.target for ensemble in ensembles]
     replicas = tally.replicas(assessment, unseen=not all(_drew_hotter(each, target) for each in ensembles))
     replicas.shifts.append(tally.another_heavy_sample(replicas.means, weights.largest_share()))
+    replicas.shifts += tally.another_heavy_population()
     if replicas.constant and any(aim.at != target.at for aim in aims):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     log_z = tally.sums.log_mean_weight()
@@ -214,12 +233,12 @@ def check_coverage(
             visited.meet(target.lattice.terms(lowest))
     if math.isfinite(visited.lowest_energy):
         assessment.diagnostics["lowest_energy"] = visited.lowest_energy
-    correlation = max(1, 2 * (assessment.diagnostics.get("tau") or 0))
+    in_a_row = correlation(assessment.diagnostics)
     coverage = Coverage(
         target,
         visited,
-        resolution=correlation * weights.largest_share(),
-        variance_of_means=correlation / weights.effective_samples(),
+        resolution=in_a_row * weights.largest_share(),
+        variance_of_means=in_a_row / weights.effective_samples(),
         ignored=symmetry_breaking(target),
     )
     CoverageCheck(replicas, list(zip(ensembles, log_z, strict=True)), coverage).run()

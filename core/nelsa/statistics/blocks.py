@@ -59,6 +59,18 @@ class BlockSums:
     def effective_blocks(self) -> float:
         return float(self._weight.sum() ** 2 / np.square(self._weight).sum())
 
+    def shares(self) -> np.ndarray:
+        """Each block's share of the weight."""
+        return self._weight / self._weight.sum()
+
+    def deviations(self) -> dict[str, np.ndarray]:
+        """For each value, how far the mean of each block that has any weight lies from that of all."""
+        weighty, total = self.shares() > 0, self._weight.sum()
+        return {
+            name: (sums[weighty].T / self._weight[weighty]).T - sums.sum(0) / total
+            for name, sums in self._sums.items()
+        }
+
     def means(self) -> dict[str, np.ndarray]:
         """For each value, its weighted mean and then the replicas."""
         weight = leave_one_out(self._weight)

@@ -1,6 +1,7 @@
 """Checks on importance weights."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +22,16 @@ def tail_widening(k: float) -> float:
     """The factor that makes two errors cover 95% again, under a Pareto tail."""
     # Weights that take few values can fit any k, although the largest is small.
     return 1 + 8 * (min(k, LARGEST_WIDENED_K) - 0.45)
+
+
+def correlation(diagnostics: Mapping[str, float | None]) -> float:
+    """2 tau: how many samples of a chain or a population are worth one independent sample."""
+    return max(1, 2 * (diagnostics.get("tau") or 0))
+
+
+def independent_samples(n: float, diagnostics: Mapping[str, float | None]) -> float:
+    """n ESS / 2 tau: how many independent samples of equal weight `n` samples are worth."""
+    return n * (diagnostics.get("ess") or 1) / correlation(diagnostics)
 
 
 class WeightSummary:
