@@ -15,11 +15,13 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from nelsa.figures import legends
 from nelsa.figures.labels import Label, symbol
 from nelsa.figures.plotted import record_of
-from nelsa.figures.style import MM_PER_INCH, WIDTHS, Width, millimetres, styled
+from nelsa.figures.style import AS_LABEL, MM_PER_INCH, WIDTHS, Width, millimetres, styled
+from nelsa.runtime.errors import InputError
 
 SCREEN_DPI = 200
 # A longer name is broken into lines, so that it fits beside an axis.
-LETTERS_IN_A_LINE = 36
+LETTERS_IN_A_LINE = 32
+MOST_CORRECTIONS = 3
 WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -34,25 +36,28 @@ class _Layout(ConstrainedLayoutEngine):
         super().execute(fig)
         if sum(legends.move_off_the_data(ax) for ax in fig.panels):
             super().execute(fig)
+        # A panel that has changed its size gets other ticks, whose numbers may be longer.
+        for _ in range(MOST_CORRECTIONS):
+            if all(fig.bbox_inches.contains(*corner) for corner in fig.get_tightbbox().get_points()):
+                break
+            super().execute(fig)
 
 
 class Figure(figure.Figure):
     """A matplotlib figure whose size is the printed one. `savefig` embeds the fonts and writes no date."""
 
-    def __init__(self, count: int = 1, aspect: float = 0.75, narrowest: float = 75) -> None:
+    def __init__(self, count: int, width: Width, aspect: float, narrowest: float) -> None:
         with styled():
             super().__init__(layout=_Layout(w_pad=0.02, h_pad=0.02))
             self.panels: list[Axes] = list(self.subplots(1, count, squeeze=False)[0])
         self._aspect, self._narrowest = aspect, narrowest
-
-    @property
-    def width(self) -> float:
-        """In millimetres."""
-        return self.get_figwidth() * MM_PER_INCH
+        self.set_width(width)
 
     def set_width(self, width: Width) -> None:
         """Lays the panels out at "single", "double" or so many millimetres. The letters keep their size."""
         total, count = millimetres(width), len(self.panels)
+        #: The width in millimetres that its panels were laid out for.
+        self.width = total
         rows = math.ceil(count / max(1, total // self._narrowest))
         across = math.ceil(count / rows)
         grid = GridSpec(rows, across, self)
@@ -91,8 +96,9 @@ def panels(
 
     `aspect` is the height of a panel over its width.
     """
-    page = Figure(count, aspect, narrowest)
-    page.set_width(width)
+    if count < 1:
+        raise InputError(f"A figure needs at least one panel, not {count}.")
+    page = Figure(count, width, aspect, narrowest)
     for ax in page.panels:
         ax.locator_params("x", nbins=5, steps=[1, 2, 2.5, 5, 10])
     return list(page.panels)
@@ -103,10 +109,10 @@ def style_of(ax: Axes) -> AbstractContextManager[None]:
     return styled() if isinstance(ax.figure, Figure) else nullcontext()
 
 
-def wrapped(label: Label) -> str:
+def wrapped(label: Label, letters: int = LETTERS_IN_A_LINE) -> str:
     if label.printed is not None:
         return label.printed
-    return Label(textwrap.fill(label.text, LETTERS_IN_A_LINE)).mathtext
+    return Label(textwrap.fill(label.text, letters)).mathtext
 
 
 def labelled(ax: Axes, x: Label | str, y: Label | str, **settings: Any) -> Any:
@@ -118,9 +124,9 @@ def labelled(ax: Axes, x: Label | str, y: Label | str, **settings: Any) -> Any:
     record_of(ax).names = x.text, y.text
     with style_of(ax):
         ax.set(**settings)
-        ax.set_xlabel(wrapped(x), parse_math=True, usetex=False)
-        ax.set_ylabel(wrapped(y), parse_math=True, usetex=False)
+        ax.set_xlabel(wrapped(x), **AS_LABEL)
+        ax.set_ylabel(wrapped(y), **AS_LABEL)
         legends.add(ax)
     if isinstance(page := ax.figure, Figure) and legends.extra_height(ax, WIDTHS["single"]):
-        page.set_width(round(page.width, 6))
+        page.set_width(page.width)
     return page

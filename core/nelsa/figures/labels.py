@@ -3,6 +3,7 @@
 import logging
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -76,6 +77,13 @@ def setting(name: Label | str, value: Any) -> Label:
         number = f"{value:.10g}" if isinstance(value, float) else str(value)
         return symbol(name) + " = " + Label(number, number.replace("-", "\N{MINUS SIGN}"))
     return symbol(name) + f" = {value}"
+
+
+def size_label(extents: Sequence[int], short: bool = True) -> Label:
+    """Such as "16 x 8". If it may be `short`, equal extents give "L = 16"."""
+    if short and len(set(extents)) == 1:
+        return setting("L", extents[0])
+    return Label(" x ".join(map(str, extents)), "$" + r"\times".join(f" {each}" for each in extents) + "$")
 
 
 @cache

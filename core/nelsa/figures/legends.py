@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.path import Path
 
 from nelsa.figures.plotted import record_of
-from nelsa.figures.style import FONT_POINTS, MM_PER_INCH
+from nelsa.figures.style import AS_LABEL, MM_PER_INCH
 
 # In millimetres: a letter, what an entry needs beside its letters, a row, and the labels left of a panel.
 LETTER, HANDLE, ROW, MARGIN = 1.35, 12, 3.7, 12
@@ -65,7 +65,7 @@ def add(ax: Axes, **placement: Any) -> None:
     if entries := _entries(ax):
         legend = ax.legend(*zip(*entries, strict=True), **placement)
         for text in legend.get_texts():
-            text.set(parse_math=True, usetex=False)
+            text.set(**AS_LABEL)
         record_of(ax).legend = legend
 
 
@@ -90,7 +90,7 @@ def move_off_the_data(ax: Axes) -> bool:
         if _is_clear(ax):
             return False
     columns = _columns_above([text for _, text in _entries(ax)], ax.bbox.width / ax.figure.dpi * MM_PER_INCH)
-    add(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=2 / FONT_POINTS)
+    add(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0, frameon=False)
     return True
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from nelsa.figures.canvas import style_of, wrapped
 from nelsa.figures.labels import Label
 from nelsa.figures.plotted import Plotted, record_of
+from nelsa.figures.style import AS_LABEL
 
 # A plane that is longer than this many times its width is stretched to fill its panel.
 MOST_OBLONG = 4
@@ -29,5 +30,5 @@ def colour_bar(ax: Axes, drawn: Any, quantity: Label, **options: Any) -> None:
     """It is an inset, so that it stays with its panel when the figure changes its width."""
     with style_of(ax):
         bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.04, 0, 0.05, 1)), **options)
-        bar.set_label(wrapped(quantity), parse_math=True, usetex=False)
+        bar.set_label(wrapped(quantity), **AS_LABEL)
         bar.ax.tick_params(which="both", direction="out")

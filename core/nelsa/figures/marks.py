@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 
-from nelsa.figures.canvas import style_of
+from nelsa.figures.canvas import style_of, wrapped
 from nelsa.figures.labels import Label, plain
 from nelsa.figures.plotted import Plotted, record_of
-from nelsa.figures.style import BLACK, GREY, Look
+from nelsa.figures.style import AS_LABEL, BLACK, GREY, Look
 from nelsa.runtime.errors import InputError
 
 # Markers shrink when a series has more points than this, so that they stay apart.
@@ -118,9 +118,7 @@ def bars(ax: Axes, x: Any, heights: Any, label: Label | str = "") -> None:
 def note(ax: Axes, text: Label | str) -> None:
     """A few words above the panel, such as "(a)", or why it is empty."""
     with style_of(ax):
-        ax.set_title(
-            plain(text).mathtext, loc="left", fontsize="medium", parse_math=True, usetex=False, pad=3
-        )
+        ax.set_title(wrapped(plain(text), 64), loc="left", fontsize="medium", pad=3, **AS_LABEL)
 
 
 def _look(ax: Axes, number: int | None) -> tuple[int, Look]:

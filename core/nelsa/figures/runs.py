@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure, labelled, panels
-from nelsa.figures.labels import Label, symbol
+from nelsa.figures.labels import Label, plain, symbol
 from nelsa.figures.marks import bars, guide, line, series
 from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, run_of, stored
 from nelsa.figures.style import BLACK
@@ -19,12 +19,13 @@ Results = Sequence[Result] | Mapping[str, Sequence[Result]] | Mapping[Label, Seq
 def training(source: Source, ax: Axes | None = None) -> Figure:
     """1 - ESS of each training batch. Small batches overstate the ESS, and exploring ones do not."""
     ax, rows = ax or panels()[0], run_of(source).history()
+    scale = "linear"
     if len(rows.get("step", ())):
         parts = min(200, len(rows["step"]))
         seconds, ess = ([part.mean() for part in np.array_split(rows[k], parts)] for k in ("seconds", "ess"))
-        line(ax, seconds, np.maximum(1 - np.array(ess), 1e-9))
-        ax.set_yscale("log")
-    return labelled(ax, "seconds of training", Label("1 - ESS", r"$1-\mathrm{ESS}$ of a batch"))
+        line(ax, seconds, loss := np.maximum(1 - np.array(ess), 1e-9))
+        scale = "log" if loss.max() > 10 * loss.min() else "linear"
+    return labelled(ax, "seconds of training", Label("1 - ESS", r"$1-\mathrm{ESS}$ of a batch"), yscale=scale)
 
 
 def histograms(source: Source, observable: str | None = None, ax: Axes | None = None, **at: float) -> Figure:
@@ -78,10 +79,10 @@ def curve(results: Results, observable: str, coupling: str, ax: Axes | None = No
         x, values, errors = np.array([[at, o.value, o.error] for at, o in points], float).reshape(-1, 3).T
         series(ax, x, values, errors, label, joined=True)
         if known := [(at, o.exact) for at, o in points if o.exact is not None]:
-            exact.append((label + ", exact" if label else "exact", known))
-    for label, known in exact:
+            exact.append((Label(f"{plain(label).text}, exact".removeprefix(", "), "exact"), known))
+    for number, (name, known) in enumerate(exact):
         crosses = {"marker": "x", "ms": 3, "mew": 0.5, "ls": "none", "color": BLACK, "zorder": 3}
-        line(ax, *zip(*known, strict=True), label=label, look=0, legend=False, **crosses)
+        line(ax, *zip(*known, strict=True), label=name, look=0, legend=not number, **crosses)
     return labelled(ax, coupling, observable)
 
 

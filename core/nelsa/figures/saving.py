@@ -1,7 +1,7 @@
 """Saves figures in several formats, each with its data as CSV."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,16 +67,30 @@ def save_all(
     forms, paths = check_options(form, width), list[Path]()
     with interrupts.deferred(), ExitStack() as drafts:
         for name, _, figure in figures:
-            if width is not None:
-                if not isinstance(figure, Figure):
-                    raise InputError("Only nelsa's figures take a width. Size your own with set_size_inches.")
-                figure.set_width(width)
-            for ending in (*forms, "csv"):
-                paths.append(Path(folder, f"{name}.{ending}"))
-                draft = drafts.enter_context(replacing(paths[-1], overwrite, inputs))
-                if ending == "csv":
-                    write_csv(figure, draft)
-                else:
-                    write_picture(figure, draft, format=ending)
-                interrupts.check()
+            with _at_width(figure, width):
+                for ending in (*forms, "csv"):
+                    paths.append(Path(folder, f"{name}.{ending}"))
+                    draft = drafts.enter_context(replacing(paths[-1], overwrite, inputs))
+                    if ending == "csv":
+                        write_csv(figure, draft)
+                    else:
+                        write_picture(figure, draft, format=ending)
+                    interrupts.check()
     return paths
+
+
+@contextmanager
+def _at_width(figure: Any, width: Width | None) -> Iterator[None]:
+    """The figure has its former size again after the block."""
+    if width is None:
+        yield
+        return
+    if not isinstance(figure, Figure):
+        raise InputError("Only nelsa's figures take a width. Size your own with set_size_inches.")
+    former, inches = figure.width, figure.get_size_inches()
+    figure.set_width(width)
+    try:
+        yield
+    finally:
+        figure.set_width(former)
+        figure.set_size_inches(*inches)

@@ -34,12 +34,14 @@ SETTINGS: dict[str, Any] = {
     "axes.formatter.offset_threshold": 6,
     "lines.linewidth": 0.9,
     "lines.markersize": 3.6,
-    "legend.frameon": False,
-    "legend.handlelength": 2.6,
+    "legend.fancybox": False,
+    "legend.edgecolor": GREY,
+    "patch.linewidth": 0.4,
+    "legend.handlelength": 2.4,
     "legend.handletextpad": 0.5,
     "legend.labelspacing": 0.3,
     "legend.columnspacing": 1.2,
-    "legend.borderpad": 0.2,
+    "legend.borderpad": 0.35,
     "legend.borderaxespad": 0.7,
     "xtick.top": True,
     "ytick.right": True,
@@ -56,6 +58,9 @@ SETTINGS: dict[str, Any] = {
     "svg.hashsalt": "nelsa",
     "savefig.dpi": 600,
 }
+
+#: For every label: its dollars are read by mathtext, and its lines stand closer than STIX would set them.
+AS_LABEL: dict[str, Any] = {"parse_math": True, "usetex": False, "linespacing": 1.1}
 
 Width = str | float
 

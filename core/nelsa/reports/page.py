@@ -13,6 +13,7 @@ import jinja2
 
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure
+from nelsa.figures.labels import Label, setting, size_label
 from nelsa.figures.runs import curve
 from nelsa.figures.saving import FORMATS, Captioned, Formats, check_options, save_all
 from nelsa.figures.sets import of_run
@@ -92,14 +93,16 @@ def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:
     varied = sorted((name for name, count in counts.items() if count > 1), key=counts.__getitem__)
     if not varied:
         return
-    coupling, lines = varied.pop(), dict[str, list[Result]]()
+    coupling, lines = varied.pop(), dict[Label, list[Result]]()
     settings = [run.recipe.lattice.settings | run.at for run in alike]
     differing = [name for name, value in settings[0].items() if any(s.get(name) != value for s in settings)]
+    one_dimension = len({len(run.lattice.extents) for run in alike}) == 1
     for run, each in zip(alike, settings, strict=True):
-        others = (f"{name} = {each.get(name)}" for name in differing if name not in (coupling, "shape"))
-        label = ", ".join([" x ".join(map(str, run.lattice.extents)), *others])
+        label = size_label(run.lattice.extents, one_dimension)
+        for name in (name for name in differing if name not in (coupling, "shape")):
+            label += ", " + setting(name, each.get(name))
         lines.setdefault(label, []).append(run.result)
     for name in dict.fromkeys(name for run in alike for name in run.result.observables if "[" not in name):
         stem = re.sub(r"\W", "_", f"{name}_against_{coupling}")
-        caption = f"{name} against {coupling}. Any crosses are exact values."
+        caption = f"{name} against {coupling}."
         yield Captioned(stem, caption, curve(lines, name, coupling))
