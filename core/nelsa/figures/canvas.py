@@ -15,13 +15,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from nelsa.figures import legends
 from nelsa.figures.labels import Label, symbol
 from nelsa.figures.plotted import record_of
-from nelsa.figures.style import AS_LABEL, MM_PER_INCH, WIDTHS, Width, millimetres, styled
+from nelsa.figures.style import AS_LABEL, FONT_POINTS, MM_PER_INCH, WIDTHS, Width, millimetres, styled
 from nelsa.runtime.errors import InputError
 
 SCREEN_DPI = 200
 # A longer name is broken into lines, so that it fits beside an axis.
 LETTERS_IN_A_LINE = 32
-MOST_CORRECTIONS = 3
 WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -35,11 +34,6 @@ class _Layout(ConstrainedLayoutEngine):
             legends.put_inside(ax)
         super().execute(fig)
         if sum(legends.move_off_the_data(ax) for ax in fig.panels):
-            super().execute(fig)
-        # A panel that has changed its size gets other ticks, whose numbers may be longer.
-        for _ in range(MOST_CORRECTIONS):
-            if all(fig.bbox_inches.contains(*corner) for corner in fig.get_tightbbox().get_points()):
-                break
             super().execute(fig)
 
 
@@ -101,6 +95,8 @@ def panels(
     page = Figure(count, width, aspect, narrowest)
     for ax in page.panels:
         ax.locator_params("x", nbins=5, steps=[1, 2, 2.5, 5, 10])
+        # Otherwise the number of ticks would follow the font size of whoever draws it.
+        ax.tick_params(which="both", labelsize=FONT_POINTS)
     return list(page.panels)
 
 
