@@ -36,9 +36,10 @@ from .runtime.memory import keep_freed_memory as keep_freed_memory
 from .runtime.progress import Progress as Progress
 from .sampling.chains import MarkovChain as MarkovChain
 from .sampling.populations import Population as Population, PopulationSampler as PopulationSampler
+from .spaces.cells import Cell as Cell
 from .spaces.discrete import Discrete as Discrete
 from .spaces.geometry import Geometry as Geometry
-from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Real
+from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Real, Sphere as Sphere
 from .spaces.space import Space as Space
 from .statistics.jackknife import Means as Means, Replicas as Replicas
 from .studies.outcome import Scan as Scan

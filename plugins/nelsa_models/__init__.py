@@ -31,11 +31,13 @@ RECIPES = {
 }
 
 LATTICES = [
-    ("ising", "ising:Ising", "Ising spins on chains and on square, triangular and cubic lattices"),
+    ("ising", "ising:Ising", "Ising spins on any lattice, also with dilution and random fields"),
     ("potts", "potts:Potts", "The q-state Potts model"),
+    ("clock-model", "potts:Clock", "Planar spins with q directions"),
     ("spin-glass", "spin_glass:SpinGlass", "Edwards-Anderson, Sherrington-Kirkpatrick, or bonds from a file"),
     ("phi4", "phi4:Phi4", "A real scalar field of N components, with a quartic coupling"),
     ("xy", "xy:XY", "The XY model"),
+    ("heisenberg", "heisenberg:Heisenberg", "Unit vectors of N components"),
     ("u1", "u1:U1", "Two-dimensional U(1) gauge theory"),
     ("schwinger", "schwinger:Schwinger", "The Schwinger model with two flavours of Wilson fermion"),
 ]

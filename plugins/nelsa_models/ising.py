@@ -1,76 +1,84 @@
 """The Ising model."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from torch import Tensor
 
-from nelsa import Couplings, Geometry, LocalAction, Named
-from nelsa_models.common.settings import Beta, Boundary, Exchange, MagneticField, Shape, Tiling, grid
-from nelsa_models.common.spins import SpinModel, bond_total, count, potentials
+from nelsa import Couplings, Geometry, Named
+from nelsa_models.common import settings as shared
+from nelsa_models.common.counting import BondSums, count, product
+from nelsa_models.common.disorder import Disorder
+from nelsa_models.common.spins import SpinModel, potentials
 from nelsa_models.ising_exact import solve
 
 SPINS = np.array([-1.0, 1.0])
 
 
-def product(first: Tensor, second: Tensor) -> Tensor:
-    return first * second
-
-
 class IsingSpins(SpinModel):
-    """Spins of +-1 in a field. Every bond has the strength J, unless a subclass gives them their own."""
+    """Spins of +-1 in a field h."""
 
-    reweightable = ("beta", "J", "h")
+    def __init__(self, geometry: Geometry, couplings: Couplings, disorder: Disorder) -> None:
+        super().__init__(geometry, (-1, 1), couplings, disorder)
 
-    def __init__(self, geometry: Geometry, beta: float, J: float, h: float) -> None:
-        super().__init__(geometry, (-1, 1), {"beta": beta, "J": J, "h": h})
+    def bond_sum(self, x: Tensor, bonds: BondSums) -> Tensor:
+        return bonds.of_spins(product, x)
 
-    def bond_strengths(self) -> np.ndarray | float:
-        return 1.0
+    def bond_table(self) -> np.ndarray:
+        return np.outer(SPINS, SPINS)
 
-    def bond_sum(self, x: Tensor) -> Tensor:
-        return bond_total(self.geometry, x, product)
-
-    def site_fields(self, at: Couplings) -> np.ndarray | float:
-        """The field on each spin, or one number if it is uniform."""
-        return at["h"]
+    def components(self, x: Tensor) -> Iterable[Tensor]:
+        return [x]
 
     def terms(self, x: Tensor) -> Named:
-        return {"bond_sum": self.bond_sum(x), "spin_sum": count(x.flatten(1), 1)}
+        return super().terms(x) | {"spin_sum": count(self.without_vacancies(x.flatten(1)), 1)}
 
-    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
-        return -at["J"] * terms["bond_sum"] - at["h"] * terms["spin_sum"]
+    def total_energy(self, terms: Named, at: Couplings) -> Tensor:
+        return super().total_energy(terms, at) - at["h"] * terms["spin_sum"]
 
-    def magnetization(self, x: Tensor, terms: Named) -> Tensor:
-        return terms["spin_sum"] / self.geometry.volume
+    def site_energies(self, at: Couplings) -> np.ndarray:
+        fields = at["h"] if self.occupied is None else at["h"] * self.occupied
+        return super().site_energies(at) - np.multiply.outer(fields, SPINS)
 
-    def local_action(self, at: Couplings) -> LocalAction:
-        strength = at["beta"] * at["J"] * self.bond_strengths()
-        site = np.multiply.outer(-at["beta"] * self.site_fields(at), SPINS)
-        return LocalAction(site, -np.outer(SPINS, SPINS), strength)
+    def magnetization(self, x: Tensor, terms: Named) -> Named:
+        return {"magnetization": terms["spin_sum"] / self.geometry.volume}
 
     def exact(self, at: Couplings) -> dict[str, float]:
-        return {} if np.any(self.site_fields(at)) else {"magnetization": 0.0}
+        return {} if np.any(self.site_energies(at)) else {"magnetization": 0.0}
 
 
 class Ising(IsingSpins):
     """H = -J sum s_i s_j - h sum s_i, with s = +-1 and S = beta H.
 
-    Exact values are known on chains, and on square lattices with periodic boundaries and no field.
+    Exact values are known on chains, and on square lattices with no open boundary and no field.
     """
 
     def __init__(
         self,
         *,
-        shape: Shape,
-        beta: Beta,
-        J: Exchange = 1.0,
-        h: MagneticField = 0.0,
-        boundary: Boundary = "periodic",
-        geometry: Tiling = "square",
+        shape: shared.Shape,
+        beta: shared.Beta,
+        J: shared.Exchange = 1.0,
+        h: shared.MagneticField = 0.0,
+        boundary: shared.Boundary = "periodic",
+        geometry: shared.Tiling = "square",
+        J2: shared.Second = None,
+        J3: shared.Third = None,
+        dilution: shared.Dilution = 0.0,
+        diluted: shared.Diluted = "sites",
+        random_field: shared.RandomField = None,
+        field_distribution: shared.FieldDistribution = "gaussian",
+        seed: shared.Seed = 0,
+        wavevectors: shared.Wavevectors = None,
+        correlator: shared.Correlator = False,
     ) -> None:
-        super().__init__(grid(shape, boundary, geometry), beta, J, h)
+        at = shared.given(beta=beta, J=J, h=h, J2=J2, J3=J3, random_field=random_field)
+        disorder = Disorder(seed, dilution, diluted, field_distribution)
+        super().__init__(shared.grid(shape, boundary, geometry, at), at, disorder)
+        self.measure_order(wavevectors, correlator)
 
     def exact(self, at: Couplings) -> dict[str, float]:
-        known = solve(self.geometry, at["beta"], at["J"], at["h"])
+        known = {} if self.has_disorder else solve(self.geometry, at["beta"], at["J"], at["h"])
         if known:
             known |= potentials(known["log_z"], known["energy"], at["beta"], self.geometry.volume)
         return known | super().exact(at)

@@ -3,20 +3,21 @@
 The sums cancel heavily in cold or frustrated systems, so they use mpmath with as many digits as they need.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import mpmath as mp
 
-from nelsa import Geometry
+from nelsa import Cell, Geometry
 
 MAX_DIGITS = 2000
 
 
-def torus_log_z(rows: int, columns: int, coupling: Any) -> Any:
+def torus_log_z(rows: int, columns: int, coupling: Any, signs: Sequence[int] = (1, 1)) -> Any:
     """Kaufman's ln Z (Phys. Rev. 76, 1232) for beta J = `coupling`, of either sign.
 
-    An antiferromagnet is a ferromagnet that is antiperiodic along its odd extents, which changes the
-    signs of the four products.
+    An axis whose entry of `signs` is -1 is antiperiodic, which changes the signs of the four products. An
+    antiferromagnet is a ferromagnet with the other boundary along its odd extents.
     """
     k = abs(coupling)
     gaps = [2 * k + mp.log(mp.tanh(k))]
@@ -29,37 +30,47 @@ def torus_log_z(rows: int, columns: int, coupling: Any) -> Any:
     )
     # The traces over states that are symmetric and antisymmetric under the spin flip.
     symmetric, antisymmetric = odd_cosh + odd_sinh, even_cosh + even_sinh
-    if coupling < 0 and columns % 2:
+    turned = [
+        (sign < 0) != (coupling < 0 and extent % 2)
+        for sign, extent in zip(signs, (rows, columns), strict=True)
+    ]
+    if turned[1]:
         symmetric, antisymmetric = even_cosh - even_sinh, odd_cosh - odd_sinh
-    total = symmetric - antisymmetric if coupling < 0 and rows % 2 else symmetric + antisymmetric
+    total = symmetric - antisymmetric if turned[0] else symmetric + antisymmetric
     return mp.log(total / 2) + mp.mpf(rows * columns) / 2 * mp.log(2 * mp.sinh(2 * k))
 
 
-def chain_log_z(length: int, periodic: bool, coupling: Any, field: Any) -> Any:
-    """ln Z from the 2 x 2 transfer matrix, for beta J = `coupling` and beta h = `field`."""
+def chain_log_z(length: int, boundary: int, coupling: Any, field: Any) -> Any:
+    """ln Z from the 2 x 2 transfer matrix, for beta J = `coupling` and beta h = `field`.
+
+    The bond that closes the chain is multiplied by `boundary`.
+    """
     spins = (1, -1)
-    transfer = mp.matrix([[mp.exp(coupling * s * t + field * (s + t) / 2) for s in spins] for t in spins])
-    if periodic:
-        power = transfer**length
-        return mp.log(power[0, 0] + power[1, 1])
-    end = mp.matrix([mp.exp(field * s / 2) for s in spins])
-    return mp.log((end.T * transfer ** (length - 1) * end)[0])
+    transfer, closing = (
+        mp.matrix([[mp.exp(each * s * t + field * (s + t) / 2) for s in spins] for t in spins])
+        for each in (coupling, boundary * coupling)
+    )
+    power = transfer ** (length - 1) * closing
+    return mp.log(power[0, 0] + power[1, 1])
 
 
 def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, float]:
     """log_z, energy and specific_heat, or nothing where no closed form is known."""
-    shape = geometry.shape
-    is_chain = len(shape) == 1
-    is_torus = len(geometry.directions) == len(shape) == 2 and all(geometry.periodic) and h == 0 and J != 0
-    frustrated_length = sum(shape) if J < 0 and is_torus else 0
+    shape, signs = geometry.shape, geometry.boundaries
+    plain = geometry.cell_size == 1 and geometry.pattern == Cell.cubic(len(shape)).bonds(1)
+    is_chain, is_torus = (
+        plain and len(shape) == 1,
+        plain and len(shape) == 2 and all(signs) and h == 0 and J != 0,
+    )
+    frustrated_length = sum(shape) if (J < 0 or min(signs) < 0) and is_torus else 0
     digits = 80 + int(beta * (abs(J) + abs(h)) * (4 + frustrated_length))
     if not (is_chain or is_torus) or beta == 0 or digits > MAX_DIGITS:
         return {}
 
     def log_z(beta: Any) -> Any:
         if is_chain:
-            return chain_log_z(shape[0], geometry.periodic[0], beta * J, beta * h)
-        return torus_log_z(max(shape), min(shape), beta * J)
+            return chain_log_z(shape[0], signs[0], beta * J, beta * h)
+        return torus_log_z(max(shape), min(shape), beta * J, signs if shape[0] >= shape[1] else signs[::-1])
 
     with mp.workdps(digits):
         centre = mp.mpf(beta)

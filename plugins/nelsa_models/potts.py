@@ -1,5 +1,7 @@
-"""The Potts model."""
+"""The Potts model, and the clock model."""
 
+import math
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -7,45 +9,110 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from nelsa import Couplings, LocalAction, Named
-from nelsa_models.common.settings import Beta, Boundary, Exchange, Shape, Tiling, grid
-from nelsa_models.common.spins import SpinModel, bond_total, count
+from nelsa import Couplings, InputError, Named
+from nelsa_models.common import settings as shared
+from nelsa_models.common.counting import BondSums, cosine, count
+from nelsa_models.common.disorder import Disorder
+from nelsa_models.common.order import Order
+from nelsa_models.common.spins import SpinModel
+
+States = Annotated[int, Field(ge=2, le=64, description="The number of states")]
 
 
 def _equal(first: Tensor, second: Tensor) -> Tensor:
     return first == second
 
 
-class Potts(SpinModel):
-    """H = -J sum delta(s_i, s_j), with s = 0, ..., q - 1 and S = beta H.
-
-    The magnetisation is (q max_a n_a / V - 1) / (q - 1), where n_a sites are in state a.
-    """
-
-    reweightable = ("beta", "J")
+class StateModel(SpinModel):
+    """Spins with the states s = 0, ..., q - 1."""
 
     def __init__(
         self,
         *,
-        shape: Shape,
-        beta: Beta,
-        q: Annotated[int, Field(ge=2, le=64, description="The number of states")],
-        J: Exchange = 1.0,
-        boundary: Boundary = "periodic",
-        geometry: Tiling = "square",
+        shape: shared.Shape,
+        beta: shared.Beta,
+        q: States,
+        J: shared.Exchange = 1.0,
+        boundary: shared.Boundary = "periodic",
+        geometry: shared.Tiling = "square",
+        J2: shared.Second = None,
+        J3: shared.Third = None,
+        dilution: shared.Dilution = 0.0,
+        diluted: shared.Diluted = "sites",
+        random_field: shared.RandomField = None,
+        field_distribution: shared.FieldDistribution = "gaussian",
+        seed: shared.Seed = 0,
+        wavevectors: shared.Wavevectors = None,
+        correlator: shared.Correlator = False,
     ) -> None:
-        super().__init__(grid(shape, boundary, geometry), tuple(range(q)), {"beta": beta, "J": J})
+        at = shared.given(beta=beta, J=J, J2=J2, J3=J3, random_field=random_field)
+        disorder = Disorder(seed, dilution, diluted, field_distribution)
+        super().__init__(shared.grid(shape, boundary, geometry, at), tuple(range(q)), at, disorder)
+        self.check(at)
+        self.measure_order(wavevectors, correlator)
 
-    def terms(self, x: Tensor) -> Named:
-        return {"equal_bonds": bond_total(self.geometry, x, _equal)}
 
-    def hamiltonian(self, terms: Named, at: Couplings) -> Tensor:
-        return -at["J"] * terms["equal_bonds"]
+class Potts(StateModel):
+    """H = -J sum delta(s_i, s_j), with s = 0, ..., q - 1 and S = beta H.
 
-    def magnetization(self, x: Tensor, terms: Named) -> Tensor:
-        q, sites = self.space.q, x.flatten(1)
-        most = torch.stack([count(sites.clone().eq_(state), 1) for state in range(q)]).amax(0)
-        return (q * most / self.geometry.volume - 1) / (q - 1)
+    The magnetisation is (q max_a n_a - sum_a n_a) / ((q - 1) V), where n_a sites are in state a.
+    """
 
-    def local_action(self, at: Couplings) -> LocalAction:
-        return LocalAction(np.zeros(self.space.q), -np.eye(self.space.q), at["beta"] * at["J"])
+    bond_term, magnetization_is_vector = "equal_bonds", False
+
+    def check(self, at: Couplings) -> None:
+        if min(self.geometry.boundaries) < 0:
+            raise InputError(
+                "A Potts state has no opposite, so no boundary can be antiperiodic. Choose periodic or open "
+                "ones, or the lattice 'ising' or 'clock-model'."
+            )
+
+    def state_vectors(self) -> np.ndarray:
+        """The corners of a simplex."""
+        q = self.space.q
+        return (np.eye(q) - 1 / q) * math.sqrt(q / (q - 1))
+
+    def bond_sum(self, x: Tensor, bonds: BondSums) -> Tensor:
+        return bonds.of_spins(_equal, x)
+
+    def bond_table(self) -> np.ndarray:
+        return np.eye(self.space.q)
+
+    def components(self, x: Tensor) -> Iterable[Tensor]:
+        """Marks the sites in each state, which are quicker to sum than the vectors."""
+        return (x.flatten(1).clone().eq_(state) for state in range(self.space.q))
+
+    def order_sums(self, order: Order, x: Tensor) -> Tensor:
+        sums, q = super().order_sums(order, x), self.space.q
+        return (sums - sums.mean(3, keepdim=True)) * math.sqrt(q / (q - 1))
+
+    def magnetization(self, x: Tensor, terms: Named) -> Named:
+        q, counts = (
+            self.space.q,
+            torch.stack([count(self.without_vacancies(each), 1) for each in self.components(x)]),
+        )
+        return {"magnetization": (q * counts.amax(0) - counts.sum(0)) / ((q - 1) * self.geometry.volume)}
+
+
+class Clock(StateModel):
+    """H = -J sum cos(a_i - a_j), with the angles a = 2 pi s / q for s = 0, ..., q - 1, and S = beta H."""
+
+    def state_vectors(self) -> np.ndarray:
+        angles = math.tau * np.arange(self.space.q) / self.space.q
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+
+    def bond_sum(self, x: Tensor, bonds: BondSums) -> Tensor:
+        return bonds.of(cosine, self.geometry.by_site(x)[:, None].double() * (math.tau / self.space.q))
+
+    def bond_table(self) -> np.ndarray:
+        # Equal angles must give equal numbers, or rounding would hide the symmetries.
+        steps = abs(np.subtract.outer(*[np.arange(self.space.q)] * 2))
+        return self.state_vectors()[np.minimum(steps, self.space.q - steps), 0]
+
+    def magnetization(self, x: Tensor, terms: Named) -> Named:
+        sums = [self.without_vacancies(each).sum(1, dtype=torch.float64) for each in self.components(x)]
+        first, second = torch.stack(sums) / self.geometry.volume
+        return {"magnetization": first, "abs_magnetization": first.hypot(second)}
+
+    def exact(self, at: Couplings) -> dict[str, float]:
+        return {} if at.get("random_field") else {"magnetization": 0.0}

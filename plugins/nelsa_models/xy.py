@@ -1,76 +1,101 @@
 """The XY model."""
 
 import math
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Couplings, FieldAction, Geometry, Means, Named
+from nelsa import Couplings, Means, Named
 from nelsa.lanes import summed
+from nelsa.toolkit import resident
+from nelsa_models.common import settings as shared
 from nelsa_models.common.closed_angles import ClosedAngles
-from nelsa_models.common.fields import VectorModel
-from nelsa_models.common.settings import Beta, Shape
+from nelsa_models.common.counting import cosine
+from nelsa_models.common.disorder import Disorder
+from nelsa_models.common.fields import Magnet
 from nelsa_models.common.spins import potentials
-
-
-def _cosine(first: Tensor, second: Tensor) -> Tensor:
-    return (first.double() - second.double()).cos()
 
 
 def _sine(first: Tensor, second: Tensor) -> Tensor:
     return (first.double() - second.double()).sin()
 
 
-class XY(VectorModel):
-    """Angles with S = beta H and H = -sum cos(a_i - a_j), on a periodic grid.
+class XY(Magnet):
+    """Angles with S = beta H and H = -J sum cos(a_i - a_j).
 
-    The helicity modulus is the free energy's curvature, per site, under a twist of every bond of one
+    The helicity modulus is the free energy's curvature, per unit of volume, under a uniform twist along one
     direction. It is averaged over the directions. Exact values are known on a ring.
     """
 
-    reweightable = ("beta",)
-
-    def __init__(self, *, shape: Shape, beta: Beta) -> None:
-        super().__init__(Geometry.grid(shape), {"beta": beta}, angular=True)
-
-    def local_action(self, at: Couplings) -> FieldAction:
-        return FieldAction(at["beta"])
+    def __init__(
+        self,
+        *,
+        shape: shared.Shape,
+        beta: shared.Beta,
+        J: shared.Exchange = 1.0,
+        boundary: shared.Boundary = "periodic",
+        geometry: shared.Tiling = "square",
+        J2: shared.Second = None,
+        J3: shared.Third = None,
+        dilution: shared.Dilution = 0.0,
+        diluted: shared.Diluted = "sites",
+        seed: shared.Seed = 0,
+        wavevectors: shared.Wavevectors = None,
+    ) -> None:
+        exchanges, disorder = shared.given(J=J, J2=J2, J3=J3), Disorder(seed, dilution, diluted)
+        grid = shared.grid(shape, boundary, geometry, exchanges)
+        super().__init__(grid, beta, exchanges, disorder, wavevectors, angular=True)
 
     def terms(self, x: Tensor) -> Named:
-        return {"bond_sum": summed(_cosine, self.geometry.by_site(x)[:, None], self.geometry.bonds)[0]}
+        return {"bond_sum": self.bonds.of(cosine, self.geometry.by_site(x)[:, None])}
 
-    def action(self, terms: Named, at: Couplings) -> Tensor:
-        return -at["beta"] * terms["bond_sum"]
+    @cached_property
+    def _displacements(self) -> np.ndarray:
+        """Of each bond of the pattern."""
+        assert self.geometry.cell is not None
+        return np.array([self.geometry.cell.displacement(bond) for bond in self.geometry.pattern])
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
-        volume, angles = self.geometry.volume, self.geometry.by_site(x)[:, None]
-        currents = torch.cat(
-            [summed(_sine, angles, axis) for axis in self.geometry.bonds.reshape(-1, volume, 2)]
+        geometry, found = self.geometry, super().measure(x, terms, at)
+        if not all(geometry.boundaries):
+            return found
+        angles = geometry.by_site(x)[:, None]
+        bonds, strengths, steps = (
+            resident(each, x.device) for each in (geometry.bonds, geometry.strengths, self._displacements)
         )
-        own = {"energy": -terms["bond_sum"] / volume, "current_squared": currents.square().mean(0) / volume}
-        return super().measure(x, terms, at) | own
+
+        def by_direction(formula: Any) -> Tensor:
+            return torch.cat(
+                [summed(formula, angles, bonds[rows], strengths[rows]) for rows in geometry.rows]
+            )
+
+        found["current_squared"] = (steps.T @ by_direction(_sine)).square().mean(0) / geometry.volume
+        # If all bonds have the length 1, this is minus the energy.
+        if not np.allclose(np.square(self._displacements).sum(1), 1):
+            found["bond_stiffness"] = steps.square().sum(1) @ by_direction(cosine) / geometry.volume
+        return found
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
-        energy = measured["energy"]
-        own = {"energy": energy, "e2": energy.square(), "current_squared": measured["current_squared"]}
+        own = {name: measured[name] for name in ("current_squared", "bond_stiffness") if name in measured}
         return super().averaged(measured, terms, at) | own
 
-    def derive(self, means: Means, at: Couplings) -> Means:
-        beta, volume, energy = at["beta"], self.geometry.volume, means["energy"]
-        return {
-            "energy": energy,
-            "specific_heat": beta**2 * volume * (means["e2"] - energy**2),
-            **(potentials(means["log_z"], energy, beta, volume) if "log_z" in means else {}),
-            "helicity_modulus": -energy / len(self.extents) - beta * means["current_squared"],
-            **self.magnetic_observables(means, beta),
-            **self.correlator_observables(means["correlator"]),
-        }
+    def stiffness(self, means: Means, beta: float) -> Means:
+        geometry = self.geometry
+        if geometry.cell is None or "current_squared" not in means:
+            return {}
+        per_site = (
+            means.get("bond_stiffness", -means["energy"]) / len(self.extents)
+            - beta * means["current_squared"]
+        )
+        return {"helicity_modulus": per_site * geometry.cell_size / abs(np.linalg.det(geometry.cell.basis))}
 
     def exact(self, at: Couplings) -> dict[str, float]:
-        if len(self.extents) > 1:
-            return {"magnetization": 0.0}
-        volume, beta = self.geometry.volume, at["beta"]
-        bonds = ClosedAngles(volume, beta)
-        log_z, energy = volume * math.log(2 * np.pi) + bonds.log_sum, -bonds.mean_cosine()
-        return {"magnetization": 0.0, "energy": energy, **potentials(log_z, energy, beta, volume)}
+        geometry, beta = self.geometry, at["beta"]
+        if geometry.directions != ((1,),) or not geometry.periodic[0] or self.bonds.weighted:
+            return super().exact(at)
+        bonds = ClosedAngles(geometry.volume, beta)
+        log_z, energy = geometry.volume * math.log(2 * np.pi) + bonds.log_sum, -bonds.mean_cosine()
+        return super().exact(at) | {"energy": energy, **potentials(log_z, energy, beta, geometry.volume)}

@@ -22,7 +22,7 @@ def is_isotropic(lattice: ScalarField) -> bool:
     normal = torch.arange(1.0, lattice.components + 1, dtype=torch.float64).sqrt()[:, None]
 
     def reflect(x: Tensor) -> Tensor:
-        v = x.view(len(x), lattice.components, -1)
-        return (v - 2 * normal * (normal.T @ v) / normal.square().sum()).view_as(x)
+        v = lattice.by_component(x)
+        return lattice.from_components(v - 2 * normal * (normal.T @ v) / normal.square().sum())
 
     return keeps_action(lattice, reflect)

@@ -181,12 +181,7 @@ class Stripes(nelsa.Local):
     """The J1-J2 model, whose stripes lie along either axis."""
 
     def __init__(self):
-        sites = np.arange(64).reshape(8, 8)
-        steps = [(1, 0), (0, 1), (1, 1), (1, -1)]
-        bonds = np.concatenate(
-            [np.stack([sites, np.roll(sites, s, (0, 1))], -1).reshape(-1, 2) for s in steps]
-        )
-        super().__init__(nelsa.Geometry((8, 8), (True, True), tuple(steps), bonds), (-1, 1), {})
+        super().__init__(nelsa.Geometry.of_cells(nelsa.Cell.cubic(2), (8, 8), shells=(1, 2)), (-1, 1), {})
         self.strength = np.repeat([1, 1, -0.7, -0.7], 64)
 
     def terms(self, x):

@@ -22,6 +22,8 @@ from toys import fitting, ising, phi4, xy
 LATTICES = {
     "ising": {"shape": [3, 3], "beta": 0.25},
     "potts": {"shape": [2, 3], "beta": 0.4, "q": 3},
+    "clock-model": {"shape": [2, 3], "beta": 0.4, "q": 5},
+    "heisenberg": {"shape": [5], "beta": 0.7},
     "spin-glass": {"shape": [3, 3], "beta": 0.3, "h": 0.2},
     "phi4": {"shape": [3, 2], "mu2": 1.5, "lam": 0},
     "xy": {"shape": [5], "beta": 0.5},
@@ -48,7 +50,7 @@ def pairs(kind):
         (sampler, name)
         for name in LATTICES
         for sampler in fitting(kind, small(name))
-        if (sampler, name) != ("affine-flow", "xy")
+        if (sampler, name) != ("affine-flow", "xy") and not (name == "heisenberg" and "flow" in sampler)
     ]
 
 

@@ -1,5 +1,7 @@
 """Cluster updates on tiles, against SciPy's components, transfer matrices and closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse, special
@@ -7,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 import nelsa
 from nelsa import lanes
+from nelsa_models.common.unit_cells import named_cell
 from nelsa_samplers.clusters import packed
 from nelsa_samplers.clusters.flood import Flood
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
@@ -25,34 +28,42 @@ def every_cluster(pattern, words, sizes, unequal, *arrays):
 
 
 @pytest.mark.parametrize(
-    ("shape", "periodic", "triangular"),
+    ("name", "shape", "boundary", "shells"),
     [
-        ((16, 24), True, False),
-        ((17, 9), (True, False), False),
-        ((2, 1), True, False),
-        ((19, 11), True, True),
-        ((131,), True, False),
-        ((5, 9, 2), True, False),
+        ("square", (16, 24), "periodic", [1]),
+        ("square", (17, 9), ("periodic", "open"), [1, 2, 3]),
+        ("square", (2, 1), "periodic", [1]),
+        ("triangular", (19, 11), "periodic", [1]),
+        ("square", (131,), "periodic", [1]),
+        ("square", (5, 9, 2), "periodic", [1]),
+        ("honeycomb", (9, 7), "periodic", [1]),
+        ("kagome", (5, 8), "periodic", [1]),
+        pytest.param("square", (3, 5, 4, 2), "periodic", [1], marks=pytest.mark.physics),
+        pytest.param("fcc", (3, 3, 5), "periodic", [1], marks=pytest.mark.physics),
     ],
 )
-def test_the_flood_finds_the_connected_components(shape, periodic, triangular):
-    geometry, source = nelsa.Geometry.grid(shape, periodic, triangular), np.random.default_rng(0)
-    tiles, volume, axes = tiled(geometry), geometry.volume, len(geometry.directions)
+def test_the_flood_finds_the_connected_components(name, shape, boundary, shells):
+    geometry = nelsa.Geometry.of_cells(named_cell(name, len(shape)), shape, boundary, shells)
+    tiles, volume, source = tiled(geometry), geometry.volume, np.random.default_rng(0)
     tile, bit = np.divmod(tiles.places.astype(np.uint64), 64)
-    held, spins = source.random((volume, axes)) < 0.95 / axes, source.random(volume) < 0.5
-    bonds, words = np.zeros_like(tiles.links.inner), np.zeros(len(tiles.links.inner), np.uint64)
-    np.add.at(bonds, tile, held << bit[:, None])
+    held, spins = (
+        source.random(len(geometry.bonds)) < 0.9 * volume / len(geometry.bonds),
+        source.random(volume) < 0.5,
+    )
+    words, sizes, unequal = (
+        np.zeros(len(tiles.links.inner), np.uint64),
+        np.empty(volume, int),
+        0 * tiles.links.inner,
+    )
     np.add.at(words, tile, spins << bit)
-    sizes, unequal = np.empty(volume, int), np.empty_like(bonds)
-    lanes.kernel(every_cluster, tiles.pattern)(words, sizes, unequal, *Flood.arrays(tiles, bonds.ravel()))
-    graph, expected = sparse.lil_array((volume, volume)), np.zeros((volume, axes), int)
-    for direction, step in enumerate(geometry.directions):
-        for i, j in grid_bonds(shape, periodic, [step]):
-            graph[i, j] += held[i, direction]
-            expected[i, direction] = spins[i] != spins[j]
+    lanes.kernel(every_cluster, tiles.pattern)(
+        words, sizes, unequal, *Flood.arrays(tiles, tiles.marked(held))
+    )
+    graph = sparse.coo_array((np.ones(held.sum()), tuple(geometry.bonds[held].T)), (volume, volume))
     labels = connected_components(graph, directed=False)[1]
     assert sizes.tolist() == np.bincount(labels)[labels].tolist()
-    assert np.array_equal(unequal[tile] >> bit[:, None] & 1, expected)
+    assert len(np.unique(tiles.bond_places)) == len(geometry.bonds)
+    assert np.array_equal(unequal.ravel(), tiles.marked(np.not_equal(*spins[geometry.bonds.T])))
 
 
 def chain_samples(lattice, n, rng, scale=1.0):
@@ -85,7 +96,7 @@ def test_potts_states_follow_the_boltzmann_distribution(q, beta, rng):
 def count_broken(bonds, chance, rounds, seeds):
     with lanes.LaneNoise.of(seeds, lanes.Lanes(0, lanes.width())) as noise:
         for _ in lanes.loop(rounds):
-            packed._break_bonds(bonds, chance, noise)
+            packed._break_bonds(bonds, bonds, chance, noise)
 
 
 @pytest.mark.physics
@@ -152,5 +163,5 @@ def test_frozen_angles_keep_their_spin_waves(rng):
 def test_other_bonds_than_a_grids_are_not_tiled():
     grid = nelsa.Geometry.grid((4, 4))
     assert has_tiles(grid)
-    assert not has_tiles(nelsa.Geometry(grid.shape, grid.periodic, grid.directions, grid.bonds[1:]))
+    assert not has_tiles(replace(grid, bonds=grid.bonds[1:]))
     assert not has_tiles(nelsa.Geometry.graph(16, grid.bonds))

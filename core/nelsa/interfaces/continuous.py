@@ -9,7 +9,7 @@ from torch import Tensor
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
-from nelsa.spaces.manifolds import Circle, Manifold, Real, wrap
+from nelsa.spaces.manifolds import Circle, Manifold, Real, Sphere, wrap
 
 
 class Continuous(Lattice):
@@ -39,27 +39,49 @@ class Continuous(Lattice):
 class ScalarField(Continuous):
     """An angle, or a vector of `components` real numbers, on each site of a grid.
 
-    A configuration has the grid's shape, after an axis of components if there are several.
+    A configuration has the grid's shape, after an axis of components if there are several. Vectors of `unit`
+    length have that axis last.
     """
 
-    space: Real | Circle
+    space: Real | Circle | Sphere
 
     def __init__(
-        self, geometry: Geometry, couplings: Couplings, components: int = 1, angular: bool = False
+        self,
+        geometry: Geometry,
+        couplings: Couplings,
+        components: int = 1,
+        angular: bool = False,
+        unit: bool = False,
     ) -> None:
-        if angular and components > 1:
-            raise InputError("A field of angles has one component. Omit `components`.")
+        if angular and (components > 1 or unit):
+            raise InputError("A field of angles has one component. Omit `components` and `unit`.")
         shape = geometry.shape if components == 1 else (components, *geometry.shape)
-        super().__init__(Circle(shape) if angular else Real(shape), couplings)
+        space = Sphere(geometry.shape, components) if unit else Circle(shape) if angular else Real(shape)
+        super().__init__(space, couplings)
         self.geometry, self.components, self.angular = geometry, components, angular
 
     @property
     def extents(self) -> tuple[int, ...]:
-        return self.geometry.shape
+        return self.geometry.extents
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether translations keep the bonds, boundaries aside."""
+        return self.geometry.repeats(self.geometry.strengths)
+
+    def by_component(self, x: Tensor) -> Tensor:
+        """The configurations as (sample, component, site)."""
+        x = x.movedim(-1, 1) if self.space.element else x
+        return x.reshape(len(x), self.components, self.geometry.volume)
+
+    def from_components(self, v: Tensor) -> Tensor:
+        """The inverse of `by_component`."""
+        v = v.reshape(len(v), self.components, self.geometry.volume)
+        return (v.mT if self.space.element else v).reshape(len(v), *self.space.shape)
 
     def vectors(self, x: Tensor) -> Tensor:
         """The field as (site, component, sample), with an angle as its cosine and sine."""
-        by_site = x.reshape(len(x), self.components, -1).permute(2, 1, 0).contiguous()
+        by_site = self.by_component(x).permute(2, 1, 0).contiguous()
         return torch.cat([by_site.cos(), by_site.sin()], 1) if self.angular else by_site
 
     def total_vector(self, x: Tensor) -> Tensor | None:
@@ -69,18 +91,17 @@ class ScalarField(Continuous):
         """A planar field can wind round each periodic axis, which local updates seldom change."""
         if not self.angular and self.components != 2:
             return []
-        axes = zip(self.geometry.shape, self.geometry.periodic, strict=True)
+        axes = zip(self.extents, self.geometry.boundaries, strict=True)
         return [
             Symmetry(f"twist{axis}", partial(self._twisted, axis), exact=False)
-            for axis, (extent, wraps) in enumerate(axes)
-            if wraps and extent > 2
+            for axis, (extent, closed) in enumerate(axes)
+            if closed and extent > 2
         ]
 
     def _twisted(self, axis: int, x: Tensor) -> Tensor:
-        extent, later_axes = self.extents[axis], len(self.extents) - axis - 1
-        angles = (math.tau * torch.arange(extent, dtype=torch.float64) / extent).to(x)
-        angles = angles.view(extent, *[1] * later_axes)
+        turns = self.geometry.coordinates()[:, axis] / self.extents[axis]
+        angles, v = torch.from_numpy(math.tau * turns).to(x), self.by_component(x)
         if self.angular:
-            return wrap(x + angles)
-        (first, second), cos, sin = x.unbind(1), angles.cos(), angles.sin()
-        return torch.stack([cos * first - sin * second, sin * first + cos * second], 1)
+            return self.from_components(wrap(v + angles))
+        (first, second), cos, sin = v.unbind(1), angles.cos(), angles.sin()
+        return self.from_components(torch.stack([cos * first - sin * second, sin * first + cos * second], 1))

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -75,6 +75,11 @@ class Lattice(nn.Module, ABC):
     def extents(self) -> tuple[int, ...]:
         return self.space.sites
 
+    @property
+    def slice_spacing(self) -> float:
+        """How far apart the slices of its correlators are, in distances between nearest neighbours."""
+        return 1.0
+
     def check(self, at: Couplings) -> None:
         """Raise InputError if these couplings, each valid alone, do not make a model."""
 
@@ -125,6 +130,10 @@ class Lattice(nn.Module, ABC):
         """The mean entropy of one variable given all others, up to a constant, or NaN if it is unknown."""
         return math.nan
 
+    def pooled_with(self, others: Sequence[Self]) -> Self:
+        """This model, without what it measures differently from `others`, whose samples join its own."""
+        return self
+
     def moved_to(self, at: Couplings) -> Self:
         """The same model, with `at` as its own couplings. Its local action is checked there."""
         moved = copy.copy(self)
@@ -158,12 +167,26 @@ class Lattice(nn.Module, ABC):
             )
 
 
-def shifts(geometry: Geometry) -> list[Symmetry]:
-    """A step along each axis of a grid, whose axes are the last ones of a configuration."""
-    count = len(geometry.shape)
+def shifts(
+    geometry: Geometry, opposite: Callable[[Tensor], Tensor] | None = None, trailing: int = 0
+) -> list[Symmetry]:
+    """A step along each axis of a grid, whose axes come last in a configuration but for `trailing` ones.
+
+    What crosses an antiperiodic boundary becomes its `opposite`.
+    """
+
+    def shifted(dim: int, turned: bool, x: Tensor) -> Tensor:
+        x = x.roll(1, dim)
+        if turned and opposite:
+            x.select(dim, 0).copy_(opposite(x.select(dim, 0)))
+        return x
+
+    first = -len(geometry.shape) - trailing
     return [
-        Symmetry(f"shift{axis}", partial(torch.roll, shifts=1, dims=axis - count), wraps)
-        for axis, wraps in enumerate(geometry.periodic)
+        Symmetry(
+            f"shift{axis}", partial(shifted, first + axis, sign < 0), sign > 0 or bool(sign and opposite)
+        )
+        for axis, sign in enumerate(geometry.boundaries)
     ]
 
 

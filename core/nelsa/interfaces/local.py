@@ -1,6 +1,8 @@
 """Discrete models whose action is a sum over sites and bonds."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -63,6 +65,19 @@ class Local(Lattice):
         super().__init__(Discrete(geometry.shape, values), couplings)
         self.geometry = geometry
 
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.geometry.extents
+
+    def state_vectors(self) -> np.ndarray:
+        """The vector that each state stands for in correlations, as (state, component)."""
+        return np.array(self.space.values, float)[:, None]
+
+    def vectors(self, x: Tensor) -> Tensor:
+        """The spins as (site, component, sample)."""
+        table = torch.tensor(self.state_vectors(), dtype=torch.float32, device=x.device)
+        return table[self.geometry.by_site(self.space.states(x)).int()].movedim(2, 1)
+
     @abstractmethod
     def local_action(self, at: Couplings) -> LocalAction:
         """The same S as `action`, up to a constant."""
@@ -91,12 +106,12 @@ class Local(Lattice):
     def homogeneous(self) -> bool:
         """Whether translations keep the action, boundaries aside."""
         action, geometry = self.local_action(self.couplings), self.geometry
-        if not geometry.directions or np.ptp(np.atleast_2d(action.site), axis=0).any():
+        if (
+            np.ndim(action.site) > 1
+            and np.ptp(action.site.reshape(math.prod(self.extents), -1), axis=0).any()
+        ):
             return False
-        first, second = (np.stack(np.unravel_index(end, geometry.shape)) for end in geometry.bonds.T)
-        step = np.ravel_multi_index(tuple(second - first), geometry.shape, mode="wrap")
-        strength = np.broadcast_to(action.strength, step.shape)
-        return all(np.ptp(strength[step == each]) == 0 for each in np.unique(step))
+        return geometry.repeats(action.strength)
 
     def symmetries(self) -> list[Symmetry]:
         interactions, states = self.interactions(Target.of(self)), np.arange(self.space.q)
@@ -107,7 +122,15 @@ class Local(Lattice):
             Symmetry(name, partial(self._relabel, order), interactions.invariant_under(order))
             for name, order in relabellings.items()
         ]
-        return found + shifts(self.geometry) if self.homogeneous else found
+        return found + shifts(self.geometry, self._opposite(interactions)) if self.homogeneous else found
+
+    def _opposite(self, interactions: Interactions) -> Callable[[Tensor], Tensor] | None:
+        """The relabelling that changes the sign of a bond's energy, and keeps the sites' terms."""
+        states, pair = np.arange(self.space.q), interactions.pair
+        for order in (states[::-1].copy(), np.roll(states, len(states) // 2)):
+            if np.allclose(pair[order], -pair) and interactions.invariant_under(order):
+                return partial(self._relabel, order)
+        return None
 
     def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
         return self.space.from_states(resident(order, x.device)[self.space.states(x).long()])

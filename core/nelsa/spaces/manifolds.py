@@ -78,6 +78,31 @@ class Circle(Manifold):
         return Picture(x, "twilight_shifted", (-math.pi, math.pi))
 
 
+class Sphere(Manifold):
+    """A unit vector of `components` numbers on each site. The measure is the sphere's area."""
+
+    description = "unit vectors, with the components last"
+
+    def __init__(self, sites: Sequence[int], components: int = 3) -> None:
+        super().__init__(sites, (components,))
+        log_area = math.log(2) + components / 2 * math.log(math.pi) - math.lgamma(components / 2)
+        self.log_volume = math.prod(sites) * log_area
+
+    def random(self, n: int, rng: torch.Generator) -> Tensor:
+        return self.canonical(torch.randn(n, *self.shape, generator=rng, device=rng.device))
+
+    def canonical(self, x: Tensor) -> Tensor:
+        return x / x.square().sum(-1, keepdim=True).sqrt()
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return v - x * (x * v).sum(-1, keepdim=True)
+
+    def geodesic(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        angle = v.norm(dim=-1, keepdim=True)
+        cos, sinc = angle.cos(), (angle / math.pi).sinc()
+        return cos * x + sinc * v, cos * v - angle.square() * sinc * x
+
+
 def wrap(angles: Tensor) -> Tensor:
     """The same angles from -pi to pi. Rounding may give either end, or pass it by a last digit."""
     return angles.sub((angles.detach() / math.tau).round_(), alpha=math.tau)

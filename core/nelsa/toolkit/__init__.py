@@ -18,8 +18,9 @@ from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snaps
 from nelsa.recipes.inputs import InputPath as InputPath
 from nelsa.recipes.recipe import Choice as Choice
 from nelsa.recipes.settings import build as build
+from nelsa.recipes.validation import Table as Table
 from nelsa.runs.exporting import write_table as write_table
-from nelsa.runtime.devices import require_memory as require_memory
+from nelsa.runtime.devices import require_memory as require_memory, resident as resident
 from nelsa.runtime.errors import spelling as spelling, suggest as suggest
 from nelsa.runtime.graphs import Replay as Replay
 from nelsa.runtime.interrupts import check as check_interrupts  # noqa: F401
@@ -34,6 +35,7 @@ from nelsa.sampling.ladder import inverse_temperature as inverse_temperature
 from nelsa.sampling.lanes import LaneUpdate as LaneUpdate, Program as Program, TiledReplicas as TiledReplicas
 from nelsa.sampling.populations import PathSamples as PathSamples
 from nelsa.sampling.tiles import Rule as Rule, Tile as Tile
+from nelsa.spaces.cells import Bond as Bond
 from nelsa.spaces.manifolds import wrap as wrap
 from nelsa.spaces.space import Picture as Picture
 from nelsa.statistics.autocorrelation import integrated_time as integrated_time

@@ -14,7 +14,10 @@ from nelsa.spaces.manifolds import wrap
 
 
 class FieldAction(NamedTuple):
-    """S = -hopping sum_bonds v_i . v_j + sum_sites (quadratic v_i^2 + quartic v_i^4), for the vectors v."""
+    """S = -hopping sum_bonds v_i . v_j + sum_sites (quadratic v_i^2 + quartic v_i^4), for the vectors v.
+
+    Each bond's product is multiplied by its entry of the geometry's `strengths`.
+    """
 
     hopping: float
     quadratic: float = 0.0
@@ -48,12 +51,16 @@ class LocalField(ScalarField):
         if self.angular:
             found.append(Symmetry("rotate", lambda x: wrap(x + 2 * math.tau / 5)))
         elif self.components > 1:
-            found.append(Symmetry("rotate", lambda x: x.roll(1, 1)))
-        return found + shifts(self.geometry) + super().symmetries()
+            found.append(Symmetry("rotate", lambda x: x.roll(1, -1 if self.space.element else 1)))
+        if self.homogeneous:
+            opposite = (lambda x: wrap(x + math.pi)) if self.angular else torch.neg
+            found += shifts(self.geometry, opposite, len(self.space.element))
+        return found + super().symmetries()
 
     def check_local_action(self) -> None:
         x, (first, second) = self.trial_states(), self.geometry.bonds.T
         v = self.vectors(x)
         squares = v.square().sum(1)
-        sums = (v[first] * v[second]).sum((0, 1)), squares.sum(0), squares.square().sum(0)
+        products = torch.from_numpy(self.geometry.strengths) @ (v[first] * v[second]).sum(1)
+        sums = products, squares.sum(0), squares.square().sum(0)
         self.require_action(x, self.local_action(self.couplings).total(*sums))

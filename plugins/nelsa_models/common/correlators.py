@@ -1,4 +1,4 @@
-"""Correlators along the first axis, for t from 0 to half of its `period`, and the masses that they give."""
+"""Correlators along one axis, for t from 0 to half of its `period`, and the masses that they give."""
 
 import numpy as np
 import torch
@@ -24,11 +24,3 @@ def effective_mass(correlator: np.ndarray, period: int) -> np.ndarray:
         near, far = (np.logaddexp(mass * each, -mass * each) for each in (distance, distance - 1))
         low, high = np.where(near - far < fall, (mass, high), (low, mass))
     return np.where((fall > 0) & (high < HEAVIEST_MASS), mass, np.nan)
-
-
-def correlation_length(correlator: np.ndarray, period: int) -> np.ndarray:
-    """The second-moment length, from the two lowest momenta."""
-    t = np.arange(period)
-    whole = correlator[..., np.minimum(t, period - t)]
-    ratio = whole.sum(-1) / (whole @ np.cos(2 * np.pi * t / period))
-    return np.sqrt(ratio - 1) / (2 * np.sin(np.pi / period))

@@ -59,12 +59,14 @@ class Autoregressive(Density):
         """The states of `x` as (site, sample), or as (site, component, sample) if they are continuous."""
         if isinstance(self.space, Discrete):
             return self.space.states(x).flatten(1).T
+        if self.space.element:
+            return x.reshape(len(x), self.volume, -1).permute(1, 2, 0)
         return x.reshape(len(x), -1, self.volume).permute(2, 1, 0)
 
     def configurations(self, states: Tensor) -> Tensor:
         if isinstance(self.space, Discrete):
             return self.space.from_states(states).T.unflatten(1, self.space.shape)
-        return states.permute(2, 1, 0).reshape(-1, *self.space.shape)
+        return states.permute((2, 0, 1) if self.space.element else (2, 1, 0)).reshape(-1, *self.space.shape)
 
     def explored_rows(self, rows: int, n: int, rng: torch.Generator, explore: float) -> Tensor:
         """For the share `explore` of the samples a discrete site, often an early one, and for the rest -1."""

@@ -5,6 +5,7 @@ relabelling of the states under which the same network is applied. The formulas 
 `Symbols`, compiled kernels.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -24,6 +25,8 @@ class Conditional(ABC):
     copies: int = 1
     #: Whether the network needs a constant input. Without one it is an odd function.
     biased: bool = True
+    #: Whether the opposite of a variable has the negative features.
+    is_odd: bool = True
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
@@ -111,6 +114,8 @@ class Binary(StateConditional):
 class Categorical(StateConditional):
     """Any number of states, held one-hot, with a logit for each."""
 
+    is_odd = False
+
     def __init__(self, q: int) -> None:
         self.q = self.features = self.outputs = q
 
@@ -192,6 +197,37 @@ class Interchangeable(Categorical):
         return self.one_hot(pull) * common + own
 
 
+class Cyclic(Interchangeable):
+    """Directions on a circle, as in clock models: one network scores each, from the angles relative to it."""
+
+    features, is_odd = 2, True
+
+    def _fill(self, features: Tensor, states: Tensor) -> None:
+        angles = (states.unsqueeze(1) - self._numbers(states)[:, None]) * (math.tau / self.q)
+        features.copy_(torch.cat([angles.cos(), angles.sin()], 1).view(len(states), 2, -1))
+
+    def _cosines(self, features: Tensor) -> Tensor:
+        return features[:, 0].view(len(features), self.q, -1)
+
+    def one_hot(self, features: Tensor) -> Tensor:
+        return (self._cosines(features) > math.cos(math.pi / self.q)).float()
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return outputs.view(len(outputs), self.q, -1)
+
+    def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
+        return -site, (pair[:1, 1:2] - pair[:1, :1]) / (1 - math.cos(math.tau / self.q))
+
+    def exact_logits(self, pull: Tensor, own: Tensor, common: Tensor) -> Tensor:
+        return self._cosines(pull) * common + own
+
+    @staticmethod
+    def fits(pair: np.ndarray) -> bool:
+        """Whether bond energies are linear in the cosine of the angle between two states."""
+        falls = 1 - np.cos(math.tau * np.subtract.outer(*[np.arange(len(pair))] * 2) / len(pair))
+        return np.allclose(pair - pair[0, 0], falls * (pair[0, 1] - pair[0, 0]) / falls[0, 1], 1e-12, 1e-12)
+
+
 def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
     """The family with as much of the action's symmetry as it can hold."""
     interactions, states = lattice.interactions(Target.of(lattice)), np.arange(lattice.space.q)
@@ -199,6 +235,9 @@ def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
     if len(states) == 2:
         return Binary(biased=not mirrored)
     swap = np.array([1, 0, *states[2:]])
-    if symmetric and interactions.invariant_under(swap) and interactions.invariant_under(np.roll(states, 1)):
-        return Interchangeable(len(states))
+    if symmetric and interactions.invariant_under(np.roll(states, 1)):
+        if interactions.invariant_under(swap):
+            return Interchangeable(len(states))
+        if Cyclic.fits(interactions.pair):
+            return Cyclic(len(states))
     return Mirrored(len(states)) if mirrored else Categorical(len(states))

@@ -6,14 +6,17 @@ then `scalars` invariant ones, joined as (site, vectors * copies + scalars, samp
 
 import math
 from abc import abstractmethod
+from functools import cache
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from nelsa import ScalarField
 from nelsa.lanes import Noise
 from nelsa_samplers.autoregressive.conditionals import Conditional
+from nelsa_samplers.chains.conditionals import von_mises, von_mises_fisher
 from nelsa_samplers.invariance import is_isotropic
 
 LOG_TAU = math.log(math.tau)
@@ -21,6 +24,8 @@ LOG_TAU = math.log(math.tau)
 TINY = 1e-12
 # Two thirds of the proposals for an angle are accepted, so this many all fail once in 1e18 draws.
 MOST_PROPOSALS = 40
+# This gives the log density of a unit vector to 1e-8.
+SERIES_DEGREE = 16
 
 
 class Mixture(Conditional):
@@ -130,21 +135,21 @@ class WarpedGaussians(Mixture):
         return log_mixed(scores, log_densities).double() - constant
 
 
-class VonMisesMixture(Mixture):
-    """For an angle, held as its cosine and sine: each mode is proportional to exp(pull . v)."""
+class DirectionMixture(Mixture):
+    """For a unit vector: each mode is proportional to exp(pull . v)."""
 
-    def __init__(self, modes: int, biased: bool) -> None:
-        super().__init__(2, modes, modes, 2 * modes, biased, unit=1.0)
+    def __init__(self, copies: int, modes: int, biased: bool) -> None:
+        super().__init__(copies, modes, modes, 2 * modes, biased, unit=1.0)
 
     def initial_scalars(self) -> Tensor:
         return torch.tensor([*np.linspace(0.5, 1.5, self.modes), *[0] * self.modes]).float()
 
-    def encode(self, states: Tensor) -> Tensor:
-        return torch.cat([states.cos(), states.sin()], 1).view(len(states), 1, -1)
+    def draw_towards(self, pull: Tensor, noise: Noise) -> Tensor:
+        """One mode's unit vectors. Both are (site, component, sample)."""
+        return _transposed(von_mises_fisher(_transposed(pull), noise, MOST_PROPOSALS))
 
-    def decode(self, features: Tensor) -> Tensor:
-        cosine, sine = self.by_component(features).split(1, 1)
-        return torch.atan2(sine, cosine)
+    def log_density(self, pull: Tensor, v: Tensor) -> Tensor:
+        return log_von_mises_fisher(pull, v)
 
     def _modes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         vectors, scalars = self._split(logits)
@@ -153,37 +158,37 @@ class VonMisesMixture(Mixture):
 
     def draw(self, logits: Tensor, noise: Noise, features: Tensor, explored: Tensor | None = None) -> None:
         pulls, scores = self._modes(logits)
-        pull = pulls.gather(1, self._pick(scores, noise).unsqueeze(2).expand(-1, 1, 2, -1))[:, 0]
-        self.by_component(features).copy_(draw_von_mises(pull, noise))
+        pull = pulls.gather(1, self._pick(scores, noise).unsqueeze(2).expand(-1, 1, self.copies, -1))[:, 0]
+        self.by_component(features).copy_(self.draw_towards(pull, noise))
 
     def log_prob(self, logits: Tensor, features: Tensor) -> Tensor:
         pulls, scores = self._modes(logits)
-        return log_mixed(scores, log_von_mises(pulls, self.by_component(features).unsqueeze(1)))
+        return log_mixed(scores, self.log_density(pulls, self.by_component(features).unsqueeze(1)))
 
 
-def draw_von_mises(pull: Tensor, noise: Noise) -> Tensor:
-    """Draws a unit vector for each pull. Both are (site, 2, sample).
+class VonMisesMixture(DirectionMixture):
+    """For an angle, held as its cosine and sine."""
 
-    The envelope is a wrapped Cauchy distribution (Best and Fisher, 1979), in a form that no strength of the
-    pull makes unstable: with y = sin^2(angle / 2), it is proportional to 1 / (1 + a y).
-    """
-    # The shift gives a direction even to a pull of zero.
-    x, y = (pull + TINY).split(1, 1)
-    strength = (x * x + y * y).sqrt()
-    least = 0.5 + 0.5 / (2 * strength + (1 + 4 * strength * strength).sqrt())
-    narrowing = (1 + 2 * strength / least).rsqrt()
+    def __init__(self, modes: int, biased: bool) -> None:
+        super().__init__(2, modes, biased)
 
-    def propose() -> tuple[Tensor, Tensor]:
-        half = noise.signed(*x.shape) * (math.pi / 2)
-        sine, cosine = half.sin() * narrowing, half.cos()
-        scale = 2 / (sine * sine + cosine * cosine)
-        fall = sine * sine * scale
-        ratio = least + strength * fall
-        rejected = ratio * (1 - ratio).exp() < noise.uniform(*x.shape)
-        return torch.cat([1 - fall, sine * cosine * scale], 1), ~rejected
+    def encode(self, states: Tensor) -> Tensor:
+        return torch.cat([states.cos(), states.sin()], 1).view(len(states), 1, -1)
 
-    along, across = noise.accepted(propose, MOST_PROPOSALS).split(1, 1)
-    return torch.cat([x * along - y * across, y * along + x * across], 1) / strength
+    def decode(self, features: Tensor) -> Tensor:
+        cosine, sine = self.by_component(features).split(1, 1)
+        return torch.atan2(sine, cosine)
+
+    def draw_towards(self, pull: Tensor, noise: Noise) -> Tensor:
+        return _transposed(von_mises(_transposed(pull), noise, MOST_PROPOSALS))
+
+    def log_density(self, pull: Tensor, v: Tensor) -> Tensor:
+        return log_von_mises(pull, v)
+
+
+def _transposed(values: Tensor) -> Tensor:
+    """With its first two axes exchanged."""
+    return torch.cat([each.unsqueeze(0) for each in values.unbind(1)], 0)
 
 
 def log_von_mises(pull: Tensor, v: Tensor) -> Tensor:
@@ -191,10 +196,43 @@ def log_von_mises(pull: Tensor, v: Tensor) -> Tensor:
     return (pull * v).sum(-2) - strength - (math.tau * torch.special.i0e(strength)).log()
 
 
+@cache
+def _normaliser_series(components: int) -> tuple[float, list[float]]:
+    """a, and the Chebyshev series of ln C - r + (N - 1) / 2 ln r in 2 a / r - 1, with r^2 = pull^2 + a^2.
+
+    C is the integral of exp(pull . v) over the sphere. It is a Bessel function, which torch lacks for most N.
+    """
+    order, reach = components / 2 - 1, components / 4 + 3
+
+    def remainder(place: np.ndarray) -> np.ndarray:
+        radius = 2 * reach / (place + 1)
+        strength = np.sqrt(radius**2 - reach**2)
+        log_bessel = np.log(special.ive(order, strength)) - order * np.log(strength)
+        return (
+            components / 2 * LOG_TAU + log_bessel + strength - radius + (components - 1) / 2 * np.log(radius)
+        )
+
+    return reach, np.polynomial.chebyshev.chebinterpolate(remainder, SERIES_DEGREE).tolist()
+
+
+def log_von_mises_fisher(pull: Tensor, v: Tensor) -> Tensor:
+    reach, series = _normaliser_series(components := pull.shape[-2])
+    radius = (pull.square().sum(-2) + reach**2).sqrt()
+    place = 2 * reach / radius - 1
+    # Clenshaw's recurrence.
+    later, latest = series[-2] + 2 * place * series[-1], 0 * place + series[-1]
+    for coefficient in series[-3:0:-1]:
+        later, latest = coefficient + 2 * place * later - latest, later
+    remainder = series[0] + place * later - latest
+    return (pull * v).sum(-2) - radius + (components - 1) / 2 * radius.log() - remainder
+
+
 def mixture_for(lattice: ScalarField, modes: int, symmetric: bool) -> Mixture:
     biased = not (symmetric and is_isotropic(lattice))
     if lattice.angular:
         return VonMisesMixture(modes, biased)
+    if lattice.space.compact:
+        return DirectionMixture(lattice.components, modes, biased)
     if lattice.components > 1:
         return WarpedGaussians(lattice.components, modes, biased, lattice.spread)
     return GaussianPairs(math.ceil(modes / 2), biased, lattice.spread)

@@ -29,6 +29,10 @@ def turned(v: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat([v[:1] * cos - v[1:] * sin, v[:1] * sin + v[1:] * cos], 0)
 
 
+def normalised(v: Tensor) -> Tensor:
+    return v / dot(v, v).sqrt()
+
+
 def renormalised(v: Tensor) -> Tensor:
     """A unit vector, freed of the rounding errors that its moves would pile up."""
     return v * (1.5 - 0.5 * dot(v, v))
@@ -47,7 +51,7 @@ def turned_at_random(v: Tensor, step: Tensor, noise: Noise) -> Tensor:
     return turned(v, factor - 1, factor * tangent)
 
 
-def von_mises(pull: Tensor, noise: Noise) -> Tensor:
+def von_mises(pull: Tensor, noise: Noise, most: int = MOST_CANDIDATES) -> Tensor:
     """A unit vector with the weight exp(pull . v), or NaN.
 
     Candidates have a wrapped Cauchy law (Best and Fisher, Appl. Statist. 28, 152), and at least 65% are
@@ -66,8 +70,30 @@ def von_mises(pull: Tensor, noise: Noise) -> Tensor:
         chance = (0.5 + cost) * (0.5 - cost).exp()
         return torch.cat([1 - fall, factor * along * across], 0), noise.uniform(*shape) < chance
 
-    drawn = noise.accepted(propose, MOST_CANDIDATES)
+    drawn = noise.accepted(propose, most)
     return torch.where(square > TINY, turned(pull / strength, drawn[:1], drawn[1:]), drawn)
+
+
+def von_mises_fisher(pull: Tensor, noise: Noise, most: int = MOST_CANDIDATES) -> Tensor:
+    """A unit vector of any number of components with the weight exp(pull . v), or NaN.
+
+    A candidate is a uniform vector, moved towards the pull by a conformal map. At least 65% are accepted
+    (Wood, Commun. Statist. Simula. 23, 157).
+    """
+    freedom, square = len(pull) - 1, dot(pull, pull) + TINY
+    strength = square.sqrt()
+    axis, squeeze = pull / strength, freedom / (2 * strength + (4 * square + freedom**2).sqrt())
+
+    def propose() -> tuple[Tensor, Tensor]:
+        uniform = normalised(noise.normal(*pull.shape))
+        along = dot(uniform, axis)
+        near, far = 1 + along, squeeze * (1 - along)
+        # This is the map's result, up to a factor.
+        v = (near - far) * axis + 2 * squeeze.sqrt() * (uniform - along * axis)
+        ratio = (1 + squeeze) / (near + far)
+        return normalised(v), noise.uniform(1, *pull.shape[1:]) < ((ratio.log() + 1 - ratio) * freedom).exp()
+
+    return noise.accepted(propose, most)
 
 
 def envelope(pull: Tensor, local: Any) -> Tensor:

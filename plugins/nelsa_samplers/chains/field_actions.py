@@ -66,31 +66,33 @@ class Vectors(NamedTuple):
 
 
 class Cosines(NamedTuple):
-    """S = -strength sum cos(loops @ state). `members` is the transpose of `loops`."""
+    """S = -strengths . cos(loops @ state). `members` is the transpose of `loops`."""
 
     loops: Rows
     members: Rows
-    strength: float
+    strengths: np.ndarray
 
     @classmethod
     def of(cls, lattice: LocalField | GaugeField, at: Couplings) -> Cosines:
         """For a gauge field with matter, this is the plaquettes' part alone."""
         signs: tuple[float, ...]
+        strength: np.ndarray | float
         if isinstance(lattice, GaugeField):
             sides, signs, strength = lattice.sides, lattice.SIGNS, lattice.plaquette_coupling(at)
         else:
-            sides, signs, strength = lattice.geometry.bonds.T, (1.0, -1.0), lattice.local_action(at).hopping
+            sides, signs = lattice.geometry.bonds.T, (1.0, -1.0)
+            strength = lattice.local_action(at).hopping * lattice.geometry.strengths
         count = sides.shape[1]
         places = np.tile(np.arange(count), len(sides)), sides.ravel()
         loops = sparse.csr_array((np.repeat(signs, count), places), (count, lattice.space.size))
-        return cls(Rows.of(loops), Rows.of(loops.T), float(strength))
+        return cls(Rows.of(loops), Rows.of(loops.T), np.full(count, strength, float))
 
     @kernel_method
     def value_and_gradient(self, state: np.ndarray, gradient: np.ndarray) -> float:
         slopes, value = np.empty(len(self.loops.starts) - 1), 0.0
         for loop in range(len(slopes)):
-            angle = row_times(self.loops, loop, state, 0)
-            slopes[loop], value = self.strength * np.sin(angle), value - self.strength * np.cos(angle)
+            angle, strength = row_times(self.loops, loop, state, 0), self.strengths[loop]
+            slopes[loop], value = strength * np.sin(angle), value - strength * np.cos(angle)
         for i in range(len(gradient)):
             gradient[i] = row_times(self.members, i, slopes, 0)
         return value

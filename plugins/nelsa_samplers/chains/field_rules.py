@@ -112,6 +112,24 @@ class VectorRule(FieldRule):
 
 
 @dataclass(frozen=True)
+class UnitVectorRule(VectorRule):
+    """Vectors of length 1, whose potential is a constant."""
+
+    def _potential(self, tile: Tile, scale: Value | float = 1.0) -> Any:
+        return None
+
+    def _metropolis(self, tile: Tile, old: Any, pull: Any) -> Any:
+        new = conditionals.normalised(old + tile.noise.normal(self.components) * tile.step * 0.5)
+        return self._tested(tile, old, new, pull)
+
+    def _drawn(self, tile: Tile, pull: Any) -> Any:
+        return conditionals.von_mises_fisher(pull * tile.scale, tile.noise)
+
+    def _overrelaxed(self, tile: Tile, old: Any, pull: Any) -> Any:
+        return conditionals.renormalised(conditionals.reflected(old, pull))
+
+
+@dataclass(frozen=True)
 class AngleRule(FieldRule):
     """Angles, as unit vectors, in a sum of cosines of loops. `angle_program` lists the tables."""
 
@@ -150,14 +168,15 @@ def vector_program(
     stencil, starts, places = Stencil.of(bonds.indptr)
     links = (padded(each, starts, places) for each in (bonds.indices, local.hopping * bonds.data))
     tables = order, starts, *links, np.array([local.quadratic, local.quartic], np.float32), counts
-    return Program(VectorRule(lattice.components, stencil, heat_bath), tables)
+    rule = UnitVectorRule if lattice.space.compact else VectorRule
+    return Program(rule(lattice.components, stencil, heat_bath), tables)
 
 
 def angle_program(
     lattice: LocalField | GaugeField, at: Couplings, order: np.ndarray, heat_bath: bool, counts: np.ndarray
 ) -> Program:
     """A loop's cosine is that of one angle less a signed sum of the others, whose direction pulls it."""
-    loops, members, strength = Cosines.of(lattice, at)
+    loops, members, strengths = Cosines.of(lattice, at)
     stencil, starts, places = Stencil.of(members.starts.astype(int))
     # At an extent of 1, sides cancel. Every loop that is left has the same number.
     length = max(2, int(np.diff(loops.starts).max(initial=0)))
@@ -167,7 +186,7 @@ def angle_program(
     entries = (
         loops.columns[sides],
         -loops.values[sides] * members.values[:, None],
-        np.full(len(own), strength),
+        strengths[members.columns],
     )
     tables = order, starts, *(padded(each, starts, places) for each in entries), counts
     return Program(AngleRule(2, stencil, heat_bath, length - 1), tables)

@@ -16,6 +16,8 @@ class FieldUpdate(TunedUpdate, KernelUpdate):
     """Its action is `form.of(lattice, couplings)`, which is prepared once for each set of couplings."""
 
     form: Any
+    #: Whether its kernel holds each angle as a unit vector.
+    unfolds_angles = False
     _cached: tuple[object, Any] = (None, None)
 
     def action(self, target: Target) -> Any:
@@ -23,8 +25,29 @@ class FieldUpdate(TunedUpdate, KernelUpdate):
             self._cached = dict(target.at), self.form.of(self.lattice, target.at)
         return self._cached[1]
 
+    def encode(self, x: Tensor, target: Target) -> np.ndarray:
+        return super().encode(as_rows(x, self.lattice, self.unfolds_angles), target)
+
+    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
+        return from_rows(torch.from_numpy(states).to(rng.device), self.lattice, self.unfolds_angles)
+
     def samples(self, record: np.ndarray, rng: torch.Generator) -> Tensor:
         return with_random_symmetry(self.decode(record, rng), self.lattice, rng)
+
+
+def as_rows(x: Tensor, lattice: Lattice, unfold_angles: bool) -> Tensor:
+    """A row for each configuration: the first component of every variable, then the second, and so on."""
+    x = (lattice.by_component(x) if isinstance(lattice, LocalField) else x).flatten(1)
+    return torch.cat([x.cos(), x.sin()], 1) if unfold_angles else x
+
+
+def from_rows(rows: Tensor, lattice: Lattice, unfolded_angles: bool) -> Tensor:
+    x = torch.atan2(*rows.chunk(2, 1)[::-1]) if unfolded_angles else rows
+    return (
+        lattice.from_components(x)
+        if isinstance(lattice, LocalField)
+        else x.reshape(len(x), *lattice.space.shape)
+    )
 
 
 def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> Tensor:
@@ -33,7 +56,7 @@ def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> T
         return x
     shape, device = (len(x), lattice.components, 1), rng.device
     signs = 2 * torch.randint(2, (len(x), 1, 1), generator=rng, device=device) - 1
-    v = x.reshape(*shape[:2], lattice.geometry.volume) * signs
+    v = lattice.by_component(x) * signs
     if lattice.angular:
         v += math.tau * torch.rand(shape, generator=rng, device=device)
     elif lattice.components > 1:
@@ -41,4 +64,4 @@ def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> T
             torch.randn(shape, generator=rng, device=device).to(x.dtype), dim=1
         )
         v -= 2 * axis * (axis.mT @ v)
-    return v.view_as(x)
+    return lattice.from_components(v)

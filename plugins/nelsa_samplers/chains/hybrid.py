@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Continuous, GaugeField, InputError, Lattice, LocalField, Manifold, Target
+from nelsa import Circle, Continuous, GaugeField, InputError, Lattice, LocalField, Manifold, Sphere, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
 from nelsa_samplers.chains.field_actions import Cosines, Vectors
 from nelsa_samplers.chains.field_updates import FieldUpdate
@@ -69,8 +69,51 @@ class Flat(NamedTuple):
             states[r, -1] = self.action.value_and_gradient(states[r], states[r][momenta.shape[1] : -1])
 
 
+class Spherical(NamedTuple):
+    """The motion of unit vectors along great circles."""
+
+    action: Vectors
+
+    @kernel_method
+    def project(self, states: np.ndarray, momenta: np.ndarray) -> None:
+        for r in range(len(states)):
+            _remove_radial(momenta[r], states[r], self.action.components)
+
+    @kernel_method
+    def drift(self, states: np.ndarray, momenta: np.ndarray, times: np.ndarray) -> None:
+        size = momenta.shape[1]
+        volume = size // self.action.components
+        for r in range(len(states)):
+            x, p = states[r], momenta[r]
+            for i in range(volume):
+                speed, length = 1e-300, 0.0
+                for k in range(i, size, volume):
+                    speed, length = speed + p[k] * p[k], length + x[k] * x[k]
+                # Without this division, rounding errors in the length would grow.
+                speed, shrink = np.sqrt(speed), 1 / np.sqrt(length)
+                cos, sin = np.cos(speed * times[r]), np.sin(speed * times[r])
+                for k in range(i, size, volume):
+                    x[k], p[k] = (
+                        cos * shrink * x[k] + sin / speed * p[k],
+                        cos * p[k] - sin * speed * shrink * x[k],
+                    )
+            x[-1] = self.action.value_and_gradient(x, x[size:-1])
+            _remove_radial(x[size:-1], x, self.action.components)
+
+
 @compiled
-def _evaluate(motion: Flat, states: np.ndarray) -> None:
+def _remove_radial(vectors: np.ndarray, state: np.ndarray, components: int) -> None:
+    volume = len(vectors) // components
+    for i in range(volume):
+        along = 0.0
+        for k in range(i, len(vectors), volume):
+            along += vectors[k] * state[k]
+        for k in range(i, len(vectors), volume):
+            vectors[k] -= along * state[k]
+
+
+@compiled
+def _evaluate(motion: Flat | Spherical, states: np.ndarray) -> None:
     motion.drift(states, np.zeros((len(states), states.shape[1] // 2)), np.zeros(len(states)))
 
 
@@ -112,7 +155,7 @@ class Curved(NamedTuple):
 
 
 class Leapfrog(NamedTuple):
-    motion: Flat | Curved
+    motion: Flat | Spherical | Curved
     scales: np.ndarray
     trajectories: int
     mean_count: int
@@ -161,7 +204,8 @@ class HybridUpdate(FieldUpdate):
     ) -> None:
         super().__init__(lattice)
         self.trajectories, self.length, self.compiles = trajectories, length, has_compiled_force(lattice)
-        self.form = Cosines if lattice.space.compact else Vectors
+        self.form = Cosines if isinstance(lattice.space, Circle) else Vectors
+        self.motion = Spherical if isinstance(lattice.space, Sphere) else Flat
         limits = (step_size, step_size) if step_size else (0, length / 2)
         self.steps = Steps(replicas, step_size or length / 10, 0.75, limits)
 
@@ -173,12 +217,14 @@ class HybridUpdate(FieldUpdate):
         if not self.compiles:
             return Curved(self.lattice, target, x.device).states_at(x)
         states = np.pad(super().encode(x, target), [(0, 0), (0, self.width + 1)])
-        _evaluate(Flat(self.action(target)), states)
+        _evaluate(self.motion(self.action(target)), states)
         return states
 
     def kernel(self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator) -> Leapfrog:
         steps = self.steps.values[rows]
-        motion = Flat(self.action(target)) if self.compiles else Curved(self.lattice, target, rng.device)
+        motion = (
+            self.motion(self.action(target)) if self.compiles else Curved(self.lattice, target, rng.device)
+        )
         count, source = (
             min(MOST_STEPS, math.ceil(self.length / steps.min())),
             np.random.default_rng(draw_seed(rng)),

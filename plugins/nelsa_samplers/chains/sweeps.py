@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import GaugeField, Lattice, Local, LocalField, Target
+from nelsa import Circle, GaugeField, Lattice, Local, LocalField, Target
 from nelsa.toolkit import LaneUpdate, Program
 from nelsa_samplers.chains.field_rules import angle_program, vector_program
-from nelsa_samplers.chains.field_updates import with_random_symmetry
+from nelsa_samplers.chains.field_updates import as_rows, from_rows, with_random_symmetry
 from nelsa_samplers.chains.spin_rules import spin_program
 from nelsa_samplers.chains.stencil import checkerboard
 from nelsa_samplers.chains.tuning import Steps, TunedUpdate
@@ -76,11 +76,11 @@ class FieldSweeps(Sweeps):
         self, lattice: LocalField | GaugeField, schedule: Schedule, cache: dict, replicas: int
     ) -> None:
         super().__init__(lattice, schedule, cache, replicas)
-        self.angles = lattice.space.compact
-        first, longest = (1, LONGEST_TURN) if self.angles else (lattice.spread, math.inf)
+        self.angles = isinstance(lattice.space, Circle)
+        first, longest = (1, LONGEST_TURN) if lattice.space.compact else (lattice.spread, math.inf)
         self.steps = Steps(replicas, first, limits=(first, first) if schedule.heat_bath else (0, longest))
         #: How many steps a move offers.
-        self.offers = schedule.sweeps * lattice.space.size
+        self.offers = schedule.sweeps * math.prod(lattice.space.sites)
 
     def _program(self, target: Target) -> Program:
         lattice, heat_bath, counts = (
@@ -96,13 +96,10 @@ class FieldSweeps(Sweeps):
         return angle_program(lattice, target.at, order, heat_bath, counts)
 
     def encode(self, x: Tensor) -> np.ndarray:
-        x = x.flatten(1)
-        return (torch.cat([x.cos(), x.sin()], 1) if self.angles else x).float().cpu().numpy()
+        return as_rows(x, self.lattice, self.angles).float().cpu().numpy()
 
     def decode(self, states: np.ndarray) -> Tensor:
-        x = torch.from_numpy(states)
-        x = torch.atan2(*x.chunk(2, 1)[::-1]) if self.angles else x
-        return x.view(-1, *self.lattice.space.shape)
+        return from_rows(torch.from_numpy(states), self.lattice, self.angles)
 
     def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
         return with_random_symmetry(x, self.lattice, rng)

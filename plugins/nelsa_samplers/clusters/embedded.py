@@ -12,40 +12,61 @@ import torch
 from nelsa import FieldAction, Geometry, lanes
 from nelsa.lanes import Array, LaneNoise, Lanes, Symbols, Value, Variable, constant, loop, vectors, where
 from nelsa_samplers.chains.conditionals import quartic_draw
-from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, generators
-from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles, neighbours, tiled
-
-# Every width of a vector divides this.
-WIDEST = 16
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, WIDEST, Flood, generators
+from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles, tiled
 
 
 class FieldTiles(NamedTuple):
     """Two places follow the tiles: one that stays zero, and one that spare lanes write to."""
 
     tiles: Tiles
-    #: (direction, place): where each bond ends, or else the place that stays zero.
+    #: (direction, place): where each bond ends, or else the place that stays zero; and its strength.
     ends: np.ndarray
+    strengths: np.ndarray
     #: Places in the order of a sweep, and then each of their neighbours. No vector holds two neighbours.
     sweep: np.ndarray
+    #: The strengths of the bonds to those neighbours.
+    pulls: np.ndarray
 
     @classmethod
     def of(cls, geometry: Geometry) -> FieldTiles:
-        tiles, steps = tiled(geometry), np.array(geometry.directions)
-        places, nowhere = tiles.places, BITS * len(tiles.links.inner)
-        around = [places]
-        for exists, other in (neighbours(geometry, step) for step in (*steps, *-steps)):
-            # A site's bond to itself is part of its potential.
-            around.append(np.where(exists & (other != np.arange(len(other))), places[other], nowhere))
-        ends = np.full((len(steps), nowhere), nowhere, np.uint32)
-        ends[:, places] = around[1 : 1 + len(steps)]
-        # Along each axis two colours alternate, and the last site of an odd extent has a third.
-        colours = np.zeros(geometry.shape, int)
-        for position, extent in zip(np.indices(geometry.shape), geometry.shape, strict=True):
-            colours = 3 * colours + np.where(position == extent - extent % 2, 2, position % 2)
-        table, spare = np.array(around), np.array([[nowhere + 1]] + [[nowhere]] * 2 * len(steps))
-        groups = [table[:, np.ravel(colours) == each] for each in np.unique(colours)]
-        padded = [part for each in groups for part in (each, spare.repeat(-each.shape[1] % WIDEST, 1))]
-        return cls(tiles, ends, np.hstack(padded).astype(np.uint32, "C"))
+        tiles = tiled(geometry)
+        (count, directions), places = tiles.links.inner.shape, tiles.places
+        nowhere, (words, bits) = BITS * count, np.divmod(tiles.bond_places, BITS)
+        starts, sum_of_ends = BITS * (words // directions) + bits, places[geometry.bonds].sum(1)
+        ends, strengths = (
+            np.full((directions, nowhere), nowhere, np.uint32),
+            np.zeros((directions, nowhere), np.float32),
+        )
+        # A site's bond to itself is part of its potential.
+        ends[words % directions, starts] = np.where(sum_of_ends == 2 * starts, nowhere, sum_of_ends - starts)
+        strengths[words % directions, starts] = geometry.strengths
+        return cls(tiles, ends, strengths, *_sweep(geometry, places, nowhere))
+
+
+def _sweep(geometry: Geometry, places: np.ndarray, nowhere: int) -> tuple[np.ndarray, np.ndarray]:
+    links = geometry.adjacency()[0]
+    degrees = np.diff(links.indptr)
+    slots = np.arange(degrees.max(initial=1))[:, None]
+    # Index -1 pads, and the last column is that of spare lanes.
+    entries = np.pad(
+        np.where(slots < degrees, links.indptr[:-1] + slots, -1), [(0, 0), (0, 1)], constant_values=-1
+    )
+    table = np.vstack([np.append(places, nowhere + 1), np.append(places[links.indices], nowhere)[entries]])
+    # Along each axis the colours repeat beyond the bonds' reach. Sites that are left over have their own.
+    colours = np.zeros(geometry.shape, int)
+    for position, extent, reach in zip(
+        np.indices(geometry.shape), geometry.shape, np.abs(geometry.directions).max(0), strict=True
+    ):
+        whole = extent - extent % (period := reach + 1)
+        colours = 2 * period * colours + np.where(
+            position < whole, position % period, period + position - whole
+        )
+    groups = (np.flatnonzero(colours == each) for each in np.unique(colours))
+    order = np.concatenate([np.pad(each, (0, -len(each) % WIDEST), constant_values=-1) for each in groups])
+    return table[:, order].astype(np.uint32, "C"), np.append(links.data, 0)[entries[:, order]].astype(
+        np.float32, "C"
+    )
 
 
 class Field(NamedTuple):
@@ -75,30 +96,32 @@ def walk(
         sweeps,
         record,
         work,
-        layout.ends,
-        layout.sweep,
+        *layout[1:],
     )
     bonds, seeds = np.zeros(tiles.links.inner.size, np.uint64), LaneNoise.seeds(2 * lanes.width(), rng)
-    lanes.kernel(_walk, tiles.pattern, field)(*given, seeds, *Flood.arrays(tiles, bonds))
+    lanes.kernel(_walk, tiles.pattern, field, len(layout.pulls))(*given, seeds, *Flood.arrays(tiles, bonds))
     return record
 
 
 def _walk(
     pattern: Pattern,
     field: Field,
+    neighbours: int,
     states: Array,
     actions: Array,
     sweeps: Value,
     record: Array,
     work: Array,
     ends: Array,
+    strengths: Array,
     order: Array,
+    pulls: Array,
     seeds: Array,
     *arrays: Array,
 ) -> None:
     flood, count = Flood(pattern, *arrays), field.components
     v, along, volume = [work[c] for c in range(count)], work[count], flood.places.shape[0]
-    order = order.view(1 + 2 * len(pattern.shifts), order.shape[1])
+    order = order.view(1 + neighbours, order.shape[1])
     with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             for c in loop(count):
@@ -109,11 +132,11 @@ def _walk(
             for sample in loop(record.shape[1]):
                 for _ in loop(sweeps):
                     if not field.unit:
-                        _heat_bath(v, along, order, local, noise)
+                        _heat_bath(v, along, order, pulls, local, noise)
                     for _ in loop(ROUNDS_PER_SWEEP):
                         axis = dice.normal(count)
                         axis = axis * axis.square().sum(0).rsqrt()
-                        _draw_bonds(flood, v, along, axis, ends, actions[replica, 0], noise)
+                        _draw_bonds(flood, v, along, axis, ends, strengths, actions[replica, 0], noise)
                         flood.cover(dice, lambda _: lambda *_: None)
                         _reflect(flood, v, along, axis)
                 for c in loop(count):
@@ -125,10 +148,12 @@ def _read(v: list[Array], places: Any) -> Any:
     return Symbols([each[places] for each in v])
 
 
-def _heat_bath(v: list[Array], spare: Array, order: Array, local: FieldAction, noise: LaneNoise) -> None:
+def _heat_bath(
+    v: list[Array], spare: Array, order: Array, pulls: Array, local: FieldAction, noise: LaneNoise
+) -> None:
     width = lanes.width()
     for some in vectors(0, order.shape[1]):
-        first, *others = (_read(v, order[k, some]) for k in range(1, order.shape[0]))
+        first, *others = (_read(v, order[k, some]) * pulls[k - 1, some] for k in range(1, order.shape[0]))
         drawn: Any = quartic_draw(sum(others, first) * local.hopping, local, noise)
         for each, new in zip(v, drawn.elements(), strict=True):
             spare[Lanes(0, width)] = new
@@ -139,7 +164,14 @@ def _heat_bath(v: list[Array], spare: Array, order: Array, local: FieldAction, n
 
 
 def _draw_bonds(
-    flood: Flood, v: list[Array], along: Array, axis: Any, ends: Array, hopping: Value, noise: LaneNoise
+    flood: Flood,
+    v: list[Array],
+    along: Array,
+    axis: Any,
+    ends: Array,
+    strengths: Array,
+    hopping: Value,
+    noise: LaneNoise,
 ) -> None:
     """Fills `along` with the vectors' parts along the axis. A bond holds only if reflecting one end costs."""
     for some in vectors(0, ends.shape[1]):
@@ -148,7 +180,9 @@ def _draw_bonds(
         for direction in loop(ends.shape[0]):
             word = Variable(constant(0, np.uint64))
             for some in vectors(BITS * tile, BITS * tile + BITS):
-                gain: Any = Symbols(-2 * hopping * along[some] * along[ends[direction, some]])
+                gain: Any = Symbols(
+                    -2 * hopping * strengths[direction, some] * along[some] * along[ends[direction, some]]
+                )
                 word.value |= lanes.as_bits((noise.uniform(1) >= gain.exp()).item()) << some.start % BITS
             flood.bonds[tile, direction] = word.value
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from nelsa import LocalField, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
@@ -92,19 +91,11 @@ class FieldClusters(FieldUpdate):
 
     def __init__(self, lattice: LocalField, replicas: int, sweeps: int) -> None:
         super().__init__(lattice)
-        # Reflections alone reach every field of angles, but cannot change a vector's length.
-        self.sweeps, self.width = (0, 2 * self.width) if lattice.angular else (sweeps, self.width)
+        # Reflections alone reach every field of directions, but cannot change a vector's length.
+        self.sweeps = 0 if lattice.space.compact else sweeps
+        self.unfolds_angles, self.width = lattice.angular, self.width * (1 + lattice.angular)
         self.steps = Steps(replicas, lattice.spread)
         self.clusters = ClusterCounts(replicas, sweeps * lattice.geometry.volume)
-
-    def encode(self, x: Tensor, target: Target) -> np.ndarray:
-        return super().encode(torch.cat([x.cos(), x.sin()], 1) if self.lattice.angular else x, target)
-
-    def decode(self, states: np.ndarray, rng: torch.Generator) -> Tensor:
-        if self.lattice.angular:
-            # NumPy's arctangent would take longer than the update.
-            states = torch.atan2(*torch.from_numpy(states).chunk(2, 1)[::-1]).numpy()
-        return super().decode(states, rng)
 
     def kernel(
         self, target: Target, scales: np.ndarray, rows: slice, rng: torch.Generator

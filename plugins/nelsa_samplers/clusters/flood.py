@@ -36,6 +36,8 @@ STEPS_PER_TEST = 4
 # conserving the parity of its magnetisation.
 GOAL_RATIO = 4
 ROUNDS_PER_SWEEP = 3
+# Every width of a vector divides this.
+WIDEST = 16
 
 #: Gets a tile, and some of a cluster's sites in it. Each site comes once.
 Visit = Callable[[Value, Value], None]

@@ -13,17 +13,18 @@ from nelsa_samplers.clusters import embedded, packed
 from nelsa_samplers.clusters.counts import ClusterCounts
 from nelsa_samplers.clusters.embedded import FieldTiles
 from nelsa_samplers.clusters.fields import FieldClusters
+from nelsa_samplers.clusters.spin_updates import only_tells_equal
 from nelsa_samplers.clusters.spins import SpinClusters
 from nelsa_samplers.clusters.tiles import Tiles
 
 
-def bond_cost(lattice: Local, target: Target) -> float | None:
-    """How much more action a bond has between unequal states, or None if packed spins do not fit."""
+def bond_costs(lattice: Local, target: Target) -> np.ndarray | None:
+    """How much more action each bond has between unequal states, or None if anything else enters S."""
     action = lattice.local_action(target.at)
-    costs = np.ravel(action.strength) * (action.pair[0, 1] - action.pair[0, 0])
-    if not len(costs) or np.ptp(costs) or np.ptp(action.site, axis=-1).any():
+    pair = action.pair
+    if np.ptp(action.site, axis=-1).any() or not only_tells_equal(pair):
         return None
-    return float(costs[0]) if costs[0] >= 0 or lattice.space.q == 2 else None
+    return np.broadcast_to(action.strength * (pair[0, 1] - pair[0, 0]), len(lattice.geometry.bonds))
 
 
 class TiledUpdate(KernelUpdate):
@@ -73,9 +74,16 @@ class GridSpinClusters(TiledUpdate, SpinClusters):
     def _walk(
         self, states: np.ndarray, target: Target, scales: np.ndarray, n: int, rng: torch.Generator
     ) -> np.ndarray | None:
-        if (cost := bond_cost(self.lattice, target)) is None:
+        key, kinds = self._cache.get("kinds", (None, None))
+        if key != dict(target.at):
+            costs = bond_costs(self.lattice, target)
+            kinds = (
+                None if costs is None else packed.BondKinds.of(self._layout(), costs, self.lattice.space.q)
+            )
+            self._cache["kinds"] = dict(target.at), kinds
+        if kinds is None:
             return None
-        return packed.walk(self._layout(), self.lattice.space.q, states, cost * scales, n, self._sweeps, rng)
+        return packed.walk(self._layout(), self.lattice.space.q, kinds, states, scales, n, self._sweeps, rng)
 
 
 class GridFieldClusters(TiledUpdate, FieldClusters):
@@ -90,5 +98,5 @@ class GridFieldClusters(TiledUpdate, FieldClusters):
     ) -> np.ndarray:
         lattice = self.lattice
         actions = np.outer(scales, self.action(target).local)
-        field = embedded.Field(self.width // lattice.geometry.volume, lattice.angular)
+        field = embedded.Field(self.width // lattice.geometry.volume, lattice.space.compact)
         return embedded.walk(self._layout(), field, states, actions, n, self._sweeps, rng)

@@ -1,4 +1,4 @@
-"""Cluster updates of spins that are packed into bits, for uniform bonds on a grid and no field."""
+"""Cluster updates of spins that are packed into bits, for a grid with a few kinds of bond and no field."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,44 +8,62 @@ import torch
 
 from nelsa import lanes
 from nelsa.lanes import Array, LaneNoise, Value, Variable, constant, loop, repeated, where
-from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, Flood, Visit, below, generators
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, WIDEST, Flood, Visit, below, generators
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
 DIGITS_PER_TEST = 4
+# Each size of cost takes a pass over all bonds.
+MOST_COSTS = 4
 
 
-class Spins(NamedTuple):
-    """What the kernel is compiled for, besides the tiles' pattern."""
+class BondKinds(NamedTuple):
+    """The bonds by how much more action they have between unequal states than between equal ones."""
 
-    #: The bits of a state.
-    planes: int
-    #: Whether bonds join opposite spins.
-    opposed: bool
+    #: The sizes of that cost which occur, and as (size, word) the bonds that have each.
+    costs: np.ndarray
+    members: np.ndarray
+    #: As (2, word), the bonds that hold between equal states, and those that hold between unequal ones.
+    holding: np.ndarray
+
+    @classmethod
+    def of(cls, tiles: Tiles, costs: np.ndarray, q: int) -> BondKinds | None:
+        """None if packed spins do not fit. The cost of a bond may be negative only if q = 2."""
+        sizes = np.unique(abs(costs[costs != 0]))
+        if len(sizes) > MOST_COSTS or (q > 2 and (costs < 0).any()):
+            return None
+        # The last vector of half words may reach beyond the bonds.
+        members = np.zeros((len(sizes), tiles.links.inner.size + WIDEST // 2), np.uint64)
+        for row, size in zip(members, sizes, strict=True):
+            row[: -WIDEST // 2] = tiles.marked(abs(costs) == size)
+        return cls(
+            sizes, members.view(np.uint32), np.stack([tiles.marked(costs > 0), tiles.marked(costs < 0)])
+        )
 
 
 def walk(
-    tiles: Tiles, q: int, states: np.ndarray, costs: np.ndarray, n: int, sweeps: int, rng: torch.Generator
+    tiles: Tiles,
+    q: int,
+    kinds: BondKinds,
+    states: np.ndarray,
+    scales: np.ndarray,
+    n: int,
+    sweeps: int,
+    rng: torch.Generator,
 ) -> np.ndarray:
-    """The next `n` states of each replica, as (replica, sample, site).
-
-    `costs` says for each replica how much more action a bond has between unequal states than between equal
-    ones. They have one sign, which is positive unless q = 2.
-    """
-    width, spins = lanes.width(), Spins((q - 1).bit_length(), bool((costs < 0).any()))
+    """The next `n` states of each replica, as (replica, sample, site)."""
     record = np.empty((len(states), n, states.shape[1]), np.uint8)
-    planes = np.empty((spins.planes, len(tiles.links.inner)), np.uint64)
-    # The last vector of half words may reach beyond the bonds.
-    bonds = np.zeros(tiles.links.inner.size + width // 2, np.uint64)
-    half_words = bonds.view(np.uint32)[:-width]
-    given = states, np.exp(-np.abs(costs)), q, sweeps * ROUNDS_PER_SWEEP, record, planes, half_words
-    kernel = lanes.kernel(_walk, tiles.pattern, spins)
-    kernel(*given, LaneNoise.seeds(2 * width, rng), *Flood.arrays(tiles, bonds))
+    planes = np.empty(((q - 1).bit_length(), len(tiles.links.inner)), np.uint64)
+    bonds = np.zeros(tiles.links.inner.size + WIDEST // 2, np.uint64)
+    half_words, breaking = bonds.view(np.uint32)[:-WIDEST], np.exp(-np.outer(scales, kinds.costs))
+    given = states, breaking, q, sweeps * ROUNDS_PER_SWEEP, record, planes, half_words, *kinds[1:]
+    kernel = lanes.kernel(_walk, tiles.pattern, len(planes))
+    kernel(*given, LaneNoise.seeds(2 * lanes.width(), rng), *Flood.arrays(tiles, bonds))
     return record
 
 
 def _walk(
     pattern: Pattern,
-    spins: Spins,
+    bits_of_state: int,
     states: Array,
     breaking: Array,
     q: Value,
@@ -53,18 +71,21 @@ def _walk(
     record: Array,
     words: Array,
     half_words: Array,
+    members: Array,
+    holding: Array,
     seeds: Array,
     *arrays: Array,
 ) -> None:
-    flood, planes = Flood(pattern, *arrays), [words[k] for k in range(spins.planes)]
+    flood, planes = Flood(pattern, *arrays), [words[k] for k in range(bits_of_state)]
     with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             _pack(states[replica], flood, planes)
             for sample in loop(record.shape[1]):
                 # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
                 for _ in loop(rounds + below(2, dice)):
-                    _satisfied_bonds(flood, planes, spins.opposed)
-                    _break_bonds(half_words, breaking[replica], noise)
+                    _satisfied_bonds(flood, planes, holding)
+                    for kind in loop(members.shape[0]):
+                        _break_bonds(half_words, members[kind], breaking[replica, kind], noise)
                     flood.cover(dice, partial(_new_state, planes, q, dice))
                 row = record[replica, sample]
                 for site in loop(row.shape[0]):
@@ -85,23 +106,23 @@ def _state_at(place: Value, planes: list[Array]) -> Value:
     return sum(bits, constant(0, np.uint64))
 
 
-def _satisfied_bonds(flood: Flood, planes: list[Array], opposed: bool) -> None:
-    """Bits that stand for no bond may be set too. The flood masks them."""
+def _satisfied_bonds(flood: Flood, planes: list[Array], holding: Array) -> None:
     for tile in loop(flood.tiles):
         by_plane = [flood.differences(plane, tile) for plane in planes]
         for direction, (unequal, *others) in enumerate(zip(*by_plane, strict=True)):
             for each in others:
                 unequal |= each
-            flood.bonds[tile, direction] = unequal if opposed else ~unequal
+            word = tile * len(flood.pattern.shifts) + direction
+            flood.bonds[tile, direction] = ~unequal & holding[0, word] | unequal & holding[1, word]
 
 
-def _break_bonds(bonds: Array, chance: Value, noise: LaneNoise) -> None:
-    """Clears each bit with exactly this chance, however small it is.
+def _break_bonds(bonds: Array, among: Array, chance: Value, noise: LaneNoise) -> None:
+    """Clears each bit `among` some with exactly this chance, however small it is.
 
     A bit follows the k-th binary digit of the chance with probability 2^-k: when its coin first shows heads.
     """
     for some in lanes.vectors(0, bonds.shape[0]):
-        kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some]), Variable(chance)
+        kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some] & among[some]), Variable(chance)
         with repeated() as again:
             for _ in range(DIGITS_PER_TEST):
                 heads, digit = noise.word() & undecided.value, rest.value >= 0.5

@@ -9,7 +9,7 @@ from nelsa import InputError, Local, LocalField, Target
 from nelsa_samplers.chains.samplers import BundledChain, Sweeps, Thermalization, _bond_factor
 from nelsa_samplers.clusters.embedded import FieldTiles
 from nelsa_samplers.clusters.fields import FieldClusters
-from nelsa_samplers.clusters.grids import GridFieldClusters, GridSpinClusters, bond_cost
+from nelsa_samplers.clusters.grids import GridFieldClusters, GridSpinClusters, bond_costs
 from nelsa_samplers.clusters.spins import SpinClusters
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
 
@@ -17,7 +17,7 @@ from nelsa_samplers.clusters.tiles import has_tiles, tiled
 class Wolff(BundledChain):
     """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
 
-    On a grid with uniform bonds and no field, clusters grow 64 sites at a time. With frustrated bonds the
+    On a grid with a few kinds of bond and no field, clusters grow 64 sites at a time. With frustrated bonds the
     updates are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones
     also get local sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
     """
@@ -34,13 +34,13 @@ class Wolff(BundledChain):
             return
         tiles = cache(partial(tiled, geometry))
         make = partial(GridSpinClusters, lattice, tiles) if on_grid else partial(SpinClusters, lattice)
-        cost = 1 if on_grid and bond_cost(lattice, Target.of(lattice)) is not None else 3
+        cost = 1 if on_grid and bond_costs(lattice, Target.of(lattice)) is not None else 3
         super().__init__(
             partial(make, {}, sweeps=sweeps), thermalization, cost * sweeps * _bond_factor(lattice)
         )
         pair = lattice.interactions(Target.of(lattice)).pair
-        if not np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1])):
+        if not np.array_equal(pair, np.roll(pair, 1, (0, 1))):
             raise InputError(
-                "'wolff' needs bond energies that depend only on whether two states are equal, as in the "
-                "Ising and Potts models. These would fit: metropolis, tempering."
+                "'wolff' needs bond energies that depend only on the difference of two states round a circle, "
+                "as in the Ising, Potts and clock models. These would fit: metropolis, tempering."
             )

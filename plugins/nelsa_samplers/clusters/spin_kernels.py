@@ -24,6 +24,8 @@ class Action(NamedTuple):
     bias_step: float
     #: Empty when there is no bias.
     bias_table: np.ndarray
+    #: Whether a cluster is reflected on the circle of all states. Otherwise it only swaps two.
+    mirrors: bool
 
 
 @compiled
@@ -51,7 +53,7 @@ def _other_state(state: np.int64, q: int, rng: np.ndarray) -> np.int64:
 @compiled
 def relabel(action: Action, states: np.ndarray, scale: float, value: float, rng: np.ndarray) -> float:
     """Proposes to permute the states everywhere, which crosses between ordered phases."""
-    site, _, _, _, _, relabellings, low, step, table = action
+    site, _, _, _, _, relabellings, low, step, table, _ = action
     order, change = relabellings[below(len(relabellings), rng)], 0.0
     for i in range(len(states)):
         change += site[i, order[states[i]]] - site[i, states[i]]

@@ -12,6 +12,11 @@ from nelsa_samplers.chains.tuning import TunedUpdate
 from nelsa_samplers.clusters.spin_kernels import Action
 
 
+def only_tells_equal(pair: np.ndarray) -> bool:
+    """Whether bond energies depend only on whether two states are equal."""
+    return np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1]))
+
+
 def pair_symmetries(interactions: Interactions) -> np.ndarray:
     """Those shifts and reversals of the states that keep the bond energies, the identity included."""
     states = np.arange(len(interactions.pair))
@@ -50,7 +55,16 @@ class SpinUpdate(TunedUpdate, KernelUpdate):
                 local.links.indices.astype(np.uint32),
                 local.links.data,
             )
-            action = Action(local.site, local.pair, *links, pair_symmetries(local), 0.0, 1.0, np.empty(0))
+            action = Action(
+                local.site,
+                local.pair,
+                *links,
+                pair_symmetries(local),
+                0.0,
+                1.0,
+                np.empty(0),
+                not only_tells_equal(local.pair),
+            )
             self._cache["action"] = dict(target.at), action
         if target.bias is None:
             return action

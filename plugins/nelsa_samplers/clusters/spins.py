@@ -18,33 +18,37 @@ from nelsa_samplers.clusters.spin_updates import SpinUpdate
 def flip_clusters(
     action: Action, states: np.ndarray, scale: float, count: int, covering: float, rng: np.ndarray
 ) -> tuple[int, int]:
-    """Wolff updates, each of which swaps two states on a cluster, which should cover `covering` sites.
+    """Wolff updates, each of which swaps states in pairs on a cluster. They should cover `covering` sites.
 
     Returns the clusters' total size, and the count to use from now on. That falls if they have far outgrown
     it, as when the lattice orders: so many large clusters would take V times as long as a sweep.
     """
     site, pair, starts, neighbours, strengths = action[:5]
     members, inside = np.empty(len(states) + 1, np.uint32), np.zeros(len(states), np.bool_)
-    stiffness, grown = scale * (pair[0, 1] - pair[0, 0]), 0
+    image, grown = np.arange(len(pair)), 0
     # When hot, clusters are single sites, and a fixed count would keep the magnetisation's parity.
     for flipped in range(count + below(2, rng)):
         seed = below(len(states), rng)
         first = np.int64(states[seed])
         second = _other_state(first, len(pair), rng)
+        for state in range(len(pair)):
+            mirrored = action.mirrors or state in (first, second)
+            image[state] = (first + second - state) % len(pair) if mirrored else state
         members[0], inside[seed] = seed, True
         size, done, cost = 1, 0, 0.0
         while done < size:
             i = members[done]
             done += 1
             here = states[i]
-            cost += site[i, first + second - here] - site[i, here]
+            cost += site[i, image[here]] - site[i, here]
+            before, after = pair[here], pair[image[here]]
             for link in range(starts[i], starts[i + 1]):
                 j = neighbours[link]
                 # A bond holds when swapping only its first end would cost action.
-                broken = stiffness * strengths[link]
-                held = here if broken > 0 else first + second - here
+                there = states[j]
+                broken = scale * strengths[link] * (after[there] - before[there])
                 # Without branches, which would be mispredicted half of the time.
-                joins = (states[j] == held) & (not inside[j]) & (not accepts(abs(broken), rng))
+                joins = (broken > 0) & (not inside[j]) & (not accepts(abs(broken), rng))
                 members[size] = j
                 inside[j] |= joins
                 size += joins
@@ -52,7 +56,7 @@ def flip_clusters(
         for i in members[:size]:
             inside[i] = False
             if accepted:
-                states[i] = first + second - states[i]
+                states[i] = image[states[i]]
         grown += size
         if grown > LARGEST_EXCESS * covering:
             return grown, max(1, flipped // 2)

@@ -1,8 +1,6 @@
 """A grid cut into tiles of 64 sites, so that one word holds a bit for each site of a tile."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from nelsa import Geometry
 
 BITS = 64
+MOST_DIRECTIONS = 32
 
 
 class Links(NamedTuple):
@@ -41,56 +40,92 @@ class Tiles(NamedTuple):
     #: 64 times each site's tile, plus its bit.
     places: np.ndarray
     links: Links
+    #: For each of the geometry's bonds, its bit in an array of words as (tile, direction).
+    bond_places: np.ndarray
+
+    def marked(self, bonds: np.ndarray) -> np.ndarray:
+        """Words as (tile, direction), in which the bits of these bonds are set."""
+        return _words(self.bond_places[bonds], self.links.inner.size)
 
 
 def has_tiles(geometry: Geometry) -> bool:
-    """Whether this is a grid of up to 6 axes, with the bonds that `Geometry.grid` gives it."""
-    shape, triangular = geometry.shape, len(geometry.directions) == len(geometry.shape) + 1 == 3
-    if not geometry.directions or 2 ** len(shape) > BITS:
-        return False
-    plain = Geometry.grid(shape, geometry.periodic, triangular)
-    return plain.directions == geometry.directions and np.array_equal(plain.bonds, geometry.bonds)
+    """Whether this is a grid, with so few directions that tiles pay."""
+    return 0 < len(geometry.directions) <= MOST_DIRECTIONS and geometry.rows[-1].stop == len(geometry.bonds)
 
 
-def _tile_shape(axes: int) -> np.ndarray:
-    """As near a cube as powers of two allow."""
-    return 2 ** np.bincount(np.arange(BITS.bit_length() - 1) % axes)[::-1]
+def _tile_shape(geometry: Geometry) -> np.ndarray:
+    """Whole cells, as near a cube as powers of two allow."""
+    axes, in_cell = len(geometry.extents), (geometry.cell_size - 1).bit_length()
+    doublings = np.bincount(np.arange(max(0, BITS.bit_length() - 1 - in_cell)) % axes, minlength=axes)[::-1]
+    return np.array([*2**doublings, min(BITS, 2**in_cell)][: len(geometry.shape)])
 
 
-def neighbours(geometry: Geometry, step: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """For each site, whether there is one this step away, and its number."""
-    there = np.indices(geometry.shape).reshape(len(step), -1).T + step
-    exists = ((there >= 0) & (there < geometry.shape) | geometry.periodic).all(1)
-    return exists, np.ravel_multi_index(tuple(there.T), geometry.shape, mode="wrap")
+def _words(places: np.ndarray, count: int) -> np.ndarray:
+    bits = np.zeros(count * BITS, bool)
+    bits[places] = True
+    return np.packbits(bits, bitorder="little").view("<u8")
+
+
+class _Port(NamedTuple):
+    """The places where its bonds start, and end."""
+
+    direction: int
+    first: np.ndarray
+    second: np.ndarray
+
+    def is_apart_from(self, other: _Port) -> bool:
+        """Whether no tile has bonds of both, at the same end."""
+        pairs = (self.first, other.first), (self.second, other.second)
+        return not any(np.isin(ours // BITS, theirs // BITS, kind="table").any() for ours, theirs in pairs)
 
 
 def tiled(geometry: Geometry) -> Tiles:
-    shape, sides = np.array(geometry.shape), _tile_shape(len(geometry.shape))
+    shape, sides = np.array(geometry.shape), _tile_shape(geometry)
     counts, positions = -(-shape // sides), np.indices(geometry.shape).reshape(len(shape), -1).T
     tile, bit = (
         np.ravel_multi_index(tuple(part.T), tuple(extents))
         for part, extents in zip(np.divmod(positions, sides), (counts, sides), strict=True)
     )
+    places, tiles, strides = BITS * tile + bit, math.prod(counts), BITS // np.cumprod(sides)
+    bond_places, inner, shifts, ports = np.empty(len(geometry.bonds), int), [], [], []
+    for direction, step in enumerate(map(np.array, geometry.directions)):
+        own = (
+            rows
+            for bond, rows in zip(geometry.pattern, geometry.rows, strict=True)
+            if (geometry.step(bond) == step).all()
+        )
+        rows = np.concatenate([np.arange(each.start, each.stop) for each in own])
+        first, second = geometry.bonds[rows].T
+        if step @ strides < 0:
+            first, second, step = second, first, -step
+        bond_places[rows] = BITS * (tile[first] * len(geometry.directions) + direction) + bit[first]
+        # Bonds that cross as many tiles and boundaries along each axis all turn their bits alike.
+        laps = (positions[first] + step) // shape
+        crossed = np.hstack([laps, positions[second] // sides - positions[first] // sides])
+        inside = ~crossed.any(1)
+        inner.append(_words(places[first[inside]], tiles))
+        shifts.append(int(step @ strides) % BITS)
+        ports += _ports(direction, places[first[~inside]], places[second[~inside]], crossed[~inside])
+    masks, ends = np.zeros((tiles, len(ports), 2), np.uint64), np.zeros((tiles, len(ports), 2, 2), np.uint32)
+    for number, (_, first, second) in enumerate(ports):
+        for way, (here, there) in enumerate([(first, second), (second, first)]):
+            masks[:, number, way] = _words(here, tiles)
+            ends[here // BITS, number, way] = np.column_stack([there // BITS, (there - here) % BITS])
+    pattern = Pattern(tuple(shifts), tuple(port.direction for port in ports))
+    return Tiles(pattern, places.astype(np.uint32), Links(np.stack(inner, 1), masks, ends), bond_places)
 
-    def words(sites: np.ndarray) -> np.ndarray:
-        found = np.zeros(math.prod(counts), np.uint64)
-        np.bitwise_or.at(found, tile[sites], np.uint64(1) << bit[sites].astype(np.uint64))
-        return found
 
-    inner, masks, ends, ports = [], [], [], []
-    for direction, step in enumerate(geometry.directions):
-        ahead, (exists, partner) = positions + step, neighbours(geometry, step)
-        leaves = (ahead == shape) | (ahead // sides > positions // sides)
-        inside, *faces = itertools.product(*(range(1 + each) for each in step))
-        inner.append(words(exists & (leaves == inside).all(1)))
-        for face in faces:
-            (first,) = np.nonzero(exists & (leaves == face).all(1))
-            second, end = partner[first], np.zeros((len(inner[0]), 2, 2), np.uint32)
-            for way, (here, there) in enumerate([(first, second), (second, first)]):
-                end[tile[here], way] = np.column_stack([tile[there], (bit[there] - bit[here]) % BITS])
-            masks.append(np.column_stack([words(first), words(second)]))
-            ends.append(end)
-            ports.append(direction)
-    shifts = tuple(int(np.ravel_multi_index(step, tuple(sides))) for step in geometry.directions)
-    links = Links(*(np.stack(each, 1) for each in (inner, masks, ends)))
-    return Tiles(Pattern(shifts, tuple(ports)), (BITS * tile + bit).astype(np.uint32), links)
+def _ports(direction: int, first: np.ndarray, second: np.ndarray, crossed: np.ndarray) -> list[_Port]:
+    """Bonds with equal rows of `crossed` share a port, and so do others if no tile has both kinds."""
+    ports: list[_Port] = []
+    kinds = np.unique(crossed, axis=0, return_inverse=True)[1]
+    for kind in range(kinds.max(initial=-1) + 1):
+        new = _Port(direction, first[kinds == kind], second[kinds == kind])
+        free = next((number for number, port in enumerate(ports) if port.is_apart_from(new)), None)
+        if free is None:
+            ports.append(new)
+        else:
+            ports[free] = _Port(
+                direction, np.append(ports[free].first, new.first), np.append(ports[free].second, new.second)
+            )
+    return ports

@@ -43,6 +43,10 @@ class Coupling(Layer):
         rotation: bool = False,
     ) -> None:
         super().__init__()
+        if lattice.space.element:
+            raise InputError(
+                "Coupling layers map real numbers and angles, not unit vectors. Use 'multiscale'."
+            )
         if transform.angular != lattice.angular:
             raise InputError(
                 f"{type(transform).__name__} does not map {'angles' if lattice.angular else 'real numbers'}. "
@@ -52,7 +56,9 @@ class Coupling(Layer):
         self.unit = 1.0 if lattice.angular else lattice.spread
         visible = np.tile(~active.ravel(), (2 if lattice.angular else lattice.components, 1))
         outputs = transform.size * lattice.components
-        self.conditioner = Conditioner(lattice.extents, visible, np.flatnonzero(active), outputs, network)
+        self.conditioner = Conditioner(
+            lattice.geometry.shape, visible, np.flatnonzero(active), outputs, network
+        )
         self.rows = constant(np.flatnonzero(np.tile(active.ravel(), lattice.components)))
         self.frozen = constant(1.0 - active.ravel())
         self.rotation = rotation and lattice.angular and not active.all()

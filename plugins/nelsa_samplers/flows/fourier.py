@@ -23,7 +23,7 @@ class FourierScaling(Layer):
         super().__init__()
         if lattice.angular:
             raise InputError("The Fourier layer is for real fields, not angles. Omit it.")
-        self.extents, self.components = lattice.extents, lattice.components
+        self.extents, self.components = lattice.geometry.shape, lattice.components
         halves = np.indices(self.extents).reshape(len(self.extents), -1).T * np.pi / self.extents
         squares = np.square(2 * np.sin(halves))
         place = np.log(squares.sum(1) + np.sin(np.pi / (1 + max(self.extents))) ** 2)

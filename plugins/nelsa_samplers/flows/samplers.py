@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from nelsa import Continuous, Density, Flow, GaugeField, InputError, Noise, ScalarField
+from nelsa import Density, Flow, GaugeField, InputError, Noise, ScalarField
 from nelsa.toolkit import Choice, build, require_memory, training_bytes
 from nelsa_samplers.flows.conditioner import Network
 from nelsa_samplers.flows.coupling import Coupling, PlaquetteCoupling
@@ -67,9 +67,13 @@ class LatticeFlow(Flow):
         return 8 * max(batch, block_lanes()) * self.floats + training_bytes(self.prior, batch)
 
 
-def _checked(network: Network, lattice: Continuous, layers: int) -> Network:
+def _checked(network: Network, lattice: ScalarField | GaugeField, layers: int) -> Network:
     """Refuses a network of which `layers` copies would not fit in memory."""
-    taps, depth, widest = network.kernel ** len(lattice.extents), len(network.hidden), max(network.hidden)
+    taps, depth, widest = (
+        network.kernel ** len(lattice.geometry.shape),
+        len(network.hidden),
+        max(network.hidden),
+    )
     size = 4 * layers * taps * (depth * widest**2 + 2 * (depth + 2) * lattice.space.size)
     require_memory(size + 8 * lattice.space.size * taps * widest, "This flow", "Choose a smaller one.")
     return network
@@ -80,7 +84,7 @@ def _site_couplings(
 ) -> list[Coupling]:
     sign_flip = symmetric and keeps_action(lattice, torch.neg)
     rotation = symmetric and is_isotropic(lattice)
-    masks = [site_mask(mask, lattice.extents, index) for index in range(count)]
+    masks = [site_mask(mask, lattice.geometry.shape, index) for index in range(count)]
     return [Coupling(lattice, each, transform, network, sign_flip, rotation) for each in masks if each.any()]
 
 

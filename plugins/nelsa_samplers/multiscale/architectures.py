@@ -50,7 +50,7 @@ class StateNetworks(BandNetworks):
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
         second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
-        return [first, torch.cat([self.linear_outputs, second], 2)]
+        return [self.with_signs(first), torch.cat([self.linear_outputs, second], 2)]
 
     @staticmethod
     def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
@@ -96,7 +96,7 @@ class VectorNetworks(BandNetworks):
             torch.cat([linear, to_vectors[..., 1:]], 2),
             torch.cat([offset, to_scalars[..., 1:]], 2),
         )
-        return [first * self.unit_scales, to_vectors, to_scalars]
+        return [self.with_signs(first * self.unit_scales), to_vectors, to_scalars]
 
     @staticmethod
     def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:

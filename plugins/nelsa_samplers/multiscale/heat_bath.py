@@ -11,7 +11,6 @@ from torch.nn.functional import embedding_bag
 
 from nelsa import Local, LocalField, Target
 from nelsa.lanes import Noise
-from nelsa_samplers.autoregressive.mixtures import draw_von_mises, log_von_mises
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.quartic import QuarticSite, QuarticTables
 
@@ -104,7 +103,7 @@ class StateBath(HeatBath):
         return family.log_prob(logits, rows)
 
 
-class AngleBath(HeatBath):
+class DirectionBath(HeatBath):
     def prepare(self, target: Target) -> Prepared:
         assert isinstance(target.lattice, LocalField)
         return self._tensors(target.scale * target.lattice.local_action(target.at).hopping * self.links.data)
@@ -113,8 +112,8 @@ class AngleBath(HeatBath):
     def score(family: Any, pull: Tensor, rows: Tensor, given: Prepared, noise: Noise | None) -> Tensor:
         pull, v = family.by_component(pull), family.by_component(rows)
         if noise:
-            v.copy_(draw_von_mises(pull, noise))
-        return log_von_mises(pull, v).sum(0, dtype=torch.float64)
+            v.copy_(family.draw_towards(pull, noise))
+        return family.log_density(pull, v).sum(0, dtype=torch.float64)
 
 
 class QuarticBath(HeatBath):

@@ -21,6 +21,8 @@ class Band:
     stage_sizes: list[int]
     #: Whether its classes resemble each other, as they do without disorder.
     alike: bool
+    #: As (class, site of the context), -1 across an antiperiodic boundary. None if there is no such boundary.
+    signs: np.ndarray | None = None
 
 
 def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarray:
@@ -62,15 +64,19 @@ def plan(
         sites = learned[band_of[learned] == index]
         sizes = np.unique(stage[sites], return_counts=True)[1]
         width = max(1, min(contexts[index], int(known.sum() + sizes[:-1].sum())))
-        seen, classes, class_count = [], [], 0
+        seen, classes, signs, class_count = [], [], [], 0
         for together in np.split(sites, sizes.cumsum()[:-1]):
             context, offsets = search.nearest(together, known, width)
-            kinds = _number_rows(offsets) if shared else np.arange(len(together))
+            crossing = search.signs(together, offsets)
+            kinds = _number_rows(crossing * (offsets + 2)) if shared else np.arange(len(together))
+            signs.append(crossing[np.unique(kinds, return_index=True)[1]])
             seen.append(context)
             classes.append(class_count + kinds)
             class_count += int(kinds.max()) + 1
             known[together] = True
         bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist(), shared)
+        if min(geometry.boundaries) < 0:
+            bands[index].signs = np.concatenate(signs)
     return bands, np.flatnonzero(last)
 
 

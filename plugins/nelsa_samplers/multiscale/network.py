@@ -32,6 +32,11 @@ class BandNetworks(nn.Module, ABC):
         self.rows, self.class_count = slice(start, start + len(context)), int(band.classes.max()) + 1
         self.context = nn.Buffer(context.int(), persistent=False)
         self.classes = constant(band.classes)
+        # A spin or vector that is seen across an antiperiodic boundary counts as its opposite.
+        self.signed = band.signs is not None and family.is_odd
+        if self.signed:
+            signs = np.pad(band.signs, [(0, 0), (0, int(family.biased))], constant_values=1)  # type: ignore[arg-type]
+            self.input_signs = constant(signs.repeat(family.features, 1)[:, None].astype(np.float32))
         #: The band's sites, class by class, and where each class begins among them.
         self.by_class = np.argsort(band.classes, kind="stable")
         self.class_starts = np.append(0, np.bincount(band.classes).cumsum())
@@ -41,6 +46,9 @@ class BandNetworks(nn.Module, ABC):
         self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
         self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
         self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
+
+    def with_signs(self, first: Tensor) -> Tensor:
+        return first * self.input_signs if self.signed else first
 
     @abstractmethod
     def class_weights(self) -> list[Tensor]:

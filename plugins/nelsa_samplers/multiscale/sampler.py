@@ -16,7 +16,7 @@ from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
 from nelsa_samplers.multiscale.costs import kept_share, settled_levels, step_seconds, widened, within
 from nelsa_samplers.multiscale.form import Form
-from nelsa_samplers.multiscale.heat_bath import AngleBath, HeatBath, QuarticBath, StateBath
+from nelsa_samplers.multiscale.heat_bath import DirectionBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
 from nelsa_samplers.multiscale.lane_form import LaneForm
 from nelsa_samplers.multiscale.layout import plan
@@ -76,8 +76,8 @@ class Multiscale(Autoregressive):
             sizes, networks = field_sizes(lattice), VectorNetworks
             modes = modes or getattr(source, "modes", sizes.modes)
             super().__init__(lattice, mixture_for(lattice, modes, symmetric))
-            self.modes, bath = modes, AngleBath if lattice.angular else QuarticBath
-            links, shared = lattice.geometry.adjacency()[0], True
+            self.modes, bath = modes, DirectionBath if lattice.space.compact else QuarticBath
+            links, shared = lattice.geometry.adjacency()[0], lattice.homogeneous
             heat_bath &= isinstance(lattice, LocalField)
         self.seconds = training_seconds or sizes.seconds
         sizes = widened(sizes, self.volume, self.family, self.seconds)

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nelsa import Geometry, Local, ScalarField, Target
 
 # At these volumes a step is mostly overhead, so large batches cost little.
@@ -27,20 +29,20 @@ class Sizes(NamedTuple):
 def spin_sizes(lattice: Local, timed: bool) -> Sizes:
     """A `timed` training gets the most accurate network. Otherwise it is also to be quick to draw."""
     volume = lattice.geometry.volume
-    dimensions = sum(extent > 1 for extent in lattice.geometry.shape)
-    if len(lattice.geometry.bonds) > 8 * volume:
+    dimensions = sum(extent > 1 for extent in lattice.extents)
+    if len(lattice.geometry.bonds) > 8 * volume and not lattice.geometry.directions:
         return Sizes([min(volume, 256)], [7], [1], effort=4)
     if not lattice.homogeneous and (dimensions > 1 or not lattice.geometry.directions):
         return Sizes([32], [15], [16], effort=4)
-    if len(lattice.geometry.directions) > len(lattice.geometry.shape) and _prefers_unequal_states(lattice):
+    if _is_frustrated(lattice):
         return Sizes([28, 28], [31, 31], [4], effort=4)
-    if dimensions < 2:
+    if dimensions < 2 and len(lattice.geometry.pattern) <= len(lattice.extents):
         return Sizes([4], [3], [1])
     if dimensions > 2:
         return Sizes([56, 56], [9, 11], [8, 8])
     is_cold = lattice.interactions(Target.of(lattice)).is_cold
     halvings = 0 if is_cold else _halvings(lattice.geometry)
-    square = lattice.space.q == len(lattice.geometry.directions) == 2
+    square = lattice.space.q == len(lattice.geometry.pattern) == 2
     if square and volume > LARGE and halvings:
         usual = min(220 * (volume / 128**2) ** 0.95, 1650)
         # A level can be frozen, once it is trained, only if it has a network of its own.
@@ -64,14 +66,20 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
 
 def _halvings(geometry: Geometry) -> int:
     """How often a two-dimensional torus can be halved while its extents stay whole and large."""
-    if len(geometry.shape) != 2 or not all(geometry.periodic):
+    if geometry.boundaries != (1, 1):
         return 0
-    return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in geometry.shape) for k in range(1, 9))
+    return sum(all(e % 2**k == 0 and e >= SMALLEST_GROWN << k for e in geometry.extents) for k in range(1, 9))
 
 
-def _prefers_unequal_states(lattice: Local) -> bool:
-    local = lattice.interactions(Target.of(lattice))
-    return bool(local.links.sum() * (local.pair.diagonal().mean() - local.pair.mean()) > 0)
+def _is_frustrated(lattice: Local) -> bool:
+    """Whether some bonds prefer unequal states, on a grid with more bonds than a cubic one."""
+    geometry, action = lattice.geometry, lattice.local_action(lattice.couplings)
+    if len(geometry.pattern) <= len(geometry.extents) * geometry.cell_size:
+        return False
+    costs = np.broadcast_to(action.strength, len(geometry.bonds)) * (
+        action.pair.diagonal().mean() - action.pair.mean()
+    )
+    return any(costs[rows].sum() > 0 for rows in geometry.rows)
 
 
 def spin_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
@@ -93,6 +101,8 @@ def field_sizes(lattice: ScalarField) -> Sizes:
     colours = [8] if large or dimensions > 2 else [4]
     # Vortices make the conditionals of angles and vectors harder.
     sizes = Sizes(context, [17, 23], colours, modes=6, halvings=_halvings(lattice.geometry))
+    if not lattice.homogeneous:
+        sizes = sizes._replace(effort=2, halvings=0)
     if lattice.angular or lattice.components > 1:
         return sizes._replace(modes=5 if lattice.angular else 3)
     if large and sizes.halvings:
