@@ -281,7 +281,7 @@ def truth_of(settings, lattice, at):
     elif settings.get("components") == 2:
         known |= truths.planar_ring(geometry.volume, at["mu2"], at["lam"])
     elif "h" in at and "log_z" not in known:
-        strengths = np.broadcast_to(at["J"] * lattice.bond_strengths(), len(geometry.bonds))
+        strengths = np.broadcast_to(lattice.bond_strengths(at), len(geometry.bonds))
         known |= truths.ising(geometry.volume, geometry.bonds, strengths, at["beta"], at["h"])
     return {name: known[name] for name in JUDGED if name in known}
 

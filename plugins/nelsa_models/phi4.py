@@ -37,7 +37,7 @@ class Phi4(VectorModel):
     """A real field of N components, on a grid. With several, phi^4 means (phi . phi)^2.
 
     Give `lam` and one of `mu2`, `m2` and `kappa`, which chooses the form of the action. The field and
-    ln Z are reported in that form. At lam = 0 the exact values are known on periodic square and cubic lattices.
+    ln Z are reported in that form. At lam = 0 the exact values are known on a periodic cubic lattice.
     """
 
     featured = "field_squared"
@@ -70,7 +70,7 @@ class Phi4(VectorModel):
         self.spread = self._mean_field_spread()
 
     def _count_bonds(self) -> float:
-        """Half the summed strength of a site's bonds, which on a cubic lattice is the number of dimensions."""
+        """Half the summed strength of a site's bonds. On a cubic lattice it is the number of dimensions."""
         geometry = self.geometry
         ends, strengths = (
             np.array([bond[:2] for bond in geometry.pattern]),
@@ -83,8 +83,8 @@ class Phi4(VectorModel):
             or (1 in geometry.extents and np.ptp(geometry.adjacency()[1]))
         ):
             raise InputError(
-                "'phi4' needs bonds of positive strength, which add up to the same on every site. Choose another "
-                "unit cell, or extents above 1."
+                "'phi4' needs bonds of positive strength, which add up to the same on every site. Choose "
+                "another unit cell, or extents above 1."
             )
         return float(sums[0] / 2)
 

@@ -23,7 +23,7 @@ def glass_run(shape, seed):
     lattice = {"name": "spin-glass", "shape": shape, "boundary": "open", "beta": 5}
     run = nelsa.run({"seed": seed, "lattice": lattice, "train": {"steps": 250}, "sample": {"n": 50_000}})
     geometry = run.lattice.geometry
-    return run, transfer_log_z(geometry.volume, geometry.bonds.tolist(), 5 * run.lattice.bond_strengths())
+    return run, transfer_log_z(geometry.volume, geometry.bonds.tolist(), 5 * run.lattice.geometry.strengths)
 
 
 def test_chains_that_agree_in_one_valley_are_not_taken_to_be_in_equilibrium(monkeypatch):

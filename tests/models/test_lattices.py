@@ -51,7 +51,11 @@ DISCRETE = {
 }
 ANGLES = {
     "honeycomb xy": ("xy", {"shape": [2, 1], "beta": 0.8, "geometry": "honeycomb", "J2": 0.2}, None),
-    "frustrated xy": ("xy", {"shape": [3, 1], "beta": 0.7, "J": -1.0, "J2": -0.1}, [[2 * PI / 3, 0], [-2 * PI / 3, 0]]),
+    "frustrated xy": (
+        "xy",
+        {"shape": [3, 1], "beta": 0.7, "J": -1.0, "J2": -0.1},
+        [[2 * PI / 3, 0], [-2 * PI / 3, 0]],
+    ),
     "twisted xy": ("xy", {"shape": [4], "beta": 1.5, "boundary": "antiperiodic"}, [[PI / 4], [-PI / 4]]),
     "diluted xy": ("xy", {"shape": [3, 2], "beta": 0.8, "dilution": 0.4, "seed": 1}, None),
 }

@@ -11,8 +11,10 @@ SAMPLERS = ["multiscale", "van", "made", "metropolis", "wolff", "tempering"]
 
 
 def assert_matches(run, expected):
-    assert len(run.result.observables) >= 6
-    assert_agrees(run.result, {name: expected[name] for name in run.result.observables})
+    # test_lattices.py has the order parameter and the correlation length.
+    names = [name for name in run.result.observables if not name.startswith(("order", "correlation"))]
+    assert len(names) >= 7
+    assert_agrees(run.result, {name: expected[name] for name in names})
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

@@ -174,13 +174,16 @@ def test_van_refuses_a_graph():
 
 
 def test_drawn_bonds_have_the_stated_statistics():
-    gaussian, pairs = glass(shape=[50, 50]).bond_strengths(), glass(shape=[100], model="sk").bond_strengths()
+    gaussian, pairs = (
+        glass(shape=[50, 50]).geometry.strengths,
+        glass(shape=[100], model="sk").geometry.strengths,
+    )
     assert (len(gaussian), len(pairs)) == (5000, 4950)
     for unit in (gaussian, 10 * pairs):
         assert abs(unit.mean()) < 4 / len(unit) ** 0.5
         assert abs(unit.var() - 1) < 4 * (2 / len(unit)) ** 0.5
-    assert set(glass(shape=[8, 8], distribution="bimodal").bond_strengths()) == {-1, 1}
-    first, again, other = (glass(shape=[4, 4], seed=seed).bond_strengths() for seed in (1, 1, 2))
+    assert set(glass(shape=[8, 8], distribution="bimodal").geometry.strengths) == {-1, 1}
+    first, again, other = (glass(shape=[4, 4], seed=seed).geometry.strengths for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
 
@@ -189,7 +192,7 @@ def test_drawn_bonds_have_the_stated_statistics():
 def test_log_z_agrees_with_a_transfer_matrix(make_run, model):
     run = make_run(lattice={"name": "spin-glass", "beta": 1.5} | model, train={"steps": 300})
     lattice = run.lattice
-    bonds, strengths = lattice.geometry.bonds.tolist(), 1.5 * lattice.bond_strengths()
+    bonds, strengths = lattice.geometry.bonds.tolist(), 1.5 * lattice.geometry.strengths
     assert_agrees(
         run.result, {"log_z": transfer_log_z(lattice.space.size, bonds, strengths, 1.5 * model.get("h", 0))}
     )

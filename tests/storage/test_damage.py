@@ -188,6 +188,8 @@ def test_without_checksums_a_zeroed_stretch_of_any_column_is_found(sampler, conf
     remove_checksums("run.h5")
     assert nelsa.open("run.h5").ensemble().n == 2000
     names = [name for name, each in contents("run.h5").items() if name.startswith("samples/") and each.any()]
+    # Only files of format 1 lack checksums, and they do not have this column.
+    names.remove("samples/observables/structure_nearby")
     assert len(names) >= 5
     for number, name in enumerate(names):
         where = extent("run.h5", name)

@@ -39,6 +39,7 @@ def thermodynamics(hamiltonian, m, beta, volume):
         "log_z": log_z,
         "magnetization": p @ m,
         "abs_magnetization": p @ abs(m),
+        "magnetization_squared": p @ m**2,
         "susceptibility": beta * volume * (p @ m**2 - (p @ abs(m)) ** 2),
         "binder": 1 - (p @ m**4) / (3 * (p @ m**2) ** 2),
     }

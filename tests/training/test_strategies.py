@@ -86,7 +86,7 @@ def test_multicanonical_metropolis_on_a_continuous_spectrum(make_run):
         train={"steps": 300, "strategies": ["multicanonical"]},
         sample={"n": 200_000},
     )
-    energies = ising_hamiltonian(EVERY, grid_bonds((4, 4)), run.lattice.bond_strengths())
+    energies = ising_hamiltonian(EVERY, grid_bonds((4, 4)), run.lattice.geometry.strengths)
     for beta in (0.2, 2.0):
         assert_agrees(
             run.estimate(beta=beta), {"energy": np.average(energies, weights=np.exp(-beta * energies)) / 16}

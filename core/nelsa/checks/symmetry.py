@@ -32,6 +32,7 @@ def symmetry_breaking(target: Target, device: torch.device | str = "cpu") -> set
         after = quantities(Chunk.of(target, symmetry.apply(x)), target)
         if np.allclose(before[ACTION], after[ACTION], rtol=1e-6, atol=1e-5 * lattice.space.size**0.5):
             found |= {name for name in before if _differs(before[name], after[name])}
+            found |= lattice.own.changed_by(symmetry.name)
     return found - {ACTION}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nelsa.interfaces.own import Own
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
 from nelsa.spaces.space import Picture, Space
@@ -65,6 +66,8 @@ class Lattice(nn.Module, ABC):
     has_disorder = False
     #: Marks the sites that hold a variable, if some are vacant. A vacant site's value means nothing.
     occupied: np.ndarray | None = None
+    #: The recipe's own observables, which nelsa attaches.
+    own = Own()
 
     def __init__(self, space: Space, couplings: Couplings) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.lattice import Lattice, Target
 
 
 class Draw(NamedTuple):
@@ -63,6 +63,11 @@ class Density(Sampler):
 
     #: Whether it has `differentiable_sample`.
     reparameterizable = False
+
+    @classmethod
+    def learns(cls, lattice: Lattice) -> bool:
+        """Whether it has weights to train on this lattice. One that has none is tried at once in a race."""
+        return True
 
     @abstractmethod
     def log_prob(self, x: Tensor, target: Target) -> Tensor:

@@ -84,7 +84,7 @@ def _probes(sampler: Density, target: Target, n: int, rng: torch.Generator) -> C
         images = apply(x)
         terms = lattice.terms(images)
         # Only a map that changes the action can lead to rare states, whose observables then matter.
-        measured = {} if exact else lattice.measure(images, terms, target.at)
+        measured = {} if exact else Chunk.of(target, images).measured
         columns |= _columns(Chunk(log_q, terms, measured), f"{name}/", "source_log_q")
         columns |= arrays({f"{name}/log_q": sampler.log_prob(images, target)})
     return columns

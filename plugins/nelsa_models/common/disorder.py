@@ -1,4 +1,4 @@
-"""Quenched disorder. Each kind has its own random stream, so that adding one leaves the others as they are."""
+"""Quenched disorder. Each kind has its own random stream, so that adding one changes no other."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Disorder(NamedTuple):
     field_distribution: str = "gaussian"
 
     def dilute(self, geometry: Geometry) -> tuple[Geometry, np.ndarray | None]:
-        """The geometry, in which missing bonds have no strength, and the occupied sites if some may be vacant."""
+        """The geometry, whose missing bonds have no strength, and the occupied sites if sites are diluted."""
         if not self.dilution:
             return geometry, None
         count = geometry.volume if self.diluted == "sites" else len(geometry.bonds)

@@ -78,7 +78,7 @@ class Order:
         return self._weights.shape == other._weights.shape and np.allclose(self._weights, other._weights)
 
     def _sliced(self, values: Tensor) -> Tensor:
-        """Splits the last axes, which hold the sites, into (earlier axes, slice, later axes, site of a cell)."""
+        """From (any, *sites) to (any, earlier axes, slice, later axes, site of a cell)."""
         earlier = math.prod(self.geometry.extents[: self.axis])
         return values.reshape(len(values), earlier, self.period, -1, self.geometry.cell_size)
 

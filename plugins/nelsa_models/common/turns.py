@@ -30,7 +30,7 @@ def _candidates(axes: int) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _sources(geometry: Geometry, matrix: np.ndarray) -> np.ndarray | None:
-    """The site at each one's position times `matrix`, after any shift that this takes. None if there is none."""
+    """For each site, the one at its position times `matrix`, up to a common shift. None if there is none."""
     cell, extents = geometry.cell, np.array(geometry.extents)
     assert cell is not None
     turned = matrix @ cell.basis

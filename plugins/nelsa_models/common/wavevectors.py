@@ -1,7 +1,7 @@
 """The patterns of order that a lattice's bonds favour.
 
-They are the eigenvectors with the largest eigenvalue of the couplings' Fourier transform J(k), as in the method
-of Luttinger and Tisza. A wavevector is given in reciprocal vectors, so 1/2 stands for pi on a square lattice.
+They are the eigenvectors with the largest eigenvalue of the couplings' Fourier transform J(k), as in the
+method of Luttinger and Tisza. Wavevectors count reciprocal vectors, so 1/2 is pi on a square lattice.
 """
 
 import math
@@ -72,7 +72,7 @@ def named(geometry: Geometry, couplings: Sequence[float], wavevectors: list[list
             if gaps.min() > min(0.005, 0.1 / extent):
                 raise InputError(
                     f"The wavevector {each} does not fit the shape {list(extents)}. Give it in reciprocal "
-                    f"vectors, where 0.5 stands for pi. The nearest to {part:g} is {allowed[gaps.argmin()]:.4g}."
+                    f"vectors, where 0.5 is pi. The nearest to {part:g} is {allowed[gaps.argmin()]:.4g}."
                 )
             nearest.append(allowed[gaps.argmin()])
         found.append(nearest)

@@ -118,7 +118,7 @@ class LocalChain(BundledChain):
 def _refuse_overrelaxation(count: int | None) -> None:
     if count:
         raise InputError(
-            "Over-relaxation needs continuous variables with a local action, as in phi4, xy, heisenberg and u1. "
+            "Over-relaxation needs continuous variables with a local action, as in phi4, xy and u1. "
             "Omit `overrelaxation`."
         )
 

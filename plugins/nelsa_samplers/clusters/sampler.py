@@ -17,9 +17,9 @@ from nelsa_samplers.clusters.tiles import has_tiles, tiled
 class Wolff(BundledChain):
     """Single-cluster updates (Wolff, Phys. Rev. Lett. 62, 361). A field enters through a Metropolis test.
 
-    On a grid with a few kinds of bond and no field, clusters grow 64 sites at a time. With frustrated bonds the
-    updates are right, but slow to mix. Continuous fields are reflected along a random axis, and real ones
-    also get local sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
+    On a grid with a few kinds of bond and no field, clusters grow 64 sites at a time. With frustrated bonds
+    the updates are right, but slow to mix. Clock spins and continuous fields are reflected along a random
+    axis, and real fields also get local sweeps (Brower and Tamayo, Phys. Rev. Lett. 62, 1087).
     """
 
     def __init__(
@@ -41,6 +41,6 @@ class Wolff(BundledChain):
         pair = lattice.interactions(Target.of(lattice)).pair
         if not np.array_equal(pair, np.roll(pair, 1, (0, 1))):
             raise InputError(
-                "'wolff' needs bond energies that depend only on the difference of two states round a circle, "
-                "as in the Ising, Potts and clock models. These would fit: metropolis, tempering."
+                "'wolff' needs bond energies that depend only on the difference of two states round a "
+                "circle, as in the Ising, Potts and clock models. These would fit: metropolis, tempering."
             )

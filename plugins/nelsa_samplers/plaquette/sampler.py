@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Density, Draw, GaugeField, InputError, Target
+from nelsa import Density, Draw, GaugeField, InputError, Lattice, Target
 from nelsa.toolkit import wrap
 from nelsa_samplers.plaquette.learned import LearnedFluxes
 from nelsa_samplers.plaquette.phases import LearnedPhases
@@ -66,6 +66,10 @@ class Plaquette(Density):
         usual = min(LARGEST_DEFENCE, DEFENDED_SITES / self.volume)
         self.defence = nn.Buffer(torch.tensor(usual if defence is None else defence))
         self.register_load_state_dict_pre_hook(_undefended_unless_stored)
+
+    @classmethod
+    def learns(cls, lattice: Lattice) -> bool:
+        return not (isinstance(lattice, GaugeField) and lattice.quenched)
 
     def defaults(self) -> dict[str, Any]:
         if self.quenched:

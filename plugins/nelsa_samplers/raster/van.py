@@ -42,8 +42,8 @@ class Van(Raster):
             raise InputError("'van' needs a grid, but this is a graph. These would fit: made, multiscale.")
         if len(geometry.shape) > 3:
             raise InputError(
-                "'van' takes up to three axes, of which the sites of a unit cell are one. These would fit: made, "
-                "multiscale."
+                "'van' takes up to three axes, of which the sites of a unit cell are one. These would fit: "
+                "made, multiscale."
             )
         self.kernel = kernel or [15 if len(geometry.shape) < 3 else 7, *[3] * (depth - 1)]
         kernels, dilations = _per_layer(self.kernel, depth, "kernel"), _per_layer(dilation, depth, "dilation")
