@@ -136,6 +136,8 @@ MODELS = {
     "phi4": [{"shape": [4, 4], "lam": 1, name: 0.1} for name in ("mu2", "m2", "kappa")],
     "schwinger": [SETTINGS | {"kappa": 0.2}],
     "potts": [SETTINGS | {"q": 3}],
+    "clock-model": [SETTINGS | {"q": 6}],
+    "ising": [SETTINGS, SETTINGS | {"J2": -0.7, "J3": 0.1, "random_field": 1, "correlator": True}],
 }
 
 
@@ -230,3 +232,22 @@ def test_the_figures_of_a_run_hold_its_numbers(make_run, cli):
     for row in rows("f/configurations.csv")[:16]:
         first[int(row["y"]), int(row["x"])] = float(row["value"])
     assert first.tolist() == run.configurations(0, 1)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("geometry", "shape", "neighbours", "sites"), [("honeycomb", [4, 3], 3, 24), ("fcc", [2, 3, 3], 4, 18)]
+)
+def test_a_picture_has_each_spin_of_a_plane_where_its_site_lies(make_run, geometry, shape, neighbours, sites):
+    lattice = {"geometry": geometry, "shape": shape, "beta": 0.05, "dilution": 0.2}
+    run = make_run(lattice=lattice, sampler="metropolis", sample={"n": 50, "reference": False})
+    save(figures.configurations(run, 1), "picture.svg")
+    table = np.array(
+        [[float(row[key] or "nan") for key in ("x", "y", "value")] for row in rows("picture.csv")]
+    )
+    distances = np.linalg.norm(table[:, None, :2] - table[:, :2], axis=-1)
+    assert len(table) == sites
+    assert np.isclose(distances, 1).sum(1).max() == neighbours
+    assert np.sort(distances)[:, 1].min() == pytest.approx(1)
+    in_plane = np.isclose(run.lattice.geometry.coordinates()[:, :-2], 0).all(1)
+    spins = np.where(run.lattice.occupied.ravel(), run.configurations(0, 1).ravel(), np.nan)
+    np.testing.assert_array_equal(table[:, 2], spins[in_plane])

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
 
 from nelsa.figures.canvas import style_of, wrapped
 from nelsa.figures.labels import Label
 from nelsa.figures.plotted import Plotted, record_of
-from nelsa.figures.style import AS_LABEL
+from nelsa.figures.style import AS_LABEL, BLACK
 
 # A plane that is longer than this many times its width is stretched to fill its panel.
 MOST_OBLONG = 4
+# More discs than this are too small for an outline.
+MOST_OUTLINED = 2000
 
 
 def grid_map(ax: Axes, values: np.ndarray, quantity: Label, **colouring: Any) -> Any:
@@ -24,6 +27,23 @@ def grid_map(ax: Axes, values: np.ndarray, quantity: Label, **colouring: Any) ->
         Plotted(image, None, Label(""), {"x": x, "y": y, "value": values}, quantity.text)
     )
     return image
+
+
+def disc_map(ax: Axes, positions: np.ndarray, values: np.ndarray, quantity: Label, **colouring: Any) -> Any:
+    """A disc at each position whose value is known. They are at least 1 apart."""
+    known, few = np.isfinite(values), len(values) <= MOST_OUTLINED
+    size = 0.78 if few else 1
+    discs = EllipseCollection(
+        size, size, 0, units="xy", offsets=positions[known], offset_transform=ax.transData
+    )
+    discs.set(array=values[known], cmap=colouring["cmap"], clim=(colouring["vmin"], colouring["vmax"]))
+    discs.set(edgecolor=BLACK, linewidth=0.2 if few else 0, rasterized=not few, zorder=2)
+    ax.add_collection(discs)
+    (left, bottom), (right, top) = positions.min(0) - 0.6, positions.max(0) + 0.6
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", frame_on=False)
+    columns = {"x": positions[:, 0], "y": positions[:, 1], "value": values}
+    record_of(ax).plotted.append(Plotted(discs, None, Label(""), columns, quantity.text))
+    return discs
 
 
 def colour_bar(ax: Axes, drawn: Any, quantity: Label, **options: Any) -> None:
