@@ -29,15 +29,17 @@ class CheckedEnsemble(StoredEnsemble):
     def configurations(self, rows: slice) -> Tensor:
         return self.target.lattice.space.unpack(self.column("configurations", rows))
 
-    def configurations_at(self, rows: np.ndarray) -> Tensor:
-        """The configurations with these row numbers, which must not decrease."""
-        space, parts = self.target.lattice.space, []
-        block = rows // max(1, NUMBERS_PER_READ // space.size)
+    def column_at(self, name: str, rows: np.ndarray, width: int = 1) -> np.ndarray:
+        """These rows of a column that has `width` numbers in each. The row numbers must not decrease."""
+        block, parts = rows // max(1, NUMBERS_PER_READ // width), []
         for some in np.split(rows, np.flatnonzero(np.diff(block)) + 1):
             interrupts.check()
-            stored = self.column("configurations", slice(int(some[0]), int(some[-1]) + 1))
-            parts.append(space.unpack(stored[some - some[0]]))
-        return torch.cat(parts)
+            parts.append(self.column(name, slice(int(some[0]), int(some[-1]) + 1))[some - some[0]])
+        return np.concatenate(parts)
+
+    def configurations_at(self, rows: np.ndarray) -> Tensor:
+        space = self.target.lattice.space
+        return space.unpack(self.column_at("configurations", rows, space.size))
 
     def lowest(self) -> Tensor | None:
         with reading(self.path) as file:
@@ -91,12 +93,39 @@ class CheckedEnsemble(StoredEnsemble):
         lattice = self.target.lattice
         if not (symmetries := lattice.symmetries()):
             return []
-        x, log_density = self.selection(evidence.probe_count(lattice, self.n))
-        sources = Chunk.of(self.target, x, log_density)
-        return [
-            Probe(each.name, Chunk.of(self.target, each.apply(x), log_density), sources=sources)
-            for each in symmetries
-        ]
+        count, parities = evidence.probe_count(lattice, self.n), lattice.own.parities
+        x, log_density = self.selection(count)
+        sources, probes = Chunk.of(self.target, x, log_density), []
+        # A user's Python does not run here, so its stored values must do, for the images too.
+        for name in parities:
+            stored = self.column(f"observables/{name}", self.selected_rows(count))
+            sources.measured[name] = torch.from_numpy(stored)
+        for symmetry in symmetries:
+            images = Chunk.of(self.target, symmetry.apply(x), log_density)
+            for name, signs in parities.items():
+                if symmetry.name in signs:
+                    images.measured[name] = signs[symmetry.name] * sources.measured[name]
+            probes.append(Probe(symmetry.name, images, sources=sources))
+        return probes
+
+
+class HotterEnsemble(CheckedEnsemble):
+    """Samples that a run has kept from a higher temperature, as if they were a run of the model there."""
+
+    def __init__(self, run: CheckedEnsemble, target: Target, name: str) -> None:
+        # The file has been verified.
+        vars(self).update(vars(run), target=target, name=name)
+        vars(self).pop("_probes", None)
+        self._run = run
+
+    def nearest(self, at: Couplings) -> CheckedEnsemble:
+        return self._run.nearest(at)
+
+    def reference(self, at: Couplings) -> Reference | None:
+        return self._run.reference(at)
+
+    def lowest(self) -> Tensor | None:
+        return self._run.lowest()
 
 
 def _chunk(group: h5py.Group, density: str) -> Chunk:

@@ -1,22 +1,22 @@
 """A user's own observables and derived quantities, on a stored run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nelsa.analysis.ensembles import CheckedEnsemble
-from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference
+from nelsa.interfaces.estimator import Chunk, Ensemble, Probe, Reference, reported
 from nelsa.interfaces.lattice import Couplings, Lattice, Named, Symmetry
+from nelsa.interfaces.own import Own
+from nelsa.recipes.functions import named_by_row, require_separate_samples, trial_configurations
 from nelsa.runtime.errors import InputError, suggest
-from nelsa.runtime.streams import generator
 from nelsa.statistics.jackknife import Means
 from nelsa.statistics.verdict import Assessment
 
 SITES_AT_ONCE = 2**21
-TRIED_ALONE = 4
+SAMPLES_TRIED = 4
 # This prefix keeps the user's names apart from the lattice's.
 MARK = "own:"
 
@@ -35,6 +35,7 @@ class Extended(Lattice):
     def __init__(self, inner: Lattice, derive: Derive | None) -> None:
         super().__init__(inner.space, inner.couplings)
         self.inner, self.own_derive, self.sectors = inner, derive, inner.sectors
+        self.own = Own(inner.own.shapes, inner.own.parities)
 
     def terms(self, x: Tensor) -> Named:
         return self.inner.terms(x)
@@ -43,7 +44,7 @@ class Extended(Lattice):
         return self.inner.action(terms, at)
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
-        return self.inner.measure(x, terms, at)
+        return self.inner.measure(x, terms, at) | self.inner.own.measure(x, terms)
 
     def symmetries(self) -> list[Symmetry]:
         return self.inner.symmetries()
@@ -56,9 +57,9 @@ class Extended(Lattice):
         own = {name.removeprefix(MARK): mean for name, mean in means.items() if name.startswith(MARK)}
         if self.own_derive is None:
             return own
-        known = self.inner.derive({k: mean for k, mean in means.items() if not k.startswith(MARK)}, at)
+        known = reported(self.inner, {k: mean for k, mean in means.items() if not k.startswith(MARK)}, at)
         rows = len(next(iter(means.values())))
-        return own | _by_row(self.own_derive(_KnownMeans(known | own)), rows, "derive", "replica")
+        return own | named_by_row(self.own_derive(_KnownMeans(known | own)), rows, "derive", "replica")
 
 
 class Observed(Ensemble):
@@ -68,7 +69,10 @@ class Observed(Ensemble):
         self.inner, self.observe = inner, observe
         self.name, self.n, self.target = inner.name, inner.n, inner.target
         self.groups, self.serial, self.normalised = inner.groups, inner.serial, inner.normalised
-        self._require_separate_samples()
+        # The samples of a cold model may all be equal, which would hide that they are mixed.
+        lattice = self.target.lattice
+        tried = [inner.selection(SAMPLES_TRIED)[0], trial_configurations(lattice.space, lattice.spread)]
+        require_separate_samples(self._observe, torch.cat(tried), "`observe`")
 
     def chunks(self) -> Iterator[Chunk]:
         size, done = max(1, SITES_AT_ONCE // self.target.lattice.space.size), 0
@@ -92,33 +96,17 @@ class Observed(Ensemble):
         return self.inner.reference(at)
 
     def _observe(self, x: Tensor) -> Means:
-        return _by_row(self.observe(x.double()), len(x), "observe", "configuration")
+        return named_by_row(self.observe(x.double()), len(x), "observe", "configuration")
 
-    def _require_separate_samples(self) -> None:
-        """Refuses an `observe` that mixes samples, since its value would get the weight of only one."""
-        x = self.inner.selection(TRIED_ALONE)[0]
-        # The samples of a cold model may all be equal, which would hide that they are mixed.
-        x = torch.cat([x, self.target.lattice.space.random(TRIED_ALONE, generator(0))])
-        together, alone = self._observe(x), [self._observe(x[[row]]) for row in range(len(x))]
-        for name, values in together.items():
-            apart = np.concatenate([each[name] for each in alone])
-            scale = np.nan_to_num(abs(values), posinf=0).max(initial=0)
-            if apart.shape != values.shape or not np.allclose(values, apart, 1e-5, 1e-5 * scale, True):
+
+def require_same_observables(ensembles: Sequence[Ensemble]) -> None:
+    """Runs are pooled by the names of their columns, so each name must have one meaning."""
+    first, *others = ensembles
+    for other in others:
+        ours, theirs = (getattr(each.target.lattice.own, "observables", {}) for each in (first, other))
+        for name in ours | theirs:
+            if name not in ours or name not in theirs or not ours[name].means_the_same(theirs[name]):
                 raise InputError(
-                    f"`observe` gives a value of '{name}' that depends on the other samples in the batch, or "
-                    "on chance, so it cannot be weighted. Compute each value from its own configuration: "
-                    "axis 0 counts the samples, and the lattice's axes begin at 1."
+                    f"{first.name} and {other.name} differ in their observable '{name}', so they cannot be "
+                    "pooled. Estimate them one by one, or make them with the same [observables]."
                 )
-
-
-def _by_row(given: Any, rows: int, function: str, row: str) -> Means:
-    if not isinstance(given, Mapping):
-        raise InputError(f"`{function}` must return a dict of named values, not a {type(given).__name__}.")
-    found = {str(name): np.asarray(value) for name, value in given.items()}
-    for name, value in found.items():
-        if value.shape[:1] != (rows,) or value.dtype.kind not in "biuf":
-            raise InputError(
-                f"`{function}` gives '{name}' as {value.dtype} of the shape {value.shape}. It must be real, "
-                f"and keep the first axis, which has one entry for each {row} (here {rows})."
-            )
-    return {name: value.astype(float) for name, value in found.items()}

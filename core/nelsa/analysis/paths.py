@@ -6,10 +6,9 @@ from functools import cached_property
 import h5py
 import numpy as np
 import torch
-from torch import Tensor
 
-from nelsa.analysis.ensembles import CheckedEnsemble
-from nelsa.interfaces.estimator import Chunk, Reference
+from nelsa.analysis.ensembles import CheckedEnsemble, HotterEnsemble
+from nelsa.interfaces.estimator import Chunk
 from nelsa.interfaces.lattice import Couplings, Target
 from nelsa.sampling.ladder import inverse_temperature
 from nelsa.sampling.populations import PATH
@@ -22,11 +21,7 @@ class AnnealedEnsemble(CheckedEnsemble):
     """The samples at the run's own temperature, from which those along the path can be reached."""
 
     def examine(self, assessment: Assessment) -> None:
-        assess_families(self.groups, self._at_rows, assessment)
-
-    def _at_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
-        pieces = np.split(rows, np.flatnonzero(np.diff(rows // BYTES_PER_READ)) + 1)
-        return np.concatenate([self.column(name, slice(k[0], k[-1] + 1))[k - k[0]] for k in pieces])
+        assess_families(self.groups, self.column_at, assessment)
 
     def nearest(self, at: Couplings) -> CheckedEnsemble:
         name = inverse_temperature(self.target)
@@ -57,13 +52,11 @@ class AnnealedEnsemble(CheckedEnsemble):
         return {}
 
 
-class PathRung(AnnealedEnsemble):
-    """The samples at one point of the path, as if they were a run of the model at its couplings."""
+class PathRung(HotterEnsemble, AnnealedEnsemble):
+    """The samples at one point of the path."""
 
     def __init__(self, run: AnnealedEnsemble, scale: float, target: Target) -> None:
-        # The file has been verified.
-        vars(self).update(vars(run), target=target, name=f"the path of {run.name} at {scale:.4g}", _run=run)
-        vars(self).pop("_probes", None)
+        super().__init__(run, target, f"the path of {run.name} at {scale:.4g}")
         own = np.concatenate([first + np.flatnonzero(each == scale) for first, each in run.scales_by_row()])
         sizes = np.bincount(np.searchsorted(np.cumsum(run.groups), own, "right"))
         self.n, self.groups = len(own), sizes[sizes > 0].tolist()
@@ -72,11 +65,6 @@ class PathRung(AnnealedEnsemble):
         stretch = np.searchsorted(counts.cumsum(), own, "right")
         own += (starts - counts.cumsum() + counts)[stretch]
         self.rows = [range(k[0], k[-1] + 1) for k in np.split(own, np.flatnonzero(np.diff(own) > 1) + 1)]
-
-    _run: AnnealedEnsemble
-
-    def nearest(self, at: Couplings) -> CheckedEnsemble:
-        return self._run.nearest(at)
 
     def chunks(self) -> Iterator[Chunk]:
         """Each population has a short stretch of rows, and a reader of chunks needs longer ones."""
@@ -94,9 +82,3 @@ class PathRung(AnnealedEnsemble):
             return samples[f"{PATH}/{name}"][rows]
         log_q = torch.from_numpy(self._read(samples, "log_q", rows))
         return self.target.log_weight(self._group(samples, "terms", rows), log_q).numpy()
-
-    def reference(self, at: Couplings) -> Reference | None:
-        return self._run.reference(at)
-
-    def lowest(self) -> Tensor | None:
-        return self._run.lowest()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
+from nelsa.interfaces.estimator import reported
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime.errors import InputError, suggest
 from nelsa.statistics.jackknife import Replicas, propagate
@@ -147,12 +148,14 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
     lattice, assessment = target.lattice, replicas.assessment
     exact = lattice.exact(target.at)
     observables, trusted = {}, set()
-    for name, derived in propagate(replicas, lambda means: lattice.derive(means, target.at)).items():
+    for name, derived in propagate(replicas, lambda means: reported(lattice, means, target.at)).items():
         for key, index in entries(name, derived.value.shape):
             value, error = float(derived.value[index]), float(derived.error[index])
             finite, reason = math.isfinite(value) and math.isfinite(error), None
             if assessment.verdict == "unreliable":
                 reason = UNRELIABLE
+            elif name in lattice.own.shapes and math.isnan(value):
+                reason = "It is not finite in some of the samples, so it has no mean."
             elif derived.doubt and derived.doubt.widening == math.inf:
                 reason = derived.doubt.reason
             elif not finite or derived.fragile[index]:

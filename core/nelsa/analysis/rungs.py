@@ -4,10 +4,8 @@ from functools import cached_property
 
 import h5py
 import numpy as np
-from torch import Tensor
 
-from nelsa.analysis.ensembles import CheckedEnsemble
-from nelsa.interfaces.estimator import Reference
+from nelsa.analysis.ensembles import CheckedEnsemble, HotterEnsemble
 from nelsa.interfaces.lattice import Couplings, Target
 from nelsa.sampling.ladder import LADDER, inverse_temperature
 from nelsa.storage.reading import BYTES_PER_READ, reading
@@ -40,14 +38,12 @@ class TemperedEnsemble(CheckedEnsemble):
         return [self, *(Rung(self, k, Target(own.lattice, at)) for k, at in enumerate(couplings, 1))]
 
 
-class Rung(CheckedEnsemble):
-    """The samples of one hotter replica, as if they were a run of the model at its couplings."""
+class Rung(HotterEnsemble):
+    """The samples of one replica of the ladder."""
 
     def __init__(self, run: TemperedEnsemble, rung: int, target: Target) -> None:
-        # The file has been verified, and its rows are the same.
-        vars(self).update(vars(run), target=target, name=f"rung {rung} of {run.name}")
-        self._rung, self._run = rung, run
-        vars(self).pop("_probes", None)
+        super().__init__(run, target, f"rung {rung} of {run.name}")
+        self._rung = rung
 
     def _read(self, samples: h5py.Group, name: str, rows: slice) -> np.ndarray:
         if name in ("log_q", "log_w"):
@@ -58,9 +54,3 @@ class Rung(CheckedEnsemble):
         wanted, most = range(len(data))[rows], max(1, BYTES_PER_READ * len(data) // data.nbytes)
         pieces = (wanted[first : first + most] for first in range(0, max(1, len(wanted)), most))
         return np.concatenate([data[at.start : at.stop : at.step][:, self._rung].copy() for at in pieces])
-
-    def reference(self, at: Couplings) -> Reference | None:
-        return self._run.reference(at)
-
-    def lowest(self) -> Tensor | None:
-        return self._run.lowest()

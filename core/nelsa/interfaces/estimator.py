@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.lattice import Couplings, Named, Target
-from nelsa.statistics.jackknife import Replicas
+from nelsa.interfaces.lattice import Couplings, Lattice, Named, Target
+from nelsa.interfaces.own import OWN_MEAN, Own
+from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.verdict import Assessment
+
+Lattice.own = Own()
 
 
 class Chunk(NamedTuple):
@@ -24,13 +27,15 @@ class Chunk(NamedTuple):
     def of(cls, target: Target, x: Tensor, log_density: Tensor | None = None) -> Chunk:
         """Measures configurations, for use on the CPU. Without `log_density`, they follow `target`."""
         terms = target.lattice.terms(x)
-        measured = target.lattice.measure(x, terms, target.at)
+        measured = target.lattice.measure(x, terms, target.at) | target.lattice.own.measure(x, terms)
         log_density = -target.action(terms) if log_density is None else log_density
         terms, measured = ({k: v.double().cpu() for k, v in each.items()} for each in (terms, measured))
         return cls(log_density.double().cpu(), terms, measured)
 
     def averaged(self, target: Target) -> Named:
-        return target.lattice.averaged(self.measured, self.terms, target.at)
+        lattice, measured = target.lattice, dict(self.measured)
+        own = {OWN_MEAN + name: measured.pop(name) for name in lattice.own.shapes if name in measured}
+        return lattice.averaged(measured, self.terms, target.at) | own
 
     def log_weight(self, target: Target) -> Tensor:
         return target.log_weight(self.terms, self.log_density)
@@ -44,6 +49,11 @@ class Chunk(NamedTuple):
         terms = {name: torch.cat([part.terms[name] for part in parts]) for name in self.terms}
         measured = {name: torch.cat([part.measured[name] for part in parts]) for name in self.measured}
         return Chunk(torch.cat([part.log_density for part in parts]), terms, measured)
+
+
+def reported(lattice: Lattice, means: Means, at: Couplings) -> Means:
+    """All that a result shows: what the lattice derives from the means, and the recipe's own quantities."""
+    return lattice.own.extend(lambda its_means: lattice.derive(its_means, at), means, at)
 
 
 class Probe(NamedTuple):

@@ -12,6 +12,7 @@ from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.interfaces.sampler import Sampler
 from nelsa.interfaces.training import GradientEstimator, Strategy
 from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.observables import attach_observables
 from nelsa.recipes.recipe import DEFAULT_OPTIMIZER, Choice, Estimate, Recipe, Sample, Train
 from nelsa.recipes.registry import find
 from nelsa.recipes.settings import alternatives, build, class_of
@@ -51,6 +52,13 @@ class Model:
         return target
 
 
+def build_lattice(recipe: Recipe, inputs: Inputs | None = None) -> Lattice:
+    """The lattice of a user's recipe, with the recipe's own observables, which are tried on it."""
+    lattice = build("lattice", recipe.lattice, inputs)[0]
+    attach_observables(recipe, lattice, drawing=True, inputs=inputs)
+    return lattice
+
+
 def build_model(
     recipe: Recipe,
     lattice: Lattice,
@@ -59,6 +67,7 @@ def build_model(
     inputs: Inputs | None = None,
 ) -> Model:
     """The untrained model. The seed, the sampler and the strategies are filled in in `recipe`."""
+    attach_observables(recipe, lattice, drawing=True, inputs=inputs)
     recipe.seed = secrets.randbits(48) if recipe.seed is None else recipe.seed
     given = recipe.sampler or lattice.defaults().get("sampler")
     if given is None:

@@ -45,7 +45,11 @@ class Inputs:
         lattice = {
             key: self.texts.get(spelling(key, self.texts), value) for key, value in tables["lattice"].items()
         }
-        return tables | {"lattice": lattice}
+        found = tables | {"lattice": lattice}
+        # A Python file counts by its digest.
+        if observables := tables.get("observables"):
+            found["observables"] = {name: each | {"file": None} for name, each in observables.items()}
+        return found
 
 
 _collected_paths: ContextVar[list[Path]] = ContextVar("named")
@@ -58,9 +62,14 @@ def collecting_paths(paths: list[Path]) -> Iterator[None]:
         yield
 
 
+def note_path(path: Path) -> None:
+    """Tells `collecting_paths` of a file that is read."""
+    _collected_paths.get([]).append(path)
+
+
 def _located(path: Path, info: ValidationInfo) -> Path:
     located = (info.context or Inputs()).locate(path)
-    _collected_paths.get([]).append(located)
+    note_path(located)
     return located
 
 

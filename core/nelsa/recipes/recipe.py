@@ -9,8 +9,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from nelsa.recipes.definitions import Definitions, with_definitions
 from nelsa.recipes.disorder import Disorder
-from nelsa.recipes.inputs import read_text
+from nelsa.recipes.inputs import Inputs, read_text
 from nelsa.recipes.registry import components
 from nelsa.recipes.validation import Table
 from nelsa.runtime.errors import InputError, spelling, suggest
@@ -79,6 +80,8 @@ class Recipe(Table):
     train: Train = Field(default_factory=Train)
     sample: Sample = Field(default_factory=Sample)
     estimate: Estimate = Field(default_factory=Estimate)
+    observables: Definitions | None = None
+    derived: Definitions | None = None
 
 
 def load_recipe(source: RecipeSource, overrides: Iterable[str] = ()) -> Recipe:
@@ -93,7 +96,8 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = ()) -> Recipe:
             raise InputError(f"{where} is not valid TOML: {error}. `nelsa init` writes an example.") from None
     for override in overrides:
         _apply(tables, override)
-    return Recipe.read(tables, where)
+    inputs = Inputs(Path() if isinstance(source, Mapping) else Path(source).parent)
+    return Recipe.read(with_definitions(tables, inputs), where)
 
 
 def _recipe_text(path: Path) -> str:

@@ -16,14 +16,20 @@ from typing import Any, TextIO
 import numpy as np
 from pydantic_core import to_json
 
+from nelsa.analysis.imports.findings import ImportedEnsemble
+from nelsa.analysis.imports.populations import POPULATION
+from nelsa.analysis.paths import AnnealedEnsemble
 from nelsa.analysis.results import make_result
 from nelsa.analysis.reweighting import reweight
+from nelsa.interfaces.estimator import reported
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.own import OWN_MEAN
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.run import Run, as_run
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
+from nelsa.sampling.populations import FAMILIES
 from nelsa.statistics.autocorrelation import integrated_time
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.notation import entries
@@ -87,7 +93,7 @@ def _columns(run: Run, target: Target) -> Iterator[dict[str, np.ndarray]]:
         columns |= {f"terms/{name}": value for name, value in chunk.terms.items()}
         # Stored observables belong to the couplings that were sampled.
         observables = chunk.measured if target.at == ensemble.target.at else chunk.averaged(target)
-        yield {name: value.numpy() for name, value in (columns | observables).items()}
+        yield {name.removeprefix(OWN_MEAN): value.numpy() for name, value in (columns | observables).items()}
 
 
 def _write_csv(run: Run, target: Target, path: Path) -> None:
@@ -126,8 +132,13 @@ def _write_npz(run: Run, target: Target, path: Path) -> None:
         for name, spool in spools.items():
             spool.seek(0)
             # The absence of log_q marks a chain, for `nelsa import` too.
-            if name != "log_q" or not ensemble.correlated:
+            if name != "log_q" or ensemble.normalised:
                 write(name, (np.load(spool) for _ in range(count)))
+        if ensemble.normalised and ensemble.correlated:
+            write(POPULATION, (np.full(size, number) for number, size in enumerate(ensemble.groups)))
+            if isinstance(ensemble, AnnealedEnsemble | ImportedEnsemble):
+                starts = range(0, ensemble.n, 2**20)
+                write(FAMILIES, (ensemble.column(FAMILIES, slice(k, k + 2**20)) for k in starts))
         if run.recipe.sample.configurations:
             step = max(1, 2**22 // run.lattice.space.size)
             batches = (ensemble.configurations(slice(k, k + step)) for k in range(0, ensemble.n, step))
@@ -140,7 +151,7 @@ def _write_pyerrors(run: Run, target: Target, path: Path, unchecked: bool) -> No
     replicas = reweight([ensemble], target)
     result, name = make_result(replicas, target, "importance", unchecked), f"nelsa-{min(ensemble.streams):x}"
     with np.errstate(all="ignore"):
-        derived = run.lattice.derive(dict(replicas.means), target.at)
+        derived = reported(run.lattice, dict(replicas.means), target.at)
     series = {
         key: np.moveaxis(array, 0, -1)[index]
         for each, array in derived.items()

@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from nelsa.analysis.imports.arrays import opening
 from nelsa.analysis.imports.findings import examine, surveyed
 from nelsa.analysis.imports.order import interleaving, steps_axis
+from nelsa.analysis.imports.populations import read_populations
 from nelsa.analysis.imports.repeats import copies_in_sequence
 from nelsa.analysis.imports.samples import Samples, row_batches
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
+from nelsa.recipes.observables import attach_observables
 from nelsa.recipes.recipe import Choice, Estimate, Recipe, RecipeSource, Sample, load_recipe
 from nelsa.recipes.settings import build
 from nelsa.runs.run import Run
@@ -29,6 +31,7 @@ from nelsa.runtime.streams import generator
 from nelsa.sampling.batches import batch_size
 from nelsa.sampling.columns import example_row, measure, row_bytes
 from nelsa.sampling.evidence import gather_evidence
+from nelsa.sampling.populations import FAMILIES
 from nelsa.spaces.discrete import Discrete
 from nelsa.spaces.space import Space
 from nelsa.storage.rows import Offsets, set_aside
@@ -47,14 +50,18 @@ def import_ensemble(
 ) -> Run:
     """`data` is a .npy or text file of Markov chains, or a .npz or HDF5 file with `configurations`.
 
-    If that also has `log_q`, they are independent draws with that normalised density. Of the recipe, only
-    the lattice, the estimator, `sample.configurations` and `sample.reference` count.
+    If that also has `log_q`, they are independent draws with that normalised density, or with `population`
+    too, annealed populations. Of the recipe, only the lattice, the estimator, your own observables,
+    `sample.configurations` and `sample.reference` count.
     """
     given, data = load_recipe(recipe, overrides), Path(data)
+    if given.disorder is not None:
+        raise InputError("An import holds one instance of the disorder. Remove [disorder] from the recipe.")
     inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
     read_files = [] if isinstance(recipe, Mapping) else [Path(recipe)]
     with collecting_paths(read_files):
         lattice, choice = build("lattice", given.lattice, inputs)
+        attach_observables(given, lattice, drawing=True, inputs=inputs)
     lattice.check_local_action()
     destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
     with opening(data, "configurations") as arrays, interrupts.deferred():
@@ -62,13 +69,15 @@ def import_ensemble(
         leading = _leading_axes(array.shape, lattice.space, data)
         n, size = math.prod(leading), batch_size(lattice, torch.device("cpu"))
         log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
+        populations = read_populations(arrays, leading, log_q is not None)
+        correlated = log_q is None or populations is not None
         destination.require_place()
         destination.require_apart([*arrays.files, *read_files])
         if not overwrite:
             destination.require_new()
         destination.require_writable()
         estimator, filled = build("estimator", given.estimate.estimator or Choice(name="importance"))
-        estimator.check(log_q is None)
+        estimator.check(correlated)
 
         def read(rows: np.ndarray) -> np.ndarray:
             return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
@@ -78,17 +87,22 @@ def import_ensemble(
         samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
         if log_q is None:
             samples = _by_walker(samples, leading, data)
+        samples, row = replace(samples, in_populations=populations is not None), example_row(lattice, keep)
         settings = Sample(n=n, configurations=keep, reference=given.sample.reference)
         kept = Recipe(lattice=choice, sample=settings, estimate=Estimate(estimator=filled))
+        kept.observables, kept.derived = given.observables, given.derived
         attributes = {
             "at": json.dumps(target.at),
-            "correlated": log_q is None,
+            "correlated": correlated,
             "groups": [[n, n / samples.walkers if log_q is None else 1]],
             "streams": [fingerprint],
             "seconds": 0.0,
             "walkers": samples.walkers,
             "findings": json.dumps(asdict(examine(samples))),
         }
+        if populations is not None:
+            attributes |= {"serial": False, "normalised": True, "groups": populations.draws}
+            row[FAMILIES] = populations.families[:1]
         offsets: list[Offsets] = []
 
         def lay_out(file: h5py.File) -> None:
@@ -97,17 +111,19 @@ def import_ensemble(
             evidence = gather_evidence(None, target, n, 0, given.sample.reference, generator(fingerprint))
             for name, columns in evidence.items():
                 write_group(file, name, columns)
-            offsets.append(set_aside(file, example_row(lattice, keep), n, target, attributes))
+            offsets.append(set_aside(file, row, n, target, attributes))
 
         def fill(descriptor: int) -> None:
             for rows in row_batches(range(n), size):
                 density = None if log_q is None else torch.from_numpy(log_q[rows])
-                offsets[0].write(descriptor, int(rows[0]), measure(target, samples.take(rows), density, keep))
+                columns = measure(target, samples.take(rows), density, keep)
+                columns |= {FAMILIES: populations.families[rows]} if populations else {}
+                offsets[0].write(descriptor, int(rows[0]), columns)
 
         with destination:
             if not overwrite:
                 destination.require_new()
-            destination.require_space(n * row_bytes(example_row(lattice, keep)))
+            destination.require_space(n * row_bytes(row))
             destination.write(lay_out, fill)
     return Run(destination.name, "cpu")
 

@@ -36,7 +36,8 @@ def measure(
     log_q = -target.action(terms) if log_density is None else log_density
     columns = {"log_q": log_q, "log_w": Target(lattice, at).log_weight(terms, log_q)}
     columns |= {f"terms/{name}": value for name, value in terms.items()}
-    columns |= {f"observables/{name}": value for name, value in lattice.measure(x, terms, at).items()}
+    measured = lattice.measure(x, terms, at) | lattice.own.measure(x, terms, storing=True)
+    columns |= {f"observables/{name}": value for name, value in measured.items()}
     return arrays(columns) | ({"configurations": lattice.space.pack(x)} if configurations else {})
 
 

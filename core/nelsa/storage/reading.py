@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipes.inputs import Inputs
+from nelsa.recipes.observables import attach_observables
 from nelsa.recipes.recipe import Recipe
 from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
@@ -67,8 +68,10 @@ def load_state(file: h5py.File, module: nn.Module, prefix: str = "") -> None:
 
 
 def read_lattice(file: h5py.File) -> Lattice:
-    lattice = build("lattice", read_recipe(file).lattice, read_inputs(file))[0]
+    recipe = read_recipe(file)
+    lattice = build("lattice", recipe.lattice, read_inputs(file))[0]
     load_state(file, lattice, "lattice.")
+    attach_observables(recipe, lattice, drawing=False)
     return lattice
 
 
@@ -170,8 +173,10 @@ class StoredEnsemble(Ensemble):
         """Selects up to `most` evenly spaced rows."""
         return slice(0, self.n, -(-self.n // max(1, most)))
 
+    def selected_rows(self, most: int) -> slice:
+        return self.spread_out(min(most, MOST_SELECTED_SITES // self.target.lattice.space.size))
+
     def selection(self, most: int) -> tuple[Tensor, Tensor]:
         """Evenly spaced configurations, and their log density."""
-        space = self.target.lattice.space
-        rows = self.spread_out(min(most, MOST_SELECTED_SITES // space.size))
+        space, rows = self.target.lattice.space, self.selected_rows(most)
         return space.unpack(self.column("configurations", rows)), torch.from_numpy(self.column("log_q", rows))

@@ -17,6 +17,7 @@ from nelsa.analysis.imports.repeats import copies_within, hashes_of
 from nelsa.analysis.imports.samples import Samples, Take, in_batches
 from nelsa.interfaces.lattice import Target
 from nelsa.runtime.errors import InputError
+from nelsa.statistics.populations import assess_families
 from nelsa.statistics.verdict import Assessment
 from nelsa.storage.reading import reading
 
@@ -50,6 +51,8 @@ class ImportedEnsemble(CheckedEnsemble):
         return examine(surveyed(self.target, self.configurations_at, self.n, log_q, self.name))
 
     def examine(self, assessment: Assessment) -> None:
+        if self.correlated and not self.serial:
+            assess_families(self.groups, self.column_at, assessment)
         for reason in self.findings.rejections:
             assessment.reject(f"{self.name}: {reason}")
         for mean, doubt in self.findings.doubts.items():
@@ -106,6 +109,8 @@ def _fault_of_order(samples: Samples, copies: float) -> str | None:
             f"The samples are not all new: on average, each occurs {copies:.2g} more times elsewhere in the "
             "file than chance allows, so errors would be too small. Save each once, in the order drawn."
         )
+    if samples.in_populations:
+        return None
     if samples.log_q is None and (start := order.unthermalised(samples)):
         walkers, steps = start
         whose = "the chain" if walkers == 1 else f"each of the {walkers:,} walkers"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from nelsa.analysis.imports.annealing import MARGIN_IN_ERRORS, log_z_bounds
-from nelsa.analysis.imports.samples import Samples
+from nelsa.analysis.imports.samples import Samples, error_of_mean
 from nelsa.statistics.verdict import Doubt
 
 REMEDY = "Save the normalised log density, with all its constants."
@@ -31,7 +31,9 @@ def check_normalisation(samples: Samples) -> Normalisation:
         return _withheld(f"log_q is just -S, which says nothing of ln Z. {REMEDY}")
     log_z, resolution = float(logsumexp(samples.log_w)) - math.log(samples.n), math.inf
     scatter = samples.weights.std() / math.sqrt(samples.n)
-    if samples.target.lattice.space.countable:
+    if samples.in_populations:
+        scatter = error_of_mean(samples.weights)
+    elif samples.target.lattice.space.countable:
         seen, expected, error = _coincidences(samples.hashes, samples.log_q)
         if abs(seen - expected) > MARGIN_IN_ERRORS * error:
             return _withheld(

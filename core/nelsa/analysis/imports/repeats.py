@@ -160,6 +160,9 @@ def copies_within(samples: Samples) -> float:
     """How many copies each sample has elsewhere among them, on average; 0 if too few to matter."""
     if copies := copies_in_sequence(samples):
         return copies
+    if samples.in_populations:
+        # Annealing copies members, and errors from the scatter of populations allow for that.
+        return 0.0
     count = min(samples.n, query_count(samples.target.lattice))
     action = samples.series["action"]
     highest = np.argpartition(-action, count - 1)[:count]

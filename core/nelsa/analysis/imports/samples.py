@@ -71,6 +71,8 @@ class Samples:
     log_q: np.ndarray | None
     #: The number of chains of equal length that follow one another.
     walkers: int = 1
+    #: Whether they come in annealed populations, whose members are related. Then q is no density of draws.
+    in_populations: bool = False
 
     @property
     def n(self) -> int:

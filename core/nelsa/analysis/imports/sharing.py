@@ -76,22 +76,29 @@ class _Sketch:
         return next((other for other, each in zip(others, counts, strict=True) if each.copies()), None)
 
 
-@torch.no_grad()
 def require_independent(ensembles: Sequence[CheckedEnsemble]) -> None:
+    if reason := dependence(ensembles):
+        raise InputError(reason)
+
+
+@torch.no_grad()
+def dependence(ensembles: Sequence[CheckedEnsemble]) -> str | None:
+    """Why some of these runs are not independent, if that is so."""
     for a, b in itertools.combinations(ensembles, 2):
         if a.streams & b.streams:
-            raise InputError(
+            return (
                 f"{a.name} and {b.name} were drawn with the same random numbers, so they are not "
                 "independent. Leave one out, or run it again with another seed."
             )
     # The seeds settle it for runs that nelsa drew, so only pairs with an import are searched.
     if len(ensembles) < 2 or not any(each.imported for each in ensembles):
-        return
+        return None
     sketches = [_Sketch(each) for each in ensembles]
     for one in sketches:
         suspects = [each for each in sketches if one.ensemble.imported or each.ensemble.imported]
         if other := one.overlapping([each for each in suspects if each is not one]):
-            raise InputError(
+            return (
                 f"{one.ensemble.name} and {other.ensemble.name} share samples, so they are not independent. "
                 "Leave one out, or import each sample only once."
             )
+    return None
