@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Named, Target
-from nelsa.interfaces.own import OWN_MEAN, Own
+from nelsa.interfaces.own import OWN_MEAN
 from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.verdict import Assessment
-
-Lattice.own = Own()
 
 
 class Chunk(NamedTuple):
