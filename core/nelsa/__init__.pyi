@@ -26,6 +26,7 @@ from .recipes.registry import Component as Component, hookimpl as hookimpl
 from .recipes.settings import create as create
 from .reports.page import report as report
 from .runs.api import open as open, run as run, train as train
+from .runs.correlations import Correlations as Correlations, correlations as correlations
 from .runs.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
 from .runs.exporting import export as export
 from .runs.importing import import_ensemble as import_ensemble

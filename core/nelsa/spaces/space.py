@@ -93,4 +93,4 @@ class Space(ABC):
     def picture(self, x: Tensor) -> Picture:
         """The first component of each variable."""
         values = x.reshape(len(x), *self.sites, -1)[..., 0]
-        return Picture(values, "RdBu_r", (-float(values.abs().max()), float(values.abs().max())))
+        return Picture(values, "cividis", (-float(values.abs().max()), float(values.abs().max())))
