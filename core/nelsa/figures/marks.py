@@ -30,11 +30,13 @@ def series(
     x_error: Any = None,
     joined: bool = False,
     look: int | None = None,
+    legend: bool = True,
     **style: Any,
 ) -> int:
     """Points with error bars, `joined` by a line if asked. `style` goes to matplotlib's `errorbar`.
 
-    Each series takes the next look, unless it is given the number of one. Returns that number.
+    Each series takes the next look, unless it is given the number of one. Returns that number. Without
+    `legend`, the label appears only in the CSV.
     """
     columns = _columns(x=x, x_error=x_error, y=y, y_error=error)
     look, (colour, marker, face, dashes) = _look(ax, look)
@@ -42,11 +44,12 @@ def series(
         0.85 if marker == "D" else 1
     )
     usual = {"color": colour, "marker": marker, "ms": size, "mfc": face, "mew": 0.6, "elinewidth": 0.6}
-    usual |= {"ls": dashes if joined else "none", "lw": 0.7, "label": plain(label).mathtext}
+    usual |= {"ls": dashes if joined else "none", "lw": 0.7}
+    usual["label"] = plain(label).mathtext if legend else None
     with style_of(ax):
         errors = columns.get("y_error"), columns.get("x_error")
         drawn = ax.errorbar(columns["x"], columns["y"], *errors, **_merged(usual, style))
-    record_of(ax).plotted.append(Plotted(drawn.lines[0], drawn, plain(label), columns))
+    record_of(ax).plotted.append(Plotted(drawn.lines[0], drawn if legend else None, plain(label), columns))
     return look
 
 

@@ -52,12 +52,12 @@ def configurations(source: Source, count: int = 4) -> Figure:
 
 def _colouring(lattice: Lattice, colours: str, low: float, high: float) -> tuple[dict[str, Any], Any]:
     """A few discrete values get a colour and a tick each."""
-    levels = getattr(lattice.space, "values", ())
+    levels = list(getattr(lattice.space, "values", []))
     if not 1 < len(levels) <= MOST_NAMED_VALUES or (levels[0], levels[-1]) != (low, high):
         return {"cmap": colours, "vmin": low, "vmax": high}, None
     half = (high - low) / (len(levels) - 1) / 2
     few = matplotlib.colormaps[colours].resampled(len(levels))
-    return {"cmap": few, "vmin": low - half, "vmax": high + half}, list(levels)
+    return {"cmap": few, "vmin": low - half, "vmax": high + half}, levels
 
 
 def _sites_in_a_plane(lattice: Lattice, values: np.ndarray) -> tuple[Any, np.ndarray | None]:
@@ -91,9 +91,8 @@ def _bonds(lattice: Any, sites: np.ndarray, positions: np.ndarray) -> Any:
 
 def _arrows(ax: Axes, places: np.ndarray, angles: np.ndarray) -> None:
     """No colours that go round a circle can be told apart in grey."""
-    known, size = np.isfinite(angles), {"scale_units": "x", "scale": 1.3, "units": "x", "width": 0.13}
-    head = {"headwidth": 3.5, "headlength": 3, "headaxislength": 3}
+    known = np.isfinite(angles)
+    size: dict[str, Any] = {"scale_units": "x", "scale": 1.3, "units": "x", "width": 0.13}
+    size |= {"headwidth": 3.5, "headlength": 3, "headaxislength": 3}
     ends = np.cos(angles[known]), np.sin(angles[known])
-    ax.quiver(
-        *places[:, known], *ends, pivot="mid", color="white", ec=BLACK, lw=0.25, zorder=3, **size, **head
-    )
+    ax.quiver(*places[:, known], *ends, pivot="mid", color="white", ec=BLACK, lw=0.25, zorder=3, **size)

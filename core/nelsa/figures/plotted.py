@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
 from nelsa.figures.labels import Label
@@ -78,7 +78,7 @@ def _with_insets(axes: list[Any]) -> Iterator[Axes]:
         yield from _with_insets(ax.child_axes)
 
 
-def write_csv(figure: FigureBase, path: Path) -> None:
+def write_csv(figure: Figure, path: Path) -> None:
     """A row for each point, with every digit. A cell is empty where a value is withheld or has no meaning."""
     records = [record for ax in _with_insets(figure.axes) if (record := record_of(ax)).shown()]
     tables = [

@@ -1,15 +1,16 @@
 """Figures of a run's training, its samples and its results."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure, labelled, panels
-from nelsa.figures.labels import Label, plain, symbol
+from nelsa.figures.labels import Label, plain
 from nelsa.figures.marks import bars, guide, line, series
-from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, run_of, stored
+from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, label_in, run_of, stored
 from nelsa.figures.style import BLACK
 from nelsa.runtime.errors import InputError, spelling, suggest
 
@@ -36,7 +37,7 @@ def histograms(source: Source, observable: str | None = None, ax: Axes | None = 
     bars(ax, found.values, found.raw, "raw")
     label = "reweighted: withheld" if found.reasons else "reweighted"
     series(ax, found.values, found.probability, found.probability * found.error, label)
-    return labelled(ax, symbol(name, sample=True), "probability")
+    return labelled(ax, label_in(run, name, sample=True), "probability")
 
 
 def running_estimate(source: Source, observable: str | None = None, ax: Axes | None = None) -> Figure:
@@ -51,7 +52,7 @@ def running_estimate(source: Source, observable: str | None = None, ax: Axes | N
     line(ax, counts, values.cumsum()[counts - 1] / counts, label="raw")
     if (final := found.result.observables.get(name)) and final.exact is not None:
         guide(ax, y=final.exact, label="exact")
-    return labelled(ax, "samples", name, xscale="log")
+    return labelled(ax, "samples", label_in(run, name), xscale="log")
 
 
 def history(
@@ -62,7 +63,7 @@ def history(
     name, values = stored(run, observable, whole=True)
     rows = np.arange(run.n)[run.ensemble().spread_out(MOST_DOTS)]
     line(ax, rows, values, label=label or "", lw=0.4 if label is None else 0.7)
-    return labelled(ax, "sample", symbol(name, sample=True))
+    return labelled(ax, "sample", label_in(run, name, sample=True))
 
 
 def curve(results: Results, observable: str, coupling: str, ax: Axes | None = None) -> Figure:
@@ -81,8 +82,16 @@ def curve(results: Results, observable: str, coupling: str, ax: Axes | None = No
         if known := [(at, o.exact) for at, o in points if o.exact is not None]:
             exact.append((Label(f"{plain(label).text}, exact".removeprefix(", "), "exact"), known))
     for number, (name, known) in enumerate(exact):
-        crosses = {"marker": "x", "ms": 3, "mew": 0.5, "ls": "none", "color": BLACK, "zorder": 3}
-        line(ax, *zip(*known, strict=True), label=name, look=0, legend=not number, **crosses)
+        crosses: dict[str, Any] = {
+            "marker": "x",
+            "ms": 3,
+            "mew": 0.5,
+            "ls": "none",
+            "color": BLACK,
+            "zorder": 3,
+        }
+        x, values = np.array(known).T
+        line(ax, x, values, label=name, look=0, legend=not number, **crosses)
     return labelled(ax, coupling, observable)
 
 

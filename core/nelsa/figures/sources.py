@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nelsa.figures.labels import Label, symbol
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.diagnosis import Diagnosis, diagnose
 from nelsa.runs.run import Run
@@ -22,6 +23,11 @@ def run_of(source: Source) -> Run:
     if (run := diagnosis_of(source).run if not isinstance(source, Run) else source) is None:
         raise InputError("This figure needs a run, not bare weights. Make one with `nelsa import`.")
     return run
+
+
+def label_in(run: Run, name: str, sample: bool = False) -> Label:
+    """The recipe's own observables are plain text, even if another model has a symbol for their name."""
+    return Label(name) if name in run.lattice.own.shapes else symbol(name, sample)
 
 
 def stored(

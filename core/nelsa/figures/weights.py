@@ -1,12 +1,14 @@
 """Figures of the importance weights, as in Bialas's study of their tails."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from nelsa.figures.canvas import Figure, labelled, panels
-from nelsa.figures.labels import Label, setting, symbol
+from nelsa.figures.labels import Label, setting
 from nelsa.figures.marks import bars, line, series
-from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, run_of, stored
+from nelsa.figures.sources import MOST_DOTS, MOST_SAMPLES, Source, diagnosis_of, label_in, run_of, stored
 from nelsa.figures.style import BLACK
 from nelsa.runs.diagnosis import Diagnosis
 from nelsa.statistics.pareto import exponent, fit_tail, tail_length
@@ -46,9 +48,9 @@ def weight_tail(source: Source, ax: Axes | None = None) -> Figure:
 def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, ratios: np.ndarray) -> None:
     """Plots the first samples, and as dark crosses those with the largest weights."""
     tail = np.argsort(ratios)[-tail_length(len(ratios)) :]
-    light = {"marker": ".", "ms": 2.5, "mew": 0, "color": "#8fc1e3", "rasterized": True}
+    light: dict[str, Any] = {"marker": ".", "ms": 2.5, "mew": 0, "color": "#8fc1e3", "rasterized": True}
     series(ax, x[:MOST_DOTS], y[:MOST_DOTS], label="samples", **light)
-    dark = {"marker": "+", "ms": 2.5, "mew": 0.4, "color": "#8a3000", "rasterized": True}
+    dark: dict[str, Any] = {"marker": "+", "ms": 2.5, "mew": 0.4, "color": "#8a3000", "rasterized": True}
     series(ax, x[tail], y[tail], label=f"the {len(tail):,} largest weights", **dark)
 
 
@@ -69,7 +71,7 @@ def weights_against(source: Source, observable: str | None = None, ax: Axes | No
     ax, found = ax or panels()[0], diagnosis_of(source)
     (name, values), ratios = stored(run_of(found), observable), _log_ratios(found)
     _dots(ax, values, ratios, ratios)
-    return labelled(ax, symbol(name, sample=True), LOG_RATIO)
+    return labelled(ax, label_in(run_of(found), name, sample=True), LOG_RATIO)
 
 
 def quotient(source: Source, axes: list[Axes] | None = None) -> Figure:
