@@ -14,6 +14,7 @@ from nelsa.checks.symmetry import symmetry_breaking
 from nelsa.checks.visited import ACTION, Visited, quantities
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Named, Target
+from nelsa.interfaces.own import OWN_MEAN
 from nelsa.runtime.errors import InputError
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import FEWEST_INDEPENDENT_SAMPLES, ChainSummary
@@ -173,7 +174,9 @@ def reweight(ensembles: Sequence[Ensemble], target: Target) -> Replicas:
     replicas = tally.replicas(assessment, unseen=not all(_drew_hotter(each, target) for each in ensembles))
     replicas.shifts.append(tally.another_heavy_sample(replicas.means, weights.largest_share()))
     replicas.shifts += tally.another_heavy_population()
-    if replicas.constant and any(aim.at != target.at for aim in aims):
+    # A user's own observable may well be constant while the samples move.
+    frozen = any(not name.startswith(OWN_MEAN) for name in replicas.constant)
+    if frozen and any(aim.at != target.at for aim in aims):
         assessment.reject("The samples are frozen, so they say nothing of other couplings. Sample there.")
     log_z = tally.sums.log_mean_weight()
     if ensembles[0].normalised:
