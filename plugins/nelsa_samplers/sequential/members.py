@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nelsa import Targets, Update
-from nelsa.toolkit import LaneUpdate, TiledReplicas, check_interrupts
+from nelsa.toolkit import LaneUpdate, TiledReplicas, anneal, check_interrupts
 from nelsa_samplers.sequential.paths import Path
 
 # The kernel follows the action in float32, so it is computed afresh after so many moves.
@@ -52,13 +52,11 @@ class AsTensor(Members):
         self.x, self.gaps = x.double() if x.is_floating_point() else x, self._exact_gaps(x)
 
     def advance(self, positions: np.ndarray) -> np.ndarray:
-        log_w = np.zeros(self.count)
-        for position, step in zip(positions[1:].tolist(), np.diff(positions), strict=True):
-            check_interrupts()
-            log_w -= step * self.gaps
-            self.x = self.update.move(self.x, Targets([self.path.at(position)], self.count), self.rng)
-            self.gaps = self._exact_gaps(self.x)
-        return log_w
+        path = (Targets([self.path.at(position)], self.count) for position in positions.tolist())
+        # Steps that followed the members would bias their mean weight.
+        self.x, log_w = anneal(self.update, self.x, path, self.rng, adapt=False)
+        self.gaps = self._exact_gaps(self.x)
+        return log_w.cpu().numpy()
 
     def replace(self, rows: np.ndarray, parents: np.ndarray) -> None:
         sources = np.arange(self.count)
