@@ -5,10 +5,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import torch
 
 import nelsa
 from files import assert_same_run
 from nelsa.runs import choice, contenders
+from nelsa.runs.job import Job
 from nelsa_samplers.chains.samplers import HeatBath
 from oracles import assert_agrees, enumerate_ising
 from stops import ISING, listing, stop
@@ -130,3 +132,30 @@ def test_too_short_a_chain_is_drawn_again_unless_its_length_was_given(monkeypatc
     assert run.n == 100 * 4 ** len(run.remedies()) > 100
     assert_agrees(run.result, EXACT)
     assert nelsa.run(recipe | {"sample": {"n": 100}}).result.verdict == "unreliable"
+
+
+def test_a_density_without_weights_races_as_one_that_draws_at_once():
+    for name, settings, kind in (
+        ("u1", {}, contenders.Untrained),
+        ("schwinger", {"kappa": 0.2}, contenders.Network),
+    ):
+        table = {"name": name, "shape": [4, 4], "beta": 1} | settings
+        job = Job({"lattice": table}, (), torch.device("cpu"), "run")
+        lattice = nelsa.create("lattice", name, shape=[4, 4], beta=1, **settings)
+        assert {each.name: type(each) for each in choice._contenders(job, lattice)}["plaquette"] is kind
+
+
+def test_a_plugin_density_that_does_not_say_that_it_has_no_weights_can_still_win(costs, install):
+    class Uniform(nelsa.Density):
+        def sample(self, n, target, rng):
+            x = target.lattice.space.random(n, rng)
+            return nelsa.Draw(x, self.log_prob(x, target))
+
+        def log_prob(self, x, target):
+            return target.lattice.space.log_random(x)
+
+    install(Uniform, "sampler")
+    costs["Uniform"] = 1e-7
+    run = nelsa.run(asking(energy=1e-2) | {"lattice": ISING | {"beta": 0.05}})
+    assert run.method == "plugin"
+    assert_agrees(run.result, {"energy": enumerate_ising((4, 4), 0.05)["energy"]})

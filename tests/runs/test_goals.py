@@ -1,12 +1,15 @@
 """Working until requested errors are reached."""
 
 import logging
+import math
+import re
 
 import numpy as np
 import pytest
 
 import nelsa
 from files import assert_same_run
+from nelsa.runs import forecast
 from nelsa.runs.goals import Pursuit
 from oracles import assert_agrees, enumerate_ising
 from stops import listing, small, stop
@@ -101,3 +104,51 @@ def test_a_sound_run_is_never_replaced_for_one_withheld_value(monkeypatch):
     grown = nelsa.open("run.h5").ensemble().column("log_q")
     assert len(grown) == 16 * len(first)
     assert np.array_equal(grown[: len(first)], first)
+
+
+class TrainingBegan(Exception):
+    pass
+
+
+def until_training(progress):
+    if progress.phase == "train":
+        raise TrainingBegan
+
+
+@pytest.fixture
+def chain_has_time(monkeypatch):
+    monkeypatch.setattr(forecast, "CHAIN_SECONDS", math.inf)
+
+
+@pytest.mark.usefixtures("chain_has_time")
+@pytest.mark.parametrize(("goal", "warned"), [(1e-5, True), (1e-2, False)])
+def test_a_named_network_is_warned_of_a_long_goal_before_it_trains(caplog, monkeypatch, goal, warned):
+    timed = forecast.run_trial
+    monkeypatch.setattr(forecast, "run_trial", lambda *given: timed(*given)._replace(sample_seconds=1e-2))
+    with pytest.raises(TrainingBegan):
+        nelsa.run(asking("multiscale", Energy=goal) | {"train": {"seconds": 600}}, observer=until_training)
+    told = [float(each) for each in re.findall(r"at least (\S+) samples", caplog.text)]
+    assert len(told) == warned
+    # Var(E / V) = C / (beta^2 V).
+    perfect = enumerate_ising((4, 4), 0.4)["specific_heat"] / (0.4**2 * 16) / goal**2
+    assert all(perfect / 3 < samples < 1.3 * perfect for samples in told)
+
+
+@pytest.mark.usefixtures("chain_has_time")
+@pytest.mark.parametrize("errors", [{"energy": 1e-9}, {"log_z": 1e-12, "energy": 0.1}])
+def test_a_goal_that_no_network_can_reach_is_refused_before_it_trains(errors):
+    with pytest.raises(nelsa.InputError, match="A run holds at most"):
+        nelsa.run(asking("multiscale", **errors) | {"train": {"seconds": 600}}, observer=until_training)
+    assert listing() == []
+
+
+@pytest.mark.parametrize(
+    "strategies",
+    [None, *(pytest.param([each], marks=pytest.mark.physics) for each in ("anneal", "symmetrize"))],
+)
+def test_the_forecast_leaves_the_run_as_it_was(monkeypatch, strategies):
+    recipe = asking("multiscale", energy=0.05) | {"train": {"steps": 30, "strategies": strategies}}
+    for name, seconds in ("foreseen.h5", 0), ("plain.h5", math.inf):
+        monkeypatch.setattr(forecast, "SHORTEST_TRAINING_SECONDS", seconds)
+        nelsa.run(recipe, name)
+    assert_same_run("foreseen.h5", "plain.h5")

@@ -7,17 +7,19 @@ from contextlib import suppress
 from nelsa.interfaces.abilities import expected_seconds
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density
-from nelsa.recipes.assembly import assemble
+from nelsa.recipes.assembly import build_lattice
 from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.recipes.registry import find
-from nelsa.recipes.settings import build, class_of, fitting
+from nelsa.recipes.settings import class_of, fitting
 from nelsa.runs.contenders import Contender, Network, Untrained, best_forecast
+from nelsa.runs.forecast import foresee
 from nelsa.runs.goals import MARGIN, duration, require_possible, require_reported
 from nelsa.runs.job import Decision, Job
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.progress import Observer, Progress
 from nelsa.sampling.batches import least_seconds
 from nelsa.sampling.populations import PopulationSampler
+from nelsa.statistics.weights import independent_samples
 
 # The default network is passed over if it would take longer than this on the reference machine.
 LONGEST_DEFAULT_SECONDS = 240
@@ -40,8 +42,13 @@ class Unpromising(Exception):
 
 
 def watching(job: Job, observer: Observer) -> Observer:
-    """Raises Unpromising, at once or from the observer, if `job` should turn from its default network."""
+    """Raises Unpromising, at once or from the observer, if `job` should turn from its default network.
+
+    A network that the recipe names stays, but requested errors that are out of its reach are told at once.
+    """
     train, sampler = job.recipe.train, job.model.sampler
+    if job.errors and not (job.trained or job.choices or job.remedies):
+        job.processes.on_leader(lambda: foresee(job))
     if not job.may_choose or job.choices or job.trained:
         return observer
     if job.device.type == "cpu" and not job.resumed:
@@ -62,7 +69,7 @@ def watching(job: Job, observer: Observer) -> Observer:
 
 def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
     """None if no method is left to try. With a `cause`, the job's present method is left out too."""
-    errors, lattice = job.errors, build("lattice", job.requested.lattice, job.inputs)[0]
+    errors, lattice = job.errors, build_lattice(job.requested, job.inputs)
     require_reported(errors, lattice, normalised=True)
     tried = {each["method"] for each in job.choices} | ({job.recipe.sampler.name} if cause else set())  # type: ignore[union-attr]
     contenders = [each for each in _contenders(job, lattice) if each.name not in tried]
@@ -77,7 +84,7 @@ def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
         return None
     winner = min(entered, key=lambda each: (each.forecast, -_effective_samples(each)))
     reason = " ".join(filter(None, [cause, _summary(contenders, bool(errors))]))
-    return Decision(_sized(winner, job.requested), reason, winner.trained())
+    return winner.decision(_sized(winner, job.requested), reason)
 
 
 def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
@@ -90,7 +97,7 @@ def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
         component = find("sampler", choice.name)
         if component.name not in found:
             recipe = job.requested.model_copy(update={"sampler": choice}, deep=True)
-            trains = issubclass(class_of(component), Density) and _learns(choice, lattice)
+            trains = issubclass(kind := class_of(component), Density) and kind.learns(lattice)
             priority = PRIORITY_OF_DEFAULTS if choice in own else 1
             found[component.name] = (Network if trains else Untrained)(
                 recipe, job.inputs, job.device, priority
@@ -98,25 +105,15 @@ def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
     return list(found.values())
 
 
-def _learns(choice: Choice, lattice: Lattice) -> bool:
-    """Building a large network takes seconds, so only a small lattice's is asked whether it has weights."""
-    if lattice.space.size > 2**14 and lattice.space.countable:
-        return True
-    try:
-        return any(True for _ in build("sampler", choice, lattice=lattice)[0].parameters())
-    except InputError:
-        return True
-
-
 def _giving_log_z(job: Job, contenders: list[Contender]) -> Decision | None:
-    for each in contenders:
-        recipe = each.given.model_copy(deep=True)
+    for each in (each for each in contenders if isinstance(each, Untrained)):
         with suppress(InputError):
-            model = assemble(recipe, job.device, job.inputs)[0]
-            if isinstance(model.sampler, PopulationSampler):
-                seconds = least_seconds(model.sampler, Target.of(model.lattice)) / job.processes.size
+            if isinstance(sampler := each.model.sampler, PopulationSampler):
+                seconds = least_seconds(sampler, Target.of(each.model.lattice)) / job.processes.size
                 if seconds <= LONGEST_PREFERRED_SECONDS:
-                    return Decision(recipe, f"'{each.name}' gives ln Z too, in about {duration(seconds)}.")
+                    return each.decision(
+                        each.recipe, f"'{each.name}' gives ln Z too, in about {duration(seconds)}."
+                    )
                 each.refusal = "Its populations would take too long."
     return None
 
@@ -154,8 +151,7 @@ def _race(contenders: list[Contender], observer: Observer) -> None:
 
 def _effective_samples(contender: Contender) -> float:
     assert contender.trial is not None
-    found = contender.trial.result.diagnostics
-    return contender.trial.result.n * (found["ess"] or 0) / max(1, 2 * (found.get("tau") or 0))
+    return independent_samples(contender.trial.result.n, contender.trial.result.diagnostics)
 
 
 def _sized(winner: Contender, requested: Recipe) -> Recipe:

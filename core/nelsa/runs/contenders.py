@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Recipe
 from nelsa.runs.goals import shortfall
-from nelsa.runs.job import Trained
+from nelsa.runs.job import Decision, Trained
 from nelsa.runs.trials import Trial, run_trial
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError, RunError
@@ -21,6 +22,7 @@ from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.streams import stream_seed
 from nelsa.sampling.batches import USUAL_POPULATIONS, least_seconds
 from nelsa.sampling.populations import PopulationSampler
+from nelsa.statistics.weights import independent_samples
 from nelsa.training.course import Course
 
 FIRST_ALLOWANCE = 0.25
@@ -109,9 +111,9 @@ class Contender(ABC):
         self.forecast = seconds if passed else math.inf
         self.bound = seconds if seconds < math.inf else 0.0
 
-    def trained(self) -> Trained | None:
-        """What the run can take over from the latest trial."""
-        return None
+    @abstractmethod
+    def decision(self, recipe: Recipe, reason: str) -> Decision:
+        """In its favour, with what the run can take over from the trials."""
 
 
 def best_forecast(contenders: list[Contender]) -> float:
@@ -125,7 +127,6 @@ def _first_size(model: Model, fewest: int) -> int:
 class Untrained(Contender):
     """A chain, a population, or any other sampler that draws at once. Each trial draws more."""
 
-    _model: Model | None = None
     _size = 0
 
     def deserves_a_look(self, rivals: list[Contender]) -> bool:
@@ -141,11 +142,16 @@ class Untrained(Contender):
         # A short trial knows its own error only roughly, so a close race goes on.
         return bool(self.errors) and max(self.forecast, best_forecast(rivals)) < 2 * best
 
+    @cached_property
+    def model(self) -> Model:
+        self.recipe = self.given.model_copy(deep=True)
+        return assemble(self.recipe, self.device, self.inputs)[0]
+
+    def decision(self, recipe: Recipe, reason: str) -> Decision:
+        return Decision(recipe, reason)
+
     def _try(self) -> None:
-        if self._model is None:
-            recipe = self.given.model_copy(deep=True)
-            self._model, self.recipe = assemble(recipe, self.device, self.inputs)[0], recipe
-        model = self._model
+        model = self.model
         self._size = self._size or _first_size(model, 1024)
         if isinstance(model.sampler, PopulationSampler):
             target = Target.of(model.lattice)
@@ -180,7 +186,7 @@ class Network(Contender):
         best = best_forecast(rivals)
         if self.trial is None:
             return self.allowance < best / 8
-        drawing = self.trial.sample_seconds * _independent_samples(rivals)
+        drawing = self.trial.sample_seconds * independent_samples_needed(rivals)
         if self._steps < FEWEST_STEPS:
             # To begin with, training gets as much time as a perfect network would take to draw.
             seconds = min(max(drawing, 1), 0.9 * TRAINING_AT_RISK * best)
@@ -202,23 +208,17 @@ class Network(Contender):
         self._record(self._draw(model, _first_size(model, 512)), recipe)
         self._latest = Trained(dict(model.modules().state_dict()), course.history(), course.seconds)
         self._step_seconds = course.seconds / self._steps
-        # More training may still lower the time.
-        self.bound = 0.0
 
     def _plan_next(self) -> None:
         if self._steps >= FEWEST_STEPS:
             self._steps *= GROWTH
         self.allowance = 2 * max(self._steps, FEWEST_STEPS) * self._step_seconds + 1
 
-    def trained(self) -> Trained | None:
-        return self._latest
+    def decision(self, recipe: Recipe, reason: str) -> Decision:
+        return Decision(recipe, reason, self._latest)
 
 
-def _independent_samples(rivals: list[Contender]) -> float:
+def independent_samples_needed(contenders: list[Contender]) -> float:
     """How many would reach the errors, by the methods that have passed their checks. 0 if none has."""
-    found = []
-    for each in rivals:
-        if each.sound and each.trial:
-            diagnostics = each.trial.result.diagnostics
-            found.append(each.needed * (diagnostics["ess"] or 1) / max(1, 2 * (diagnostics.get("tau") or 0)))
-    return min(found, default=0.0)
+    trials = ((each.needed, each.trial) for each in contenders if each.sound and each.trial)
+    return min((independent_samples(n, trial.result.diagnostics) for n, trial in trials), default=0.0)

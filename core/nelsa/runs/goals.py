@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nelsa.analysis.results import Observable, Result
-from nelsa.interfaces.estimator import Chunk
+from nelsa.interfaces.estimator import Chunk, reported
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.recipes.recipe import MAX_SAMPLES
 from nelsa.runtime.errors import InputError, RunError
@@ -40,7 +40,7 @@ def reported_names(lattice: Lattice, normalised: bool) -> list[str]:
         {"log_z": np.zeros(2)} if normalised else {}
     )
     with np.errstate(all="ignore"):
-        derived = lattice.derive(means, target.at)
+        derived = reported(lattice, means, target.at)
     return [key for name, rows in derived.items() for key, _ in entries(name, rows.shape[1:])]
 
 
@@ -82,9 +82,11 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds / size:.2g}'):g} {unit}"
 
 
-def require_possible(samples: float, seconds: float) -> None:
+def require_possible(samples: float, seconds: float, about: str = "about") -> None:
     """Refuses a goal beyond the limit on samples, and warns of one that takes long."""
-    forecast = f"The requested errors need about {samples:.1e} samples, which would take {duration(seconds)}"
+    forecast = (
+        f"The requested errors need {about} {samples:.1e} samples, which would take {duration(seconds)}"
+    )
     if samples > MAX_SAMPLES:
         raise InputError(f"{forecast}. A run holds at most {MAX_SAMPLES:.0e}. Ask for larger errors.")
     if seconds > LONG_SECONDS:
