@@ -82,13 +82,25 @@ def show_results(
         screen.print(f"\n{runs[0].title(result.at)}", style="bold")
         if result.label:
             screen.print(result.label, style="yellow")
-        screen.print(_table(result), result.summary())
+        screen.print(_table(result), _summary(result))
         show_verdict(result)
     for run in (each for each in runs if not each.finished):
         screen.print(f"{run.path} is unfinished; these are the samples that it has so far.", style="yellow")
     times = ", ".join(f"{phase} {spent:.1f} s" for phase, spent in seconds.items())
     method = f" ({runs[0].method})" if runs[0].choices() else ""
     screen.print(f"\n{', '.join(files)}{method}: {times}", style="dim", soft_wrap=True)
+
+
+def _summary(result: nelsa.Result) -> str:
+    found = result.diagnostics
+    if "instances" not in found:
+        return result.summary()
+    sweeps = (
+        f", median {found['median_sweeps']:,.0f} sweeps, most {found['most_sweeps']:,}"
+        if "most_sweeps" in found
+        else ""
+    )
+    return f"average over {result.n:,} instances{sweeps}"
 
 
 def _show_side_by_side(results: Sequence[nelsa.Result]) -> None:

@@ -31,7 +31,6 @@ Errors = Annotated[
     ),
 ]
 Figures = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each figure in this folder.")]
-Form = Annotated[str, typer.Option("--format", metavar="png|pdf", help="The figures' file format.")]
 
 
 def out(description: str) -> Any:

@@ -69,12 +69,13 @@ def sample(
     device: options.Device = "auto",
     checkpoint: Checkpoint = 30,
 ) -> None:
-    """Add fresh samples to a run, or draw at other couplings into a new file."""
+    """Add fresh samples or instances to a run, or draw at other couplings into a new file."""
     wanted = {"errors": options.read_errors(errors), "at": options.one_point(at)}
     opened = nelsa.open(path, device)
     done = _with_progress(opened.sample, n, **wanted, out=out, overwrite=overwrite, checkpoint=checkpoint)
     if is_leader():
-        typer.echo(f"{done.path} holds {done.n:,} samples; see the results with `nelsa estimate`.")
+        unit = "instances" if done.recipe.disorder else "samples"
+        typer.echo(f"{done.path} holds {done.n:,} {unit}; see the results with `nelsa estimate`.")
         options.exit_if_unreliable(*[done.result.verdict] if errors else [])
 
 
@@ -104,7 +105,10 @@ def estimate(
 
 def histogram(
     path: options.RunFile,
-    observable: Annotated[str, typer.Argument(help="A stored observable or term.")] = "energy",
+    observable: Annotated[
+        str | None,
+        typer.Argument(help="A stored observable or term, or overlap for P(q). By default energy."),
+    ] = None,
     at: options.At = None,
     states: Annotated[
         bool, typer.Option("--states", help="Give ln g, the log of the density of states.")
@@ -113,6 +117,7 @@ def histogram(
 ) -> None:
     """Print an observable's distribution, as drawn and reweighted, or its density of states."""
     opened, couplings = nelsa.open(path, "cpu"), options.one_point(at)
+    observable = observable or ("overlap" if opened.recipe.disorder else "energy")
     if states and couplings:
         raise nelsa.InputError("The density of states does not depend on the couplings. Omit --at.")
     found = opened.density_of_states(observable) if states else opened.histogram(observable, **couplings)

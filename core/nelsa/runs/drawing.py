@@ -32,19 +32,23 @@ from nelsa.storage.rows import Offsets, filling, present_rows, set_aside, shared
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
 from nelsa.storage.verifying import opening
-from nelsa.storage.writing import SAMPLE_GROUPS, copy_groups, write_group
+from nelsa.storage.writing import INSTANCES, SAMPLE_GROUPS, copy_groups, write_group
 
 _log = logging.getLogger("nelsa")
 
 
 def unfinished_count(file: h5py.File) -> int:
-    """The size of the draw that was cut short, or 0."""
+    """The size of the draw that was cut short, or 0. A disorder average draws instances."""
+    if (table := file.get(INSTANCES)) is not None:
+        return 0 if table.attrs["finished"] else int(table.attrs["latest"])
     n = len(file.get("samples/log_q", ()))
     return n - int(file["samples"].attrs.get("unfinished_from", n)) if n else 0
 
 
 def has_added_draws(file: h5py.File) -> bool:
     """Whether there are more draws than `run` has made."""
+    if INSTANCES in file:
+        return bool(file[INSTANCES].attrs["added"])
     attributes = file["samples"].attrs if "samples" in file else {}
     return len(attributes.get("streams", ())) > attributes.get("planned", 1)
 

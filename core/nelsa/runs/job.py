@@ -1,12 +1,11 @@
-"""Trains a recipe into a run file: chooses and locks the file, writes checkpoints, and applies remedies."""
+"""Trains a recipe into a run file: writes checkpoints, and applies remedies."""
 
 import copy
-import itertools
 import json
 import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,24 +13,24 @@ import h5py
 import torch
 from torch import Tensor
 
-from nelsa.interfaces.resumable import Snapshot
+from nelsa.analysis.overlaps import overlaps_among
+from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
 from nelsa.recipes.recipe import Choice, Recipe, RecipeSource, load_recipe
 from nelsa.recipes.settings import build, class_of, fitting
-from nelsa.runs.drawing import has_added_draws, publish, unfinished_count
-from nelsa.runs.goals import DRAWN_TIMES_MORE, require_reported
-from nelsa.runs.run import Run, stored_model
+from nelsa.runs.claim import Claim
+from nelsa.runs.drawing import publish
+from nelsa.runs.goals import DRAWN_TIMES_MORE
+from nelsa.runs.run import Run, require_known, stored_model
 from nelsa.runtime.errors import InputError, RunError
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer
 from nelsa.sampling.batches import example_columns
 from nelsa.sampling.columns import row_bytes
-from nelsa.storage.lock import Busy
-from nelsa.storage.reading import load_state, read_choices, read_inputs, read_recipe, reading, verify_run
+from nelsa.storage.reading import load_state, read_choices, read_inputs, read_recipe, reading
 from nelsa.storage.snapshots import read_snapshot, write_snapshot
 from nelsa.storage.staging import Destination
-from nelsa.storage.verifying import Damaged
 from nelsa.storage.writing import write_model
 from nelsa.training.course import Course
 from nelsa.training.loop import Diverged, History
@@ -54,49 +53,55 @@ class Decision(NamedTuple):
     recipe: Recipe
     reason: str
     trained: Trained | None = None
+    #: What a resumable sampler has worked out in its trials, such as a plan.
+    prepared: Snapshot | None = None
 
 
-class _Progress(NamedTuple):
-    """How far a job has come in a run file."""
-
-    seed: int | None
-    choices: int
-    remedies: list[str]
-    #: Whether the run was begun with --overwrite. The same command then continues it, and does not restart.
-    overwriting: bool
-    sampled: bool
-    #: Whether the user has added samples to it.
-    added: bool
-    cut_short: bool
-
-
-class Job:
+class Job(Claim):
     """Trains one recipe into one run file, resuming from its checkpoint. Each process has its own Job."""
-
-    destination: Destination
 
     def __init__(
         self, source: RecipeSource, overrides: Iterable[str], device: torch.device, command: str
     ) -> None:
-        self.recipe, self.command = load_recipe(source, overrides), command
-        self.device, self.processes = device, ProcessGroup.of_launcher(device)
-        self.inputs = Inputs(Path() if isinstance(source, Mapping) else Path(source).parent)
-        self.stem = self.recipe.lattice.name if isinstance(source, Mapping) else Path(source).stem
-        #: The recipe as it was given. With the files that it names, it decides whether a run is this job's.
-        self.request = json.loads(self.recipe.model_dump_json(exclude_none=True))
-        self.requested, self.errors = self.recipe.model_copy(deep=True), self.recipe.sample.errors or {}
+        recipe, file = load_recipe(source, overrides), None if isinstance(source, Mapping) else Path(source)
+        inputs = Inputs(file.parent if file else Path())
+        self._set_up(recipe, inputs, device, command, ProcessGroup.of_launcher(device))
+        if file:
+            self.stem, self._sources = file.stem, [file]
+        if recipe.train.start is not None:
+            self._sources.append(inputs.locate(recipe.train.start))
+        # Building the lattice reads its files.
+        with collecting_paths(self._sources):
+            lattice = build("lattice", recipe.lattice, inputs)[0]
+        if recipe.disorder and not lattice.has_disorder:
+            raise InputError(
+                f"The recipe has a [disorder] table, but this '{recipe.lattice.name}' has no disorder to "
+                "draw. Remove the table, or give the model some: a dilution, a random_field, or for a "
+                "spin-glass a shape in place of a bond file."
+            )
+        if recipe.sampler is None and not self.request["train"] and overlaps_among(self.errors, lattice):
+            # Trials keep no configurations, and so cannot compare the errors of overlaps.
+            chain = Choice.read(lattice.defaults().get("chain", "tempering"), "the lattice's defaults")
+            recipe.sampler = self.requested.sampler = chain
+
+    @classmethod
+    def alone(cls, recipe: Recipe, inputs: Inputs, device: torch.device) -> Job:
+        """Runs a recipe that has been checked, in this process alone."""
+        job = cls.__new__(cls)
+        job._set_up(recipe, inputs, device, "run", ProcessGroup())
+        return job
+
+    def _set_up(
+        self, recipe: Recipe, inputs: Inputs, device: torch.device, command: str, processes: ProcessGroup
+    ) -> None:
+        super().__init__(recipe, inputs, command, recipe.lattice.name)
+        self.recipe, self.requested = recipe, recipe.model_copy(deep=True)
+        self.device, self.processes = device, processes
         #: Each method that nelsa has chosen, with the reason, and the remedies that the latest has had.
         self.choices: list[dict[str, str]] = []
         self.remedies: list[str] = []
-        self.earlier_seconds, self.trained, self._overwrite = 0.0, False, False
+        self.earlier_seconds, self.trained = 0.0, False
         self._checkpoint: Snapshot | None = None
-        #: Every file that this job reads.
-        self._sources = [] if isinstance(source, Mapping) else [Path(source)]
-        if self.recipe.train.start is not None:
-            self._sources.append(self.inputs.locate(self.recipe.train.start))
-        # Building the lattice reads its files.
-        with collecting_paths(self._sources):
-            build("lattice", self.recipe.lattice, self.inputs)
 
     @property
     def may_choose(self) -> bool:
@@ -128,105 +133,18 @@ class Job:
                 with collecting_paths(self._sources):
                     self._begin(choose)
                 self.processes.on_leader(lambda: self.destination.require_apart(self._sources))
-            if self.errors:
-                require_reported(self.errors, self.model.lattice, self.model.sampler.normalised)
+            require_known(self.errors, self.model, self.recipe)
             if not self.trained:
                 self.processes.on_leader(self.destination.require_writable)
             yield
             publish(self.destination, self.processes)
 
-    def _claim(self, out: PathName | None, stack: ExitStack) -> tuple[Path, bool, bool]:
-        """The run's name, whether the work goes to its successor, and whether there is work to continue."""
-        if out is None and not self._overwrite:
-            destination = self._first_free(stack)
-        else:
-            destination = Destination(Path(f"{self.stem}.h5" if out is None else out))
-            destination.require_apart(self._sources)
-            stack.enter_context(destination)
-        self.destination, name, exists = destination, destination.name, destination.final.exists()
-        if self._has_successor(destination):
-            return name, True, True
-        if self._overwrite:
-            begun = self._progress(name)
-            if begun and begun.overwriting and begun.cut_short and not begun.added:
-                return name, False, True
-            return name, exists, False
-        if exists and not self.owns(name):
-            raise InputError(
-                f"{name} exists already, and is no run of this recipe. "
-                "Choose another name, or ask for --overwrite."
-            )
-        return name, False, exists
-
-    def _first_free(self, stack: ExitStack) -> Destination:
-        """Locks the first numbered name that is unused, or that holds work for this command to continue."""
-
-        def is_free(destination: Destination) -> bool:
-            if not destination.final.exists() or self._has_successor(destination):
-                return True
-            begun = self._progress(destination.name)
-            return begun is not None and (begun.cut_short or (self.command == "run" and bool(self.errors)))
-
-        for number in itertools.count(1):
-            destination = Destination(Path(f"{self.stem}{f'-{number}' * (number > 1)}.h5"))
-            with ExitStack() as trial, suppress(Busy):
-                # Another process may finish with the name before this one has the lock.
-                if is_free(destination) and is_free(trial.enter_context(destination)):
-                    stack.push(trial.pop_all())
-                    break
-        return destination
-
-    def owns(self, path: Path) -> bool:
-        """Whether the run has this recipe. The files that it names count by their text, not their paths.
-
-        The requested errors do not count, so a run can go on to smaller ones.
-        """
-        try:
-            with reading(path) as file:
-                request, texts = json.loads(file.attrs["request"]), read_inputs(file)
-        except Damaged:
-            raise
-        except InputError:
-            return False
-        return texts.by_content(_without_errors(request)) == self.inputs.by_content(
-            _without_errors(self.request)
-        )
-
-    def _progress(self, path: Path, successor: bool = False) -> _Progress | None:
-        """None if another recipe or command began the run, or if a run to be continued is damaged."""
-        with suppress(InputError):
-            if not self.owns(path):
-                return None
-            with reading(path) as file:
-                if file.attrs["command"] != self.command:
-                    return None
-                sampled, added, choices = "samples" in file, has_added_draws(file), len(read_choices(file))
-                unsampled = self.command == "run" and (not sampled or unfinished_count(file) > 0)
-                seed, remedies = read_recipe(file).seed, json.loads(file.attrs["remedies"])
-                overwriting = bool(file.attrs.get("overwriting"))
-                cut_short = "checkpoint" in file or unsampled
-            if cut_short or successor:
-                verify_run(path)
-            return _Progress(seed, choices, remedies, overwriting, sampled, added, cut_short)
-        return None
-
-    def _has_successor(self, destination: Destination) -> bool:
-        """Whether this command was cut short while it made a run to replace the one at `destination`."""
-        if (new := self._progress(destination.successor, successor=True)) is None:
-            return False
-        if self._overwrite or not destination.final.exists():
-            return True
-        # Without --overwrite, only a remedy replaces a run, and never one that samples were added to.
-        old = self._progress(destination.name)
-        if old is None or old.added or not old.sampled or old.seed != new.seed:
-            return False
-        if new.choices != old.choices:
-            return new.choices > old.choices
-        return len(new.remedies) > len(old.remedies) and new.remedies[: len(old.remedies)] == old.remedies
-
-    def _begin(self, choose: Callable[[], Decision | None]) -> None:
+    def _settle_seed(self) -> None:
         seed = secrets.randbits(48) if self.recipe.seed is None else self.recipe.seed
         self.recipe.seed = self.requested.seed = self.processes.on_leader(lambda: seed)
+
+    def _begin(self, choose: Callable[[], Decision | None]) -> None:
+        self._settle_seed()
         if self.may_choose and self.errors:
             self.processes.on_leader(self.destination.require_writable)
             self.adopt(self.processes.on_leader(choose))
@@ -245,6 +163,8 @@ class Job:
             self.processes.on_leader(self.destination.require_writable)
             self.destination.staged = True
         self._assemble()
+        if decision.prepared and isinstance(self.model.sampler, Resumable):
+            self.model.sampler.restore(decision.prepared)
         if decision.trained:
             self.model.modules().load_state_dict(decision.trained.state)
             self.earlier_seconds, self.trained = decision.trained.seconds, True
@@ -309,12 +229,7 @@ class Job:
     ) -> None:
         def lay_out(file: h5py.File) -> None:
             write_model(file, self.recipe, self.inputs, self.model.modules(), history, seconds)
-            file.attrs.update(
-                request=json.dumps(self.request),
-                command=command or self.command,
-                remedies=json.dumps(self.remedies),
-                overwriting=self._overwrite,
-            )
+            file.attrs.update(self._identity(self.remedies), command=command or self.command)
             if self.choices:
                 file.attrs["choices"] = json.dumps(self.choices)
             if checkpoint is not None:
@@ -348,7 +263,3 @@ class Job:
         train.strategies = [*(train.strategies or []), filled]
         if train.gradient is not None:
             self.gradient = build("gradient", train.gradient, lattice=model.lattice, sampler=model.sampler)[0]
-
-
-def _without_errors(request: dict[str, Any]) -> dict[str, Any]:
-    return request | {"sample": {key: value for key, value in request["sample"].items() if key != "errors"}}

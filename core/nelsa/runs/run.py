@@ -1,7 +1,5 @@
 """`Run`, through which users read a run file, add samples to it and estimate from it."""
 
-import copy
-import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from nelsa.analysis.ensembles import CheckedEnsemble
@@ -17,128 +14,57 @@ from nelsa.analysis.histograms import Histogram, density_of_states, histogram
 from nelsa.analysis.imports.findings import ImportedEnsemble
 from nelsa.analysis.imports.sharing import require_independent
 from nelsa.analysis.observables import Derive, Extended, Observe, Observed
+from nelsa.analysis.overlaps import OVERLAP, overlap_histogram, overlap_of, overlaps_among, with_overlaps
 from nelsa.analysis.paths import AnnealedEnsemble
 from nelsa.analysis.results import Result, make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.analysis.rungs import TemperedEnsemble
 from nelsa.interfaces.estimator import Ensemble, Estimator
-from nelsa.interfaces.lattice import Lattice, Target
-from nelsa.recipes.assembly import Model, build_model
+from nelsa.interfaces.lattice import Target
+from nelsa.recipes.assembly import Model
 from nelsa.recipes.inputs import PathName
-from nelsa.recipes.recipe import Choice, Sample
-from nelsa.recipes.settings import build, check_settings
-from nelsa.runs.drawing import Drawing, has_added_draws, publish, unfinished_count
+from nelsa.recipes.recipe import Choice, Recipe, Sample
+from nelsa.recipes.settings import build
+from nelsa.runs.drawing import Drawing, publish, unfinished_count
 from nelsa.runs.goals import Errors, Pursuit, require_reported
+from nelsa.runs.stored import StoredRun, stored_model as stored_model
 from nelsa.runtime import interrupts
-from nelsa.runtime.devices import choose_device, require_memory
-from nelsa.runtime.errors import InputError, spelling, suggest
+from nelsa.runtime.devices import require_memory
+from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, silent
-from nelsa.runtime.streams import generator
 from nelsa.sampling.batches import example_columns
 from nelsa.sampling.ladder import LADDER
 from nelsa.sampling.populations import FAMILIES
 from nelsa.statistics.jackknife import Replicas
-from nelsa.storage.reading import load_state, read_choices, read_inputs, read_lattice, read_recipe, reading
-from nelsa.storage.rows import present_rows
+from nelsa.storage.reading import reading
 from nelsa.storage.staging import Destination
+from nelsa.storage.writing import INSTANCES
 
 CHECKPOINT_SECONDS = 30.0
 
 EstimatorChoice = str | Mapping[str, Any] | None
 
 
-class Run:
+class Run(StoredRun):
     """A trained sampler and its samples. The file holds all that is needed."""
 
-    def __init__(self, path: PathName, device: str = "auto") -> None:
-        self.path, self.device = Path(path), choose_device(device)
-        with reading(self.path) as file:
-            self.recipe, self.lattice = read_recipe(file), read_lattice(file)
+    def __new__(cls, path: PathName | None = None, device: str = "auto") -> Run:
+        """A disorder average opens as a `DisorderRun`. A copy is made with no path."""
+        if cls is Run and path is not None:
+            with reading(Path(path)) as file:
+                if INSTANCES in file:
+                    # That module builds on this one.
+                    from nelsa.runs.disorder.run import DisorderRun
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, lattice={self.recipe.lattice.name!r}, n={self.n})"
-
-    @cached_property
-    def model(self) -> Model:
-        """The lattice, the trained sampler and the strategies, on this run's device."""
-        return stored_model(self.path, self.device)
-
-    @property
-    def n(self) -> int:
-        with reading(self.path) as file:
-            return sum(map(len, present_rows(file["samples"]))) if "samples" in file else 0
-
-    @property
-    def finished(self) -> bool:
-        """False while its training or a draw is under way, or after one was cut short."""
-        with reading(self.path) as file:
-            return "checkpoint" not in file and not unfinished_count(file)
-
-    @property
-    def at(self) -> dict[str, float]:
-        """The couplings that the samples were drawn for."""
-        with reading(self.path) as file:
-            attributes = file["samples"].attrs if "samples" in file else {}
-            return json.loads(attributes.get("at", json.dumps(self.lattice.couplings)))
-
-    @property
-    def seconds(self) -> dict[str, float]:
-        with reading(self.path) as file:
-            attributes = file["samples"].attrs if "samples" in file else {}
-            check, sample = (float(attributes.get(name, 0)) for name in ("seconds_of_checks", "seconds"))
-            return {"train": float(file["training"].attrs["seconds"]), "check": check, "sample": sample}
+                    return super().__new__(DisorderRun)
+        return super().__new__(cls)
 
     @cached_property
     def result(self) -> Result:
         """The estimate that the recipe asks for."""
         return self.estimate()
-
-    def title(self, at: Mapping[str, float] | None = None) -> str:
-        couplings = (f"{name} = {value:.10g}" for name, value in (at or self.at).items())
-        shape = " x ".join(map(str, self.lattice.extents))
-        return ", ".join([f"{self.recipe.lattice.name} {shape}", *couplings])
-
-    def history(self) -> dict[str, np.ndarray]:
-        """The `step`, `seconds`, `ess` and `mean_log_w` of each step of the latest round of training."""
-        with reading(self.path) as file:
-            return {name: column[:] for name, column in file["training"].items()}
-
-    @property
-    def method(self) -> str | None:
-        """The name of its sampler. An import has none."""
-        return self.recipe.sampler.name if self.recipe.sampler else None
-
-    @property
-    def has_added_draws(self) -> bool:
-        with reading(self.path) as file:
-            return has_added_draws(file)
-
-    def choices(self) -> list[dict[str, str]]:
-        """The `method` and the `reason` for each time that nelsa has chosen the sampler."""
-        with reading(self.path) as file:
-            return read_choices(file)
-
-    def remedies(self) -> list[str]:
-        """What `run` did for the result: "train" or "draw" for more of that, or a symmetry built in."""
-        with reading(self.path) as file:
-            return json.loads(file.attrs.get("remedies", "[]"))
-
-    def same_model(self, lattice: Lattice) -> bool:
-        """Whether `lattice` is this run's, up to the couplings that can be reweighted."""
-        ours = self.lattice
-        if type(ours) is not type(lattice) or ours.space.shape != lattice.space.shape:
-            return False
-        if getattr(ours.space, "values", None) != getattr(lattice.space, "values", None):
-            return False
-        fixed = ours.couplings.keys() - ours.reweightable
-        x = ours.space.random(16, generator(0))
-        theirs = copy.deepcopy(lattice).cpu().terms(x)
-        if theirs.keys() != ours.terms(x).keys():
-            return False
-        same_terms = all(torch.allclose(term, theirs[name]) for name, term in ours.terms(x).items())
-        return same_terms and all(ours.couplings[name] == lattice.couplings[name] for name in fixed)
 
     def ensemble(self) -> CheckedEnsemble:
         with reading(self.path) as file:
@@ -164,7 +90,7 @@ class Run:
         They keep their order, so a heavy sample repeats only in a row, as in a Markov chain, and they are
         analysed as one. They are nearly independent if `n` is well below the run's effective size.
         """
-        count = _sample_count(n, "the number of configurations")
+        count = sample_count(n, "the number of configurations")
         target = Target(self.lattice, self.couplings(at))
         ensemble = self.ensemble().nearest(target.at)
         if count > ensemble.n:
@@ -184,20 +110,6 @@ class Run:
             raise InputError(f"{self.path} cannot give configurations distributed as p. {reasons[0]}")
         return ensemble.configurations_at(ensemble.stratified_rows(target, count, seed))
 
-    def couplings(self, changes: Mapping[str, float]) -> dict[str, float]:
-        """This run's couplings with `changes`, which must be ones that the lattice can reweight."""
-        at = self.at
-        changes = {spelling(name, at): value for name, value in changes.items()}
-        for name, value in changes.items():
-            if name not in at:
-                raise InputError(f"Unknown coupling '{name}'. {suggest(name, at)}")
-            if name not in self.lattice.reweightable and value != at[name]:
-                raise InputError(f"This lattice cannot reweight in '{name}'. Make a new run at that value.")
-        check_settings("lattice", self.recipe.lattice, changes, "the couplings")
-        at |= {name: float(value) for name, value in changes.items()}
-        self.lattice.check(at)
-        return at
-
     def sample(
         self,
         n: float | None = None,
@@ -215,10 +127,9 @@ class Run:
         `checkpoint` seconds, and the same call continues it.
         """
         goals = Sample.read({"errors": errors}, "the errors").errors or {}
-        if goals:
-            require_reported(goals, self.lattice, self.model.sampler.normalised)
+        require_known(goals, self.model, self.recipe)
         enough = bool(goals) and n is None and out is None and self.n > 0
-        n = _sample_count(self.recipe.sample.n if n is None else n, "the number of samples")
+        n = sample_count(self.recipe.sample.n if n is None else n, "the number of samples")
         couplings = self.couplings(at or {})
         if out is None and couplings != self.at:
             raise InputError("Samples at other couplings go in a file of their own. Name it with --out.")
@@ -258,11 +169,23 @@ class Run:
             )
             if not n:
                 break
-            drawing = self._drawing(self.at, destination, processes)
-            processes.on_leader(partial(drawing.begin, self.path, max(2, n), planned))
-            vars(self).pop("result", None)
-            drawing.complete(observer, checkpoint)
+            self.draw(max(2, n), destination, processes, observer, checkpoint, planned)
         return pursuit
+
+    def draw(
+        self,
+        n: int,
+        destination: Destination,
+        processes: ProcessGroup,
+        observer: Observer,
+        checkpoint: float,
+        planned: bool = False,
+    ) -> None:
+        """Adds `n` samples. The caller must hold the lock."""
+        drawing = self._drawing(self.at, destination, processes)
+        processes.on_leader(partial(drawing.begin, self.path, n, planned))
+        vars(self).pop("result", None)
+        drawing.complete(observer, checkpoint)
 
     def _drawing(self, at: Mapping[str, float], destination: Destination, processes: ProcessGroup) -> Drawing:
         example = example_columns(self.lattice, self.model.sampler, self.recipe.sample.configurations)
@@ -341,9 +264,15 @@ class Run:
 
     @reporting_exhaustion()
     def histogram(self, observable: str = "energy", **at: float) -> Histogram:
-        """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`."""
+        """The distribution of a stored observable or term, as drawn and reweighted to the couplings `at`.
+
+        That of "overlap" is P(q).
+        """
         target = Target(self.lattice, self.couplings(at))
-        return histogram(self.ensemble().nearest(target.at), observable, target)
+        ensemble = self.ensemble().nearest(target.at)
+        if isinstance(observable, str) and observable.casefold() == OVERLAP and overlap_of(self.lattice):
+            return overlap_histogram(ensemble, target, reweight([ensemble], target).assessment)
+        return histogram(ensemble, observable, target)
 
     @reporting_exhaustion()
     def density_of_states(self, observable: str = "energy") -> Histogram:
@@ -356,17 +285,6 @@ def as_run(source: Run | PathName) -> Run:
     return source if isinstance(source, Run) else Run(source, "cpu")
 
 
-def stored_model(path: Path, device: torch.device) -> Model:
-    """The trained model of a run file, to draw from or to start training from."""
-    with reading(path) as file:
-        if "imported" in file.attrs:
-            raise InputError(f"{path} holds imported samples, and no sampler. Name a run that nelsa trained.")
-        recipe = read_recipe(file)
-        model = build_model(recipe, build("lattice", recipe.lattice, read_inputs(file))[0], device)
-        load_state(file, model.modules())
-    return model
-
-
 @reporting_exhaustion()
 def estimate(
     runs: Sequence[Run | PathName],
@@ -377,6 +295,9 @@ def estimate(
 ) -> list[Result]:
     """One result for each set of couplings, from the samples of all the runs together."""
     first, *others = opened = [as_run(each) for each in runs]
+    for each in opened:
+        if hasattr(each, "estimate_alone"):
+            return each.estimate_alone(opened, at, estimator, unchecked)
     method, name = _estimator(first, estimator)
     points = [first.couplings(changes) for changes in at]
     ensembles = [each.ensemble() for each in opened]
@@ -389,9 +310,23 @@ def estimate(
 
     def result(target: Target) -> Result:
         nearest = [each.nearest(target.at) for each in ensembles]
-        return make_result(_checked(method, nearest, target), target, name, unchecked)
+        replicas = _checked(method, nearest, target)
+        found = make_result(replicas, target, name, unchecked)
+        return with_overlaps(found, replicas.assessment, nearest, target, unchecked)
 
-    return [result(Target(first.lattice, point)) for point in points]
+    lattice = first.lattice.pooled_with([each.lattice for each in others])
+    return [result(Target(lattice, point)) for point in points]
+
+
+def require_known(errors: Errors, model: Model, recipe: Recipe) -> None:
+    """Refuses an error on anything that the run will not report."""
+    overlaps = overlaps_among(errors, model.lattice)
+    if overlaps and not (recipe.sample.configurations or recipe.disorder):
+        raise InputError(
+            f"'{overlaps[0]}' is measured on stored configurations. Set sample.configurations on."
+        )
+    if others := {name: error for name, error in errors.items() if name not in overlaps}:
+        require_reported(others, model.lattice, model.sampler.normalised)
 
 
 def _checked(method: Estimator, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
@@ -413,7 +348,7 @@ def _estimator(run: Run, given: EstimatorChoice) -> tuple[Estimator, str]:
     return method, filled.name
 
 
-def _sample_count(n: float | None, what: str) -> int:
+def sample_count(n: float | None, what: str) -> int:
     count = Sample.read({"n": n}, what).n
     assert count is not None
     return count

@@ -30,6 +30,10 @@ class Rule(ABC):
     def finish(self, tile: Tile) -> None:  # noqa: B027
         """A further move, which is made only before a sample is taken."""
 
+    def single_flip_sweeps(self, tables: tuple[np.ndarray, ...]) -> int:
+        """How many Metropolis sweeps of two-state spins make a move, or 0. Those can be made in bits."""
+        return 0
+
 
 class Layout(NamedTuple):
     """What the loop is compiled for, besides its rule."""

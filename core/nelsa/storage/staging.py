@@ -28,6 +28,7 @@ ALIGNMENT = 64
 SECONDS_TO_APPEAR = 90
 SECONDS_FOR_READERS = 5
 POLL_SECONDS = 0.1
+FEWER_SAMPLES = "Draw fewer samples, or set sample.configurations = false."
 
 Paths = Iterable[str | PathLike[str]]
 
@@ -114,12 +115,12 @@ class Destination:
                 f"{self.name} is read-only, and is left as it is. Make it writable, or name another output."
             )
 
-    def require_space(self, size: float) -> None:
+    def require_space(self, size: float, advice: str = FEWER_SAMPLES) -> None:
         free = shutil.disk_usage(self._folder).free
         if size > free:
             raise InputError(
                 f"The run file needs about {size / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB is free in "
-                f"{self._folder}. Draw fewer samples, or set sample.configurations = false."
+                f"{self._folder}. {advice}"
             )
 
     @contextmanager

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 LADDER_VERSION = 2
 #: The version of a file with the group "instances", and the newest.
 DISORDER_VERSION = 3
+#: The group that a disorder average has in the place of "samples".
+INSTANCES = "instances"
 #: The name of the samples' table of checksums, and of the attributes that hold all the others.
 CHECKSUMS = "checksums"
 #: The groups that belong to the samples, and not to the trained model.

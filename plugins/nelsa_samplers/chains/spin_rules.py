@@ -33,6 +33,9 @@ class SpinRule(Rule):
                 old, action = tile[site], self._action_at(tile, site)
                 tile[site] = (self._heat_bath if self.heat_bath else self._metropolis)(tile, old, action)
 
+    def single_flip_sweeps(self, tables: tuple[np.ndarray, ...]) -> int:
+        return int(tables[-1][0]) if self.q == 2 and not self.heat_bath else 0
+
     def _metropolis(self, tile: Tile, old: Value, action: Callable[[Value], Value]) -> Value:
         new = self._shifted(old, 1 + _below(self.q - 1, tile) if self.q > 2 else 1)
         # Always taking a free move would make sweeps in a fixed order cycle on some lattices.

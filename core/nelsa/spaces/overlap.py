@@ -1,0 +1,77 @@
+"""The overlap of two replicas of a discrete model."""
+
+import copy
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nelsa.spaces.geometry import Geometry
+from nelsa.statistics.jackknife import Means
+
+MOST_BINS = 65
+
+
+class Overlap:
+    """q = sum q_x / V, where q_x is 1 if the replicas agree at x, and else -1 / (states - 1).
+
+    For Ising spins q_x = s_x s'_x. A vacant site has q_x = 0.
+    """
+
+    def __init__(self, geometry: Geometry, states: int) -> None:
+        self.volume, self.states = geometry.volume, states
+        phases, self._momentum = geometry.lowest_momenta() or (np.empty((0, self.volume)), None)
+        #: The columns sum over the sites, plainly and with the cosine and the sine of each lowest momentum.
+        self._waves = torch.from_numpy(np.vstack([np.ones(self.volume), np.cos(phases), np.sin(phases)]).T)
+        self._waves = self._waves.float()
+        #: What `moments` averages, and what `derive` makes of it.
+        self.averaged = ["overlap2", "overlap4", *["overlap_wave2"] * (self._momentum is not None)]
+        self.reported = list(self.derive(dict.fromkeys(self.averaged, np.ones(1))))
+        self.bins = self._bin_centres()
+
+    def with_vacancies(self, occupied: np.ndarray | None) -> Self:
+        if occupied is None:
+            return self
+        diluted = copy.copy(self)
+        diluted._waves = self._waves * torch.tensor(occupied).reshape(-1, 1)
+        return diluted
+
+    def moments(self, one: Tensor, other: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Of pairs of configurations, as (..., site): q, and the quantities `averaged` on a last axis."""
+        agreeing = torch.eq(one, other).view(torch.uint8).float() @ self._waves
+        sums = self.states * agreeing.double().numpy() - self._waves.sum(0).numpy()
+        modes = sums / ((self.states - 1) * self.volume)
+        squares = np.square(modes)
+        waves = [2 * squares[..., 1:].mean(-1)] if self._momentum else []
+        return modes[..., 0], np.stack([squares[..., 0], np.square(squares[..., 0]), *waves], -1)
+
+    def derive(self, means: Means) -> Means:
+        square = means["overlap2"]
+        found = {"overlap_squared": square, "overlap_binder": 1 - means["overlap4"] / (3 * square**2)}
+        if self._momentum:
+            length = np.sqrt(square / means["overlap_wave2"] - 1) / self._momentum
+            found["overlap_correlation_length"] = length
+        return found
+
+    def _bin_centres(self) -> np.ndarray:
+        """Each bin has equally many of the V + 1 values of q, except that the outermost may have fewer."""
+        levels = self.volume + 1
+        size = math.ceil(levels / MOST_BINS)
+        # The bins can lie symmetrically only if what they cover beyond the values is even.
+        size += levels % 2 and not size % 2
+        count = math.ceil(levels / size)
+        count += (count * size - levels) % 2
+        agreeing = self.volume / 2 + size * (np.arange(count) - (count - 1) / 2)
+        return (self.states * agreeing / self.volume - 1) / (self.states - 1)
+
+    def histograms(self, q: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Sums the weights over the last axis, by the bin of q, which takes that axis's place."""
+        count, rows = len(self.bins), math.prod(q.shape[:-1])
+        place, sums = (q.reshape(rows, -1) - self.bins[0]) / (self.bins[1] - self.bins[0]), 0
+        # With vacancies q can lie on the edge of two bins, which then share it.
+        for nudge in (-1e-9, 1e-9):
+            bins = np.rint(place + nudge).astype(int).clip(0, count - 1) + count * np.arange(rows)[:, None]
+            sums = sums + np.bincount(bins.ravel(), weights.ravel(), rows * count) / 2  # type: ignore[assignment]
+        return np.reshape(sums, (*q.shape[:-1], count))
