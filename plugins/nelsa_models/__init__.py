@@ -9,6 +9,7 @@ RECIPES = {
     "honeycomb": "The critical Ising model on the honeycomb lattice",
     "stripes": "The J1-J2 Ising model, with both orientations of its stripes",
     "heisenberg": "The critical Heisenberg model on 8 x 8 x 8 sites",
+    "glass-average": "The cubic +-J spin glass, averaged over its disorder",
     "potts": "The critical 3-state Potts model",
     "spin-glass": "A cold Edwards-Anderson spin glass with Gaussian bonds",
     "phi4": "Scalar field theory near its critical line",

@@ -280,10 +280,10 @@ def test_the_command_stops_on_a_signal_and_continues(number, status, cli):
     assert_same_run("whole.h5", "ising.h5")
 
 
-def test_spins_take_a_bit_each_and_the_rest_six_numbers(make_run):
+def test_spins_take_a_bit_each_and_the_rest_seven_numbers(make_run):
     run = make_run(lattice={"shape": [16, 16]}, train={"steps": 0}, sample={"n": 100_000, "reference": False})
     model = sum(array.nbytes for name, array in contents(run.path).items() if not name.startswith("samples"))
-    assert run.path.stat().st_size - model < 1.02 * 100_000 * (256 / 8 + 6 * 8)
+    assert run.path.stat().st_size - model < 1.02 * 100_000 * (256 / 8 + 7 * 8)
 
 
 class Trap:

@@ -78,7 +78,7 @@ def test_samples_into_an_existing_file_replace_it_only_when_complete(old):
 def test_a_remedy_keeps_the_samples_until_it_has_new_ones(remedy, phase, monkeypatch):
     recipe = small()
     before = nelsa.run(recipe, "ising.h5").path.read_bytes()
-    monkeypatch.setattr("nelsa.runs.api.choose_remedy", lambda job, _: None if job.remedies else remedy)
+    monkeypatch.setattr("nelsa.runs.workflow.choose_remedy", lambda job, _: None if job.remedies else remedy)
     nelsa.run(recipe, "whole.h5")
     stop(nelsa.run, recipe, "ising.h5", phase=phase)
     assert Path("ising.h5").read_bytes() == before
@@ -90,7 +90,7 @@ def test_a_remedy_keeps_the_samples_until_it_has_new_ones(remedy, phase, monkeyp
 def test_an_unfinished_remedy_never_replaces_samples_that_were_added_since(monkeypatch):
     with monkeypatch.context() as unreliable:
         nelsa.run(small(), "run.h5")
-        unreliable.setattr("nelsa.runs.api.choose_remedy", lambda *_: "train")
+        unreliable.setattr("nelsa.runs.workflow.choose_remedy", lambda *_: "train")
         stop(nelsa.run, small(), "run.h5", phase="train")
     nelsa.open("run.h5").sample(10)
     assert nelsa.run(small(), "run.h5").n == 2010

@@ -13,7 +13,7 @@ from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.analysis.histograms import Histogram, density_of_states, histogram
 from nelsa.analysis.imports.findings import ImportedEnsemble
 from nelsa.analysis.imports.sharing import require_independent
-from nelsa.analysis.observables import Derive, Extended, Observe, Observed
+from nelsa.analysis.observables import Derive, Extended, Observe, Observed, require_same_observables
 from nelsa.analysis.overlaps import OVERLAP, overlap_histogram, overlap_of, overlaps_among, with_overlaps
 from nelsa.analysis.paths import AnnealedEnsemble
 from nelsa.analysis.results import Result, make_result
@@ -306,6 +306,7 @@ def estimate(
     for other in others:
         if not first.same_model(other.lattice):
             raise InputError(f"{first.path} and {other.path} are different models. Estimate them one by one.")
+    require_same_observables(ensembles)
     require_independent(ensembles)
 
     def result(target: Target) -> Result:

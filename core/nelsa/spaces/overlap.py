@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from nelsa.spaces.geometry import Geometry
-from nelsa.statistics.jackknife import Means
 
 MOST_BINS = 65
 
@@ -47,7 +46,7 @@ class Overlap:
         waves = [2 * squares[..., 1:].mean(-1)] if self._momentum else []
         return modes[..., 0], np.stack([squares[..., 0], np.square(squares[..., 0]), *waves], -1)
 
-    def derive(self, means: Means) -> Means:
+    def derive(self, means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         square = means["overlap2"]
         found = {"overlap_squared": square, "overlap_binder": 1 - means["overlap4"] / (3 * square**2)}
         if self._momentum:
