@@ -52,7 +52,7 @@ def overlap_memory(lattice: Lattice, x: Tensor, lag: int) -> float:
     if space.q == 2:
         features = x.float() - sum(space.values) / 2
     else:
-        features = torch.cat([x == value for value in space.values], 1) - 1 / space.q
+        features = torch.cat([x == value for value in space.values], 1).float() - 1 / space.q
     squares = np.square((features @ features.T).numpy(), dtype=float)
     weights, across = _contrast(lag)
     spread = squares[across].std() + 1e-4 * squares.max()
