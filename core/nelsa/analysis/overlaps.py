@@ -151,8 +151,8 @@ def _part(overlap: Overlap, ensemble: CheckedEnsemble, target: Target, binned: b
     populations = np.diff(np.unique(edges.clip(max=n))).tolist() if grouped else []
     sums, weights, drawn = BlockSums(n, groups=populations), WeightSummary(n), 0
     chain = ChainSummary(n) if ensemble.serial and n >= 2 else None
-    for log_w, one, other in _pairs(ensemble, target, n, offset):
-        q, moments = overlap.moments(one, other)
+    for log_w, x in _pairs(ensemble, target, n, offset):
+        q, moments = overlap.moments(x, *np.arange(len(x)).reshape(2, -1))
         values = dict(zip(overlap.averaged, moments.T, strict=True))
         if binned:
             values[OVERLAP] = overlap.histograms(q[:, None], np.ones((len(q), 1)))
@@ -175,8 +175,8 @@ def _part(overlap: Overlap, ensemble: CheckedEnsemble, target: Target, binned: b
 
 def _pairs(
     ensemble: CheckedEnsemble, target: Target, n: int, offset: int
-) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-    """The log weights and the configurations of the `n` pairs of rows i and i + offset, some at a time."""
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Of the `n` pairs of rows i and i + offset: the log weights, and one side after the other."""
     space = target.lattice.space
     names = list(next(iter(ensemble.chunks())).terms)
     most, few = max(1, min(MOST_ROWS_READ, SITES_READ // space.size)), max(1, SITES_IN_CACHE // space.size)
@@ -191,5 +191,5 @@ def _pairs(
         log_w = log_weight(sides[0]) + log_weight(sides[1])
         stored = [ensemble.column("configurations", rows) for rows in sides]
         for start in range(0, len(log_w), few):
-            one, other = (space.unpack(each[start : start + few]).flatten(1) for each in stored)
-            yield log_w[start : start + few], one, other
+            some = slice(start, start + few)
+            yield log_w[some], space.unpack(np.concatenate([each[some] for each in stored]))

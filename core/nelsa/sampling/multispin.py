@@ -23,7 +23,7 @@ from nelsa.lanes import Array, LaneNoise, Lanes, Value, Variable, constant, kern
 LANES, BITS = 8, 32
 MOST_NEIGHBOURS = 12
 # A probability has so many binary digits. The first few settle most tests, and are compared with no branch.
-DIGITS, DIGITS_ALWAYS_READ = 64, 9
+DIGITS, DIGITS_ALWAYS_READ = 64, 11
 # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
 FREE_MOVE = 7 / 8
 BONDS_TOGETHER = 16
@@ -86,7 +86,11 @@ class MultispinChains:
             *_bond_tables(ends, np.stack([instances[k].negative for k in instance_in], 1)),
             *_ladder_tables(np.array(ladder) * instances[0].cost, self._span, 2 * len(ends) // volume),
         )
-        self._degree, self._planes = 2 * len(ends) // volume, max(len(ends), BONDS_TOGETHER).bit_length()
+        # Small chances begin with zeros on all rungs, which the kernel then need not look up.
+        zeros = tuple((self._tables[-2][:DIGITS_ALWAYS_READ].cumsum(0) == 0).sum(0).tolist())
+        self._kernel = kernel(
+            _walk, 2 * len(ends) // volume, zeros, max(len(ends), BONDS_TOGETHER).bit_length()
+        )
         self._seeds, self._moves = LaneNoise.seeds(LANES, rng), 0
         chain_in = np.arange(LANES * BITS).reshape(LANES, BITS) // self._span
         self._spins = _aligned((volume, LANES))
@@ -98,7 +102,7 @@ class MultispinChains:
         """For each instance, `n` samples that are `spacing` moves apart, as (rung, chain, sample, ...)."""
         record = np.empty((n if kept else 0, *self._spins.shape), "<u4")
         given = n, spacing, self._sweeps, self._moves, self._spins, self._seeds, record
-        kernel(_walk, self._degree, self._planes)(*given, *self._tables)
+        self._kernel(*given, *self._tables)
         self._moves += n * spacing
         if not kept:
             return []
@@ -152,6 +156,7 @@ def _ladder_tables(costs: np.ndarray, span: int, degree: int) -> tuple[np.ndarra
 
 def _walk(
     degree: int,
+    zeros: tuple[int, ...],
     planes: int,
     n: Value,
     spacing: Value,
@@ -177,7 +182,7 @@ def _walk(
                     for site in loop(volume):
                         spin, rows = spins[site, lanes], [site * degree + k for k in range(degree)]
                         broken = [spin ^ spins[neighbours[row], lanes] ^ signs[row, lanes] for row in rows]
-                        spins[site, lanes] = spin ^ _flips(broken, digits, noise)
+                        spins[site, lanes] = spin ^ _flips(broken, digits, zeros, noise)
                 with when(gaps[0] == gaps[0]):
                     counts = _count_broken(spins, signs, bonds.view(bonds.shape[0], 3), planes)
                     _exchange(spins, counts, gaps, (earlier + sample * spacing + turn) & 1, noise)
@@ -192,7 +197,7 @@ def _no_bits() -> Value:
     return constant(0, np.uint32, LANES)
 
 
-def _flips(broken: list[Value], digits: Array, noise: LaneNoise) -> Value:
+def _flips(broken: list[Value], digits: Array, zeros: tuple[int, ...], noise: LaneNoise) -> Value:
     """The Metropolis test. A random number is compared with the chance, digit by digit, until they differ."""
     levels = len(broken) // 2 + 1
     at_least = [~_no_bits()] + [_no_bits()] * levels
@@ -202,7 +207,8 @@ def _flips(broken: list[Value], digits: Array, noise: LaneNoise) -> Value:
     flips, undecided = Variable(at_least[-1]), Variable(~at_least[-1])
 
     def compare(place: Value | int) -> None:
-        digit = reduce(or_, (mask & digits[place, k] for k, mask in enumerate(exactly)))
+        read = [k for k in range(levels) if not isinstance(place, int) or place >= zeros[k]]
+        digit = reduce(or_, (exactly[k] & digits[place, k] for k in read), _no_bits())
         decided = undecided.value & noise.word()
         flips.value |= decided & digit
         undecided.value ^= decided

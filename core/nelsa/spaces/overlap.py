@@ -2,15 +2,37 @@
 
 import copy
 import math
-from typing import Self
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from nelsa.runtime.jit import compiled
 from nelsa.spaces.geometry import Geometry
 
 MOST_BINS = 65
+
+
+def _sum_where_equal(
+    x: np.ndarray, one: np.ndarray, other: np.ndarray, waves: np.ndarray, sums: np.ndarray
+) -> None:
+    equal = np.empty(x.shape[1], np.float32)
+    for pair in range(len(one)):
+        first, second = x[one[pair]], x[other[pair]]
+        for site in range(len(equal)):
+            equal[site] = first[site] == second[site]
+        for row in range(len(waves)):
+            total = np.float32(0)
+            for site in range(len(equal)):
+                total += equal[site] * waves[row, site]
+            sums[pair, row] = total
+
+
+@cache
+def _kernel() -> Any:
+    """Made on first use, since importing numba takes time."""
+    return compiled(_sum_where_equal, fastmath={"reassoc", "contract"})
 
 
 class Overlap:
@@ -22,9 +44,10 @@ class Overlap:
     def __init__(self, geometry: Geometry, states: int) -> None:
         self.volume, self.states = geometry.volume, states
         phases, self._momentum = geometry.lowest_momenta() or (np.empty((0, self.volume)), None)
-        #: The columns sum over the sites, plainly and with the cosine and the sine of each lowest momentum.
-        self._waves = torch.from_numpy(np.vstack([np.ones(self.volume), np.cos(phases), np.sin(phases)]).T)
-        self._waves = self._waves.float()
+        #: The rows sum over the sites, plainly and with the cosine and the sine of each lowest momentum.
+        self._waves = np.vstack([np.ones(self.volume), np.cos(phases), np.sin(phases)]).astype(
+            np.float32, "C"
+        )
         #: What `moments` averages, and what `derive` makes of it.
         self.averaged = ["overlap2", "overlap4", *["overlap_wave2"] * (self._momentum is not None)]
         self.reported = list(self.derive(dict.fromkeys(self.averaged, np.ones(1))))
@@ -34,13 +57,15 @@ class Overlap:
         if occupied is None:
             return self
         diluted = copy.copy(self)
-        diluted._waves = self._waves * torch.tensor(occupied).reshape(-1, 1)
+        diluted._waves = self._waves * occupied.ravel()
         return diluted
 
-    def moments(self, one: Tensor, other: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Of pairs of configurations, as (..., site): q, and the quantities `averaged` on a last axis."""
-        agreeing = torch.eq(one, other).view(torch.uint8).float() @ self._waves
-        sums = self.states * agreeing.double().numpy() - self._waves.sum(0).numpy()
+    def moments(self, x: Tensor, one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """q, and on a last axis the quantities `averaged`, of the configurations `x[one]` and `x[other]`."""
+        agreeing = np.empty((*one.shape, len(self._waves)))
+        rows = x.reshape(len(x), -1).contiguous().numpy()
+        _kernel()(rows, one.ravel(), other.ravel(), self._waves, agreeing.reshape(one.size, -1))
+        sums = self.states * agreeing - self._waves.sum(1, dtype=float)
         modes = sums / ((self.states - 1) * self.volume)
         squares = np.square(modes)
         waves = [2 * squares[..., 1:].mean(-1)] if self._momentum else []

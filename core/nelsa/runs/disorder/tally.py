@@ -100,9 +100,8 @@ class Quantities:
 
 def _pair_moments(overlap: Overlap, x: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """`Overlap.moments` of the `PAIRS` of groups, which take the place of the groups on the second axis."""
-    x = x.flatten(3)
-    found = [overlap.moments(x[:, first : first + 1], x[:, first + 1 :]) for first in range(GROUPS - 1)]
-    return np.concatenate([q for q, _ in found], 1), np.concatenate([moments for _, moments in found], 1)
+    rows = np.arange(x.shape[:3].numel()).reshape(x.shape[:3])
+    return overlap.moments(x.flatten(0, 2), rows[:, PAIRS[:, 0]], rows[:, PAIRS[:, 1]])
 
 
 class Tally:
