@@ -8,6 +8,7 @@ from rich.table import Table
 import nelsa
 from nelsa_cli import options
 from nelsa_cli.display import VERDICT_COLOURS, console
+from nelsa_cli.figure_options import EVERY_FORMAT, Form, Width
 
 MOST_DISTANCES, MOST_PEAKS = 16, 6
 
@@ -15,12 +16,24 @@ MOST_DISTANCES, MOST_PEAKS = 16, 6
 def correlations(
     path: options.RunFile,
     at: options.At = None,
+    figures: options.Figures = None,
+    form: Form = EVERY_FORMAT,
+    width: Width = "single",
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     unchecked: options.Unchecked = False,
 ) -> None:
     """Give the correlation function and the structure factor, from the stored configurations."""
     run = nelsa.open(path, "cpu")
+    if figures is not None:
+        for ending in (*nelsa.figures.check_options(form, width), "csv"):
+            for draw in nelsa.figures.correlation_function, nelsa.figures.structure_factor:
+                nelsa.toolkit.check_output(figures / f"{draw.__name__}.{ending}", overwrite, [path])
     found = nelsa.correlations(run, unchecked=unchecked, **options.one_point(at))
+    if figures is not None:
+        nelsa.figures.save_all(
+            nelsa.figures.of_correlations(found), figures, form, overwrite, [path], width=width
+        )
     if as_json:
         print(json.dumps(found.as_dict(), allow_nan=False))
     else:

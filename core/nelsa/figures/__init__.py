@@ -1,6 +1,7 @@
 """Figures at a journal's column width. Each is a matplotlib figure, and `save` writes it with its data."""
 
 from nelsa.figures.canvas import Figure, labelled, panels
+from nelsa.figures.correlations import correlation_function, of_correlations, structure_factor
 from nelsa.figures.labels import Label, setting, symbol
 from nelsa.figures.marks import bars, guide, line, note, series
 from nelsa.figures.pictures import configurations
@@ -17,6 +18,7 @@ __all__ = [
     "bars",
     "check_options",
     "configurations",
+    "correlation_function",
     "curve",
     "densities",
     "guide",
@@ -25,6 +27,7 @@ __all__ = [
     "labelled",
     "line",
     "note",
+    "of_correlations",
     "of_run",
     "panels",
     "quotient",
@@ -33,6 +36,7 @@ __all__ = [
     "save_all",
     "series",
     "setting",
+    "structure_factor",
     "styled",
     "support",
     "symbol",

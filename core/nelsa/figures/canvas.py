@@ -21,6 +21,7 @@ from nelsa.runtime.errors import InputError
 SCREEN_DPI = 200
 # A longer name is broken into lines, so that it fits beside an axis.
 LETTERS_IN_A_LINE = 32
+MOST_CORRECTIONS = 8
 WITHOUT_DATES = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -34,6 +35,11 @@ class _Layout(ConstrainedLayoutEngine):
             legends.put_inside(ax)
         super().execute(fig)
         if sum(legends.move_off_the_data(ax) for ax in fig.panels):
+            super().execute(fig)
+        # matplotlib measures the margins of a panel with equal scales at its former size, so they need time.
+        for _ in range(MOST_CORRECTIONS * any(ax.get_aspect() != "auto" for ax in fig.panels)):
+            if all(fig.bbox_inches.contains(*corner) for corner in fig.get_tightbbox().get_points()):
+                break
             super().execute(fig)
 
 

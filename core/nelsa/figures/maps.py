@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.colors import LogNorm, Normalize
 
 from nelsa.figures.canvas import style_of, wrapped
 from nelsa.figures.labels import Label
@@ -15,6 +16,8 @@ from nelsa.figures.style import AS_LABEL, BLACK
 MOST_OBLONG = 4
 # More discs than this are too small for an outline.
 MOST_OUTLINED = 2000
+# A map whose values span more than the first factor has a log scale, which spans at most the second.
+WIDE_RANGE, WIDEST_RANGE = 30, 1e6
 
 
 def grid_map(ax: Axes, values: np.ndarray, quantity: Label, **colouring: Any) -> Any:
@@ -44,6 +47,38 @@ def disc_map(ax: Axes, positions: np.ndarray, values: np.ndarray, quantity: Labe
     columns = {"x": positions[:, 0], "y": positions[:, 1], "value": values}
     record_of(ax).plotted.append(Plotted(discs, None, Label(""), columns, quantity.text))
     return discs
+
+
+def mesh_map(
+    ax: Axes,
+    points: np.ndarray,
+    values: np.ndarray,
+    errors: np.ndarray,
+    quantity: Label,
+    label: Label,
+    reach: float | None,
+) -> Any:
+    """A cell around each of `points`, an even grid that may be oblique. A wide range gets a log scale.
+
+    With `reach`, the panel shows only the square that extends so far from the origin.
+    """
+    down, across = points[1, 0] - points[0, 0], points[0, 1] - points[0, 0]
+    rows, columns = np.indices(np.add(values.shape, 1))[..., None] - 0.5
+    corners = points[0, 0] + rows * down + columns * across
+    known = values[np.isfinite(values)]
+    low, high = (known.min(), known.max()) if known.size else (0, 1)
+    wide = high > WIDE_RANGE * max(low, 0) and known.size
+    norm = LogNorm(max(low, high / WIDEST_RANGE), high, clip=True) if wide else Normalize(min(0, low), high)
+    mesh = ax.pcolormesh(corners[..., 0], corners[..., 1], values, cmap="viridis", norm=norm, rasterized=True)
+    ax.set_aspect("equal")
+    ax.tick_params(which="both", direction="out", top=False, right=False)
+    data = {"x": points[..., 0], "y": points[..., 1], "value": values, "value_error": errors}
+    if reach:
+        ax.set(xlim=(-reach, reach), ylim=(-reach, reach))
+        seen = (abs(points) < reach + (abs(down) + abs(across)) / 2).all(-1)
+        data = {name: column[seen] for name, column in data.items()}
+    record_of(ax).plotted.append(Plotted(mesh, None, label, data, quantity.text))
+    return mesh
 
 
 def colour_bar(ax: Axes, drawn: Any, quantity: Label, **options: Any) -> None:

@@ -98,7 +98,7 @@ def guide(
     assert at is not None
     with style_of(ax):
         named = plain(label).mathtext if legend else None
-        drawn = across(at, color=BLACK, lw=0.5, ls=(0, (6, 3)), zorder=1, label=named)
+        drawn = across(at, color=BLACK, lw=0.5, ls=(0, (12, 3, 1.5, 3)), zorder=1, label=named)
         if error:
             span(at - error, at + error, color=GREY, alpha=0.3, lw=0, zorder=0)
     columns = _columns(**{axis: [at], f"{axis}_error": error})

@@ -62,7 +62,8 @@ def history(
     ax, run = ax or panels()[0], run_of(source)
     name, values = stored(run, observable, whole=True)
     rows = np.arange(run.n)[run.ensemble().spread_out(MOST_DOTS)]
-    line(ax, rows, values, label=label or "", lw=0.4 if label is None else 0.7)
+    # A line would fill the panel when a chain flips its sign at every step.
+    series(ax, rows, values, label=label or "", ms=1.8 if label else 1, mew=0.3, rasterized=True)
     return labelled(ax, "sample", label_in(run, name, sample=True))
 
 
