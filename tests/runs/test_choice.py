@@ -12,6 +12,7 @@ from files import assert_same_run
 from nelsa.runs import choice, contenders
 from nelsa.runs.job import Job
 from nelsa_samplers.chains.samplers import HeatBath
+from nelsa_samplers.sequential.plan import Planner
 from oracles import assert_agrees, enumerate_ising
 from stops import ISING, listing, stop
 
@@ -132,6 +133,17 @@ def test_too_short_a_chain_is_drawn_again_unless_its_length_was_given(monkeypatc
     assert run.n == 100 * 4 ** len(run.remedies()) > 100
     assert_agrees(run.result, EXACT)
     assert nelsa.run(recipe | {"sample": {"n": 100}}).result.verdict == "unreliable"
+
+
+@pytest.mark.parametrize("sample", [{"errors": {"log_z": 0.05}}, {"n": 4096}], ids=["race", "gives way"])
+def test_a_chosen_population_keeps_its_plan_and_the_stored_recipe_repeats_the_run(costs, monkeypatch, sample):
+    costs["Sequential"], plans, plan = 1e-6, [], Planner.plan
+    monkeypatch.setattr(choice, "LONGEST_DEFAULT_SECONDS", 0)
+    monkeypatch.setattr(Planner, "plan", lambda *given: plans.append(1) or plan(*given))
+    run = nelsa.run({"seed": 1, "lattice": ISING, "sample": sample | {"reference": False}}, "chosen.h5")
+    assert (run.method, len(plans)) == ("sequential", 1)
+    nelsa.run(run.recipe.model_dump(exclude_none=True), "repeated.h5")
+    assert_same_run("chosen.h5", "repeated.h5")
 
 
 def test_a_density_without_weights_races_as_one_that_draws_at_once():

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.resumable import Resumable
 from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Recipe
@@ -148,7 +149,10 @@ class Untrained(Contender):
         return assemble(self.recipe, self.device, self.inputs)[0]
 
     def decision(self, recipe: Recipe, reason: str) -> Decision:
-        return Decision(recipe, reason)
+        sampler = self.model.sampler
+        return Decision(
+            recipe, reason, prepared=sampler.snapshot() if isinstance(sampler, Resumable) else None
+        )
 
     def _try(self) -> None:
         model = self.model

@@ -18,6 +18,8 @@ from nelsa.toolkit import (
     Choice,
     InputPath,
     PathSamples,
+    Resumable,
+    Snapshot,
     inverse_temperature,
     require_memory,
     single_threaded,
@@ -42,7 +44,7 @@ Start = Annotated[InputPath | None, Field(description="A run whose network draws
 KeepAll = Annotated[bool, Field(description="Also store samples from along the path")]
 
 
-class Sequential(PopulationSampler):
+class Sequential(PopulationSampler, Resumable):
     """Population annealing (Hukushima and Iba, AIP Conf. Proc. 690, 200), with any Markov update.
 
     Each population is cooled from infinite temperature, or from a network's draws, a little before each move.
@@ -71,7 +73,9 @@ class Sequential(PopulationSampler):
         self._space = lattice.space
         self.keeps_path = keep_all and not bridge and bool(inverse_temperature(Target.of(lattice)))
         self._anchor = nn.Buffer(torch.empty(0), persistent=False)
-        self._plans: dict[tuple[Any, ...], tuple[Path, Plan]] = {}
+        #: By the couplings.
+        self._paths: dict[str, Path] = {}
+        self._plans: dict[str, Plan] = {}
         require_memory(32 * (population or 0) * lattice.space.size, "The population", "Choose a smaller one.")
 
     def defaults(self) -> dict[str, Any]:
@@ -103,16 +107,22 @@ class Sequential(PopulationSampler):
     @torch.no_grad()
     def _planned(self, target: Target) -> tuple[Path, Plan]:
         """The plan has a seed of its own. So it is the same for every draw, and needs no checkpoint."""
-        key = tuple(target.at.items())
+        key = repr(sorted(target.at.items()))
         with _planning, single_threaded():
-            if key not in self._plans:
+            if key not in self._paths:
                 self.check(target)
                 path = self._path(target, rng := torch.Generator(self._anchor.device).manual_seed(0))
-                self._plans[key] = (
-                    path,
-                    Planner(path, self._parts[0], rng).plan(self._population, self._moves),
-                )
-        return self._plans[key]
+                if key not in self._plans:
+                    self._plans[key] = Planner(path, self._parts[0], rng).plan(self._population, self._moves)
+                self._paths[key] = path
+        return self._paths[key], self._plans[key]
+
+    def snapshot(self) -> Snapshot:
+        """Its plans. The run that follows a trial takes them over, and needs no pilots."""
+        return {key: plan._asdict() for key, plan in self._plans.items()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._plans |= {key: Plan(**plan) for key, plan in snapshot.items()}
 
     def samples_of_a_population(self, target: Target) -> int:
         return SAMPLES_OF_A_MEMBER * self._planned(target)[1].population
