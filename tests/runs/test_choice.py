@@ -154,7 +154,7 @@ def test_a_density_without_weights_races_as_one_that_draws_at_once():
         table = {"name": name, "shape": [4, 4], "beta": 1} | settings
         job = Job({"lattice": table}, (), torch.device("cpu"), "run")
         lattice = nelsa.create("lattice", name, shape=[4, 4], beta=1, **settings)
-        assert {each.name: type(each) for each in choice._contenders(job, lattice)}["plaquette"] is kind
+        assert {each.name: type(each) for each in choice._contenders(job, lattice, {})}["plaquette"] is kind
 
 
 def test_a_plugin_density_that_does_not_say_that_it_has_no_weights_can_still_win(costs, install):
@@ -171,3 +171,11 @@ def test_a_plugin_density_that_does_not_say_that_it_has_no_weights_can_still_win
     run = nelsa.run(asking(energy=1e-2) | {"lattice": ISING | {"beta": 0.05}})
     assert run.method == "plugin"
     assert_agrees(run.result, {"energy": enumerate_ising((4, 4), 0.05)["energy"]})
+
+
+def test_a_method_is_chosen_for_an_error_on_an_overlap_which_trials_do_not_measure(costs):
+    costs["Tempering"] = 1e-6
+    glass = {"name": "spin-glass", "shape": [4, 4], "beta": 0.5}
+    run = nelsa.run(asking(overlap_squared=3e-3) | {"lattice": glass})
+    assert run.method == "tempering"
+    assert run.result["overlap_squared"].error <= 3e-3

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from nelsa.analysis.overlaps import OVERLAP
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure, labelled, panels
 from nelsa.figures.labels import Label, plain
@@ -32,7 +33,11 @@ def training(source: Source, ax: Axes | None = None) -> Figure:
 def histograms(source: Source, observable: str | None = None, ax: Axes | None = None, **at: float) -> Figure:
     """An observable's distribution as it was drawn, and reweighted."""
     ax, run = ax or panels()[0], run_of(source)
-    name = stored(run, observable, ("magnetization", *run.lattice.sectors, run.lattice.featured))[0]
+    name = observable or (OVERLAP if run.recipe.disorder else None)
+    if name and name.casefold() == OVERLAP:
+        name = OVERLAP
+    else:
+        name = stored(run, name, ("magnetization", *run.lattice.sectors, run.lattice.featured))[0]
     found = run.histogram(name, **at)
     bars(ax, found.values, found.raw, "raw")
     label = "reweighted: withheld" if found.reasons else "reweighted"

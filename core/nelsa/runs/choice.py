@@ -4,6 +4,7 @@ import logging
 import math
 from contextlib import suppress
 
+from nelsa.analysis.overlaps import overlaps_among
 from nelsa.interfaces.abilities import expected_seconds
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.interfaces.sampler import Density
@@ -13,7 +14,7 @@ from nelsa.recipes.registry import find
 from nelsa.recipes.settings import class_of, fitting
 from nelsa.runs.contenders import Contender, Network, Untrained, best_forecast
 from nelsa.runs.forecast import foresee
-from nelsa.runs.goals import MARGIN, duration, require_possible, require_reported
+from nelsa.runs.goals import MARGIN, Errors, duration, require_possible, require_reported
 from nelsa.runs.job import Decision, Job
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.progress import Observer, Progress
@@ -70,9 +71,11 @@ def watching(job: Job, observer: Observer) -> Observer:
 def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
     """None if no method is left to try. With a `cause`, the job's present method is left out too."""
     errors, lattice = job.errors, build_lattice(job.requested, job.inputs)
-    require_reported(errors, lattice, normalised=True)
+    # A trial keeps no configurations, so it cannot measure overlaps. The run itself pursues their errors.
+    raced = {name: goal for name, goal in errors.items() if name not in overlaps_among(errors, lattice)}
+    require_reported(raced, lattice, normalised=True)
     tried = {each["method"] for each in job.choices} | ({job.recipe.sampler.name} if cause else set())  # type: ignore[union-attr]
-    contenders = [each for each in _contenders(job, lattice) if each.name not in tried]
+    contenders = [each for each in _contenders(job, lattice, raced) if each.name not in tried]
     if not errors:
         # The default network has failed, and the others are weaker.
         contenders = [each for each in contenders if isinstance(each, Untrained)]
@@ -83,11 +86,11 @@ def choose(job: Job, observer: Observer, cause: str = "") -> Decision | None:
     if not (entered := [each for each in contenders if each.sound or (each.trial and not job.trained)]):
         return None
     winner = min(entered, key=lambda each: (each.forecast, -_effective_samples(each)))
-    reason = " ".join(filter(None, [cause, _summary(contenders, bool(errors))]))
+    reason = " ".join(filter(None, [cause, _summary(contenders, bool(raced))]))
     return winner.decision(_sized(winner, job.requested), reason)
 
 
-def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
+def _contenders(job: Job, lattice: Lattice, errors: Errors) -> list[Contender]:
     """Of every installed sampler that fits. The model's own chain comes first, and then its default."""
     defaults = filter(None, map(lattice.defaults().get, ("chain", "sampler")))
     own = [Choice.read(each, "the lattice's defaults") for each in defaults]
@@ -100,7 +103,7 @@ def _contenders(job: Job, lattice: Lattice) -> list[Contender]:
             trains = issubclass(kind := class_of(component), Density) and kind.learns(lattice)
             priority = PRIORITY_OF_DEFAULTS if choice in own else 1
             found[component.name] = (Network if trains else Untrained)(
-                recipe, job.inputs, job.device, priority
+                recipe, errors, job.inputs, job.device, priority
             )
     return list(found.values())
 

@@ -13,7 +13,7 @@ from nelsa.interfaces.resumable import Resumable
 from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Recipe
-from nelsa.runs.goals import shortfall
+from nelsa.runs.goals import Errors, shortfall
 from nelsa.runs.job import Decision, Trained
 from nelsa.runs.trials import Trial, run_trial
 from nelsa.runtime import interrupts
@@ -41,10 +41,12 @@ TRAINING_AT_RISK = 0.35
 class Contender(ABC):
     """`recipe` names the sampler. A `priority` of 2 gets trials that are twice as long as the others'."""
 
-    def __init__(self, recipe: Recipe, inputs: Inputs, device: torch.device, priority: float = 1) -> None:
+    def __init__(
+        self, recipe: Recipe, errors: Errors, inputs: Inputs, device: torch.device, priority: float = 1
+    ) -> None:
         assert recipe.sampler is not None
         self.name, self.given, self.inputs, self.device = recipe.sampler.name, recipe, inputs, device
-        self.errors, self.priority = recipe.sample.errors or {}, priority
+        self.errors, self.priority = errors, priority
         #: The time that its next trial may take, and that all have taken, without compilation.
         self.allowance, self.spent = FIRST_ALLOWANCE * priority, 0.0
         #: The latest trial, with the filled-in recipe that it ran.

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from nelsa.interfaces.abilities import expected_seconds
-from nelsa.recipes.recipe import Choice, Estimate, Sample, Train
+from nelsa.recipes.recipe import Choice, Estimate, Train
 from nelsa.runs.contenders import GROWTH, Untrained, independent_samples_needed
 from nelsa.runs.goals import LONG_SECONDS, Errors, reported_names, require_possible
 from nelsa.runs.job import Job
@@ -40,9 +40,13 @@ def _independent_samples(job: Job, errors: Errors) -> float:
     """How many reach the errors, by the variance that the model's own chain finds. 0 if it finds none."""
     if not errors or not (default := job.model.lattice.defaults().get("chain")):
         return 0
-    sampler, sample = Choice.read(default, "the lattice's defaults"), Sample(errors=dict(errors))
-    tables = {"sampler": sampler, "train": Train(), "sample": sample, "estimate": Estimate()}
-    chain = Untrained(job.requested.model_copy(update=tables, deep=True), job.inputs, job.device, priority=4)
+    tables = {
+        "sampler": Choice.read(default, "the lattice's defaults"),
+        "train": Train(),
+        "estimate": Estimate(),
+    }
+    recipe = job.requested.model_copy(update=tables, deep=True)
+    chain = Untrained(recipe, errors, job.inputs, job.device, priority=4)
     while not (chain.sound or chain.refusal) and chain.spent + chain.allowance < CHAIN_SECONDS:
         chain.look()
     return independent_samples_needed([chain])
