@@ -26,8 +26,8 @@ from nelsa.sampling.starts import starting_states
 # Work pauses about this often, so that it can be saved or stopped.
 SECONDS_AT_ONCE = 0.05
 SITES_AT_ONCE = 2**22
-# A shorter pilot would take less time than its test.
-SHORTEST_PILOT_SECONDS = 1e-3
+# A shorter chain would take far less time than the measurement of its samples.
+SHORTEST_SECONDS = 4e-4
 
 #: Work that yields whenever it may pause, and returns its outcome.
 type Steps[Outcome] = Generator[None, None, Outcome]
@@ -91,11 +91,9 @@ class ChainWork:
         self.together = fitting if self._bonds else 1
 
     def shortest(self) -> int:
-        """The sweeps of the first pilot."""
+        """The sweeps that are tried first."""
         ((_, chains),) = self._begin([self.plan.lattice], generator(0))
-        worthwhile = 2 ** math.ceil(
-            math.log2(SHORTEST_PILOT_SECONDS * self.together / chains.seconds_of_a_move)
-        )
+        worthwhile = 2 ** math.ceil(math.log2(SHORTEST_SECONDS * self.together / chains.seconds_of_a_move))
         disorder, least = self.plan.disorder, max(2 * WINDOW, self.chain.thermalization or 0)
         usual = disorder.least_sweeps or min(worthwhile, (disorder.most_sweeps or 0) // 4)
         return 2 * WINDOW * math.ceil(max(usual, least) / (2 * WINDOW))
@@ -110,11 +108,11 @@ class ChainWork:
         return [([each], SamplerChains(self.plan, each, rng)) for each in lattices]
 
     def pilot(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[bool]]:
-        """Whether so many sweeps are enough for each instance."""
+        """Whether so many sweeps are enough for each instance: whether its chains mix in half as many."""
         found = []
         for lattices, chains in self._begin([*map(self.plan.instance, seeds)], rng):
-            yield from _thermalize(chains, sweeps)
-            samples = yield from _collect(chains, WINDOW, sweeps // WINDOW, 1)
+            yield from _thermalize(chains, sweeps // 2)
+            samples = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
             found += map(self._has_mixed, lattices, samples, strict=True)
         return found
 

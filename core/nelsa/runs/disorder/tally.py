@@ -21,7 +21,7 @@ from nelsa.spaces.overlap import Overlap
 from nelsa.statistics.jackknife import Means
 
 PAIRS = np.array([*itertools.combinations(range(GROUPS), 2)])
-LINES_TRIED = 16
+EXAMPLES, LINES_TRIED = 8, 16
 
 
 def _extrapolation(sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -42,12 +42,15 @@ class Quantities:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, target = plan, Target.of(plan.lattice)
-        averaged = Chunk.of(target, random_examples(plan.lattice, 2)).averaged(target)
+        chunk = Chunk.of(target, random_examples(plan.lattice, EXAMPLES))
+        averaged = chunk.averaged(target)
         self.shapes = {name: tuple(each.shape[1:]) for name, each in averaged.items()}
         ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
         self._parts = dict(zip(self.shapes, map(slice, [0, *ends[:-1]], ends, strict=True), strict=True))
         #: The places of the single numbers, once all means are laid end to end.
         self.scalars = [self._parts[name].start for name, shape in self.shapes.items() if not shape]
+        hotter = self.joined(chunk, Target(plan.lattice, plan.couplings(0.5)))
+        self.vary_with_beta = not np.array_equal(self.joined(chunk, target), hotter, equal_nan=True)
         self.normalised = plan.model.sampler.normalised
         self.thermal = self._polynomials()
 
@@ -120,14 +123,8 @@ class Tally:
     def add(self, x: Tensor, log_w: np.ndarray | None = None) -> None:
         """`x` is (rung, group, sample, ...), and `log_w` (group, sample). Without it, all weigh the same."""
         plan, n = self.quantities.plan, x.shape[2]
-        chunk, size = Chunk.of(self._target, x.flatten(0, 2)), GROUPS * n
-        actions = -chunk.log_density.numpy().reshape(-1, GROUPS, n)
-        rungs = (
-            [chunk.take(slice(k * size, (k + 1) * size)) for k in range(len(x))] if len(x) > 1 else [chunk]
-        )
-        targets = (Target(self.lattice, plan.couplings(scale)) for scale in self._scales)
-        joined = map(self.quantities.joined, (rungs[k] for k in self._rung_of), targets, strict=True)
-        values = np.stack(list(joined)).reshape(len(self._scales), GROUPS, n, -1)
+        chunk = Chunk.of(self._target, x.flatten(0, 2))
+        actions, values = -chunk.log_density.numpy().reshape(-1, GROUPS, n), self._values(chunk, GROUPS * n)
         logs = (plan.ladder[self._rung_of] - self._scales)[:, None, None] * actions[self._rung_of]
         logs += 0 if log_w is None else log_w
         if self._unit is None:
@@ -136,15 +133,26 @@ class Tally:
             self._first.append(np.dstack([values[0][..., self.quantities.scalars], actions[0]]))
         w = np.exp(logs - self._unit)
         sums = {"n": np.array(n), "w": w.sum(2), "w2": np.square(w).sum((1, 2))}
-        sums["values"] = np.einsum("kgs,kgsq->kgq", w, values)
+        sums["values"] = (w[:, :, None] @ values)[:, :, 0]
         if self._overlap:
             q, moments = (each[self._rung_of] for each in _pair_moments(self._overlap, x))
             w = w[:, PAIRS].prod(2)
             sums |= {"pair_w": w.sum(2), "pair_w2": np.square(w).sum((1, 2))}
-            sums["pairs"] = np.dstack(
-                [np.einsum("kps,kpsq->kpq", w, moments), self._overlap.histograms(q, w)]
-            )
+            sums["pairs"] = np.dstack([(w[:, :, None] @ moments)[:, :, 0], self._overlap.histograms(q, w)])
         self._sums = {name: each + self._sums.get(name, 0) for name, each in sums.items()}
+
+    def _values(self, chunk: Chunk, size: int) -> np.ndarray:
+        """What is averaged, as (node, group, sample, quantity). Each rung has `size` samples."""
+        quantities, shape = self.quantities, (GROUPS, size // GROUPS, -1)
+        if not quantities.vary_with_beta:
+            return quantities.joined(chunk, self._target).reshape(len(quantities.plan.ladder), *shape)[
+                self._rung_of
+            ]
+        found = []
+        for scale, rung in zip(self._scales, self._rung_of, strict=True):
+            target = Target(self.lattice, quantities.plan.couplings(scale))
+            found.append(quantities.joined(chunk.take(slice(rung * size, (rung + 1) * size)), target))
+        return np.reshape(found, (len(found), *shape))
 
     def series(self) -> np.ndarray:
         """As `Quantities.series`, of the first samples at the run's own temperature."""
