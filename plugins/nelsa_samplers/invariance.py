@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,3 +27,10 @@ def is_isotropic(lattice: ScalarField) -> bool:
         return lattice.from_components(v - 2 * normal * (normal.T @ v) / normal.square().sum())
 
     return keeps_action(lattice, reflect)
+
+
+def cosine_factor(pair: np.ndarray) -> float | None:
+    """c, if the bond energies are a constant less c cos(angle), with the states evenly round a circle."""
+    falls = 1 - np.cos(2 * np.pi * np.subtract.outer(*[np.arange(len(pair))] * 2) / len(pair))
+    factor = float((pair[0, 1] - pair[0, 0]) / falls[0, 1])
+    return factor if np.allclose(pair - pair[0, 0], factor * falls, 1e-12, 1e-12) else None

@@ -22,6 +22,8 @@ MODELS = {
     "frozen ising": {"name": "ising", "shape": ODD, "beta": 3.0},
     "glass": {"name": "spin-glass", "shape": ODD, "beta": 1.0},
     "potts": {"name": "potts", "shape": ODD, "beta": 1.0, "q": 3},
+    "clock": {"name": "clock-model", "shape": ODD, "beta": 1.0, "q": 6, "boundary": "antiperiodic"},
+    "heisenberg": {"name": "heisenberg", "shape": [3, 3], "beta": 1.0, "geometry": "honeycomb"},
     "spin one": {"shape": ODD, "site": [0.2, 0, 0.2], "pair": -0.6 * np.outer([-1, 0, 1], [-1, 0, 1])},
     "no symmetry": {
         "shape": ODD,

@@ -15,6 +15,7 @@ from torch.nn.functional import logsigmoid
 
 from nelsa import Local, Target
 from nelsa.lanes import Noise
+from nelsa_samplers.invariance import cosine_factor
 
 _ZERO, _ONE = torch.zeros(()), torch.ones(())
 
@@ -27,6 +28,8 @@ class Conditional(ABC):
     biased: bool = True
     #: Whether the opposite of a variable has the negative features.
     is_odd: bool = True
+    #: Whether its features are small whole numbers.
+    fits_bytes: bool = False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
@@ -54,6 +57,8 @@ def blurred(thresholds: Tensor, explored: Tensor | None) -> Tensor:
 
 class StateConditional(Conditional):
     """A distribution of a discrete site. Its random numbers can be drawn ahead, for many sites at once."""
+
+    fits_bytes = True
 
     @abstractmethod
     def thresholds(self, sites: int, n: int, noise: Noise) -> Tensor:
@@ -200,7 +205,7 @@ class Interchangeable(Categorical):
 class Cyclic(Interchangeable):
     """Directions on a circle, as in clock models: one network scores each, from the angles relative to it."""
 
-    features, is_odd = 2, True
+    features, is_odd, fits_bytes = 2, True, False
 
     def _fill(self, features: Tensor, states: Tensor) -> None:
         angles = (states.unsqueeze(1) - self._numbers(states)[:, None]) * (math.tau / self.q)
@@ -216,16 +221,10 @@ class Cyclic(Interchangeable):
         return outputs.view(len(outputs), self.q, -1)
 
     def exact_map(self, total: np.ndarray, site: np.ndarray, pair: np.ndarray) -> tuple[np.ndarray, ...]:
-        return -site, (pair[:1, 1:2] - pair[:1, :1]) / (1 - math.cos(math.tau / self.q))
+        return -site, np.full((1, 1), cosine_factor(pair))
 
     def exact_logits(self, pull: Tensor, own: Tensor, common: Tensor) -> Tensor:
         return self._cosines(pull) * common + own
-
-    @staticmethod
-    def fits(pair: np.ndarray) -> bool:
-        """Whether bond energies are linear in the cosine of the angle between two states."""
-        falls = 1 - np.cos(math.tau * np.subtract.outer(*[np.arange(len(pair))] * 2) / len(pair))
-        return np.allclose(pair - pair[0, 0], falls * (pair[0, 1] - pair[0, 0]) / falls[0, 1], 1e-12, 1e-12)
 
 
 def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
@@ -238,6 +237,6 @@ def conditional_for(lattice: Local, symmetric: bool) -> StateConditional:
     if symmetric and interactions.invariant_under(np.roll(states, 1)):
         if interactions.invariant_under(swap):
             return Interchangeable(len(states))
-        if Cyclic.fits(interactions.pair):
+        if cosine_factor(interactions.pair) is not None:
             return Cyclic(len(states))
     return Mirrored(len(states)) if mirrored else Categorical(len(states))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Lattice, LocalField, Target
+from nelsa import Lattice, LocalField, Sphere, Target
 from nelsa.toolkit import KernelUpdate
 from nelsa_samplers.chains.tuning import TunedUpdate
 
@@ -43,11 +43,13 @@ def as_rows(x: Tensor, lattice: Lattice, unfold_angles: bool) -> Tensor:
 
 def from_rows(rows: Tensor, lattice: Lattice, unfolded_angles: bool) -> Tensor:
     x = torch.atan2(*rows.chunk(2, 1)[::-1]) if unfolded_angles else rows
-    return (
+    x = (
         lattice.from_components(x)
         if isinstance(lattice, LocalField)
         else x.reshape(len(x), *lattice.space.shape)
     )
+    # Rounding errors in the length of unit vectors would add up over a long chain.
+    return lattice.space.canonical(x) if isinstance(lattice.space, Sphere) else x
 
 
 def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> Tensor:

@@ -4,6 +4,7 @@ The signs of the vectors along a random axis are Ising spins, whose bonds follow
 is kept as (component, place), in the order of the tiles, and is zero where a tile has no site.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ import torch
 
 from nelsa import FieldAction, Geometry, lanes
 from nelsa.lanes import Array, LaneNoise, Lanes, Symbols, Value, Variable, constant, loop, vectors, where
-from nelsa_samplers.chains.conditionals import quartic_draw
-from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, WIDEST, Flood, generators
+from nelsa_samplers.chains.conditionals import normalised, quartic_draw, renormalised
+from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, WIDEST, Flood, below, generators
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles, tiled
 
 
@@ -29,8 +30,8 @@ class FieldTiles(NamedTuple):
     pulls: np.ndarray
 
     @classmethod
-    def of(cls, geometry: Geometry) -> FieldTiles:
-        tiles = tiled(geometry)
+    def of(cls, geometry: Geometry, tiles: Tiles | None = None) -> FieldTiles:
+        tiles = tiles or tiled(geometry)
         (count, directions), places = tiles.links.inner.shape, tiles.places
         nowhere, (words, bits) = BITS * count, np.divmod(tiles.bond_places, BITS)
         starts, sum_of_ends = BITS * (words // directions) + bits, places[geometry.bonds].sum(1)
@@ -75,6 +76,8 @@ class Field(NamedTuple):
     components: int
     #: Whether the vectors have length 1. Otherwise a heat-bath sweep changes their lengths.
     unit: bool
+    #: For clock spins, their number of directions. Only the reflections that keep those are used.
+    directions: int = 0
 
 
 def walk(
@@ -134,14 +137,29 @@ def _walk(
                     if not field.unit:
                         _heat_bath(v, along, order, pulls, local, noise)
                     for _ in loop(ROUNDS_PER_SWEEP):
-                        axis = dice.normal(count)
-                        axis = axis * axis.square().sum(0).rsqrt()
+                        axis = _random_axis(field, dice)
                         _draw_bonds(flood, v, along, axis, ends, strengths, actions[replica, 0], noise)
                         flood.cover(dice, lambda _: lambda *_: None)
                         _reflect(flood, v, along, axis)
+                    if field.unit:
+                        _renormalise(v, ends.shape[1])
                 for c in loop(count):
                     for site in loop(volume):
                         record[replica, sample, c * volume + site] = work[c, flood.places[site]]
+
+
+def _random_axis(field: Field, dice: LaneNoise) -> Any:
+    if not field.directions:
+        return normalised(dice.normal(field.components))
+    angle: Any = Symbols([below(field.directions, dice).to(np.float32) * (math.pi / field.directions)])
+    return torch.cat([-angle.sin(), angle.cos()], 0)
+
+
+def _renormalise(v: list[Array], places: Value) -> None:
+    for some in vectors(0, places):
+        unit: Any = renormalised(_read(v, some))
+        for each, new in zip(v, unit.elements(), strict=True):
+            each[some] = new
 
 
 def _read(v: list[Array], places: Any) -> Any:

@@ -1,13 +1,15 @@
 """The updates of models on a grid, whose clusters grow a tile at a time."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Local, LocalField, Target, Targets
+from nelsa import FieldAction, Local, LocalField, Target, Targets
 from nelsa.toolkit import KernelUpdate
 from nelsa_samplers.clusters import embedded, packed
 from nelsa_samplers.clusters.counts import ClusterCounts
@@ -16,15 +18,19 @@ from nelsa_samplers.clusters.fields import FieldClusters
 from nelsa_samplers.clusters.spin_updates import only_tells_equal
 from nelsa_samplers.clusters.spins import SpinClusters
 from nelsa_samplers.clusters.tiles import Tiles
+from nelsa_samplers.invariance import cosine_factor
 
 
-def bond_costs(lattice: Local, target: Target) -> np.ndarray | None:
-    """How much more action each bond has between unequal states, or None if anything else enters S."""
-    action = lattice.local_action(target.at)
-    pair = action.pair
-    if np.ptp(action.site, axis=-1).any() or not only_tells_equal(pair):
+def fit_tiles(lattice: Local, tiles: Tiles, target: Target) -> packed.BondKinds | FieldTiles | None:
+    """The tables of packed spins, or else of clock spins as a field. None if neither fits."""
+    action, geometry = lattice.local_action(target.at), lattice.geometry
+    if np.ptp(action.site, axis=-1).any():
         return None
-    return np.broadcast_to(action.strength * (pair[0, 1] - pair[0, 0]), len(lattice.geometry.bonds))
+    pair, strengths = action.pair, np.broadcast_to(action.strength, len(geometry.bonds))
+    if only_tells_equal(pair):
+        return packed.BondKinds.of(tiles, strengths * (pair[0, 1] - pair[0, 0]), lattice.space.q)
+    factor = cosine_factor(pair)
+    return None if factor is None else FieldTiles.of(replace(geometry, strengths=factor * strengths), tiles)
 
 
 class TiledUpdate(KernelUpdate):
@@ -74,16 +80,25 @@ class GridSpinClusters(TiledUpdate, SpinClusters):
     def _walk(
         self, states: np.ndarray, target: Target, scales: np.ndarray, n: int, rng: torch.Generator
     ) -> np.ndarray | None:
-        key, kinds = self._cache.get("kinds", (None, None))
+        key, tables = self._cache.get("tiles", (None, None))
         if key != dict(target.at):
-            costs = bond_costs(self.lattice, target)
-            kinds = (
-                None if costs is None else packed.BondKinds.of(self._layout(), costs, self.lattice.space.q)
+            self._cache["tiles"] = (
+                dict(target.at),
+                (tables := fit_tiles(self.lattice, self._layout(), target)),
             )
-            self._cache["kinds"] = dict(target.at), kinds
-        if kinds is None:
+        if tables is None:
             return None
-        return packed.walk(self._layout(), self.lattice.space.q, kinds, states, scales, n, self._sweeps, rng)
+        q = self.lattice.space.q
+        if isinstance(tables, packed.BondKinds):
+            return packed.walk(self._layout(), q, tables, states, scales, n, self._sweeps, rng)
+        angles, actions = states * (math.tau / q), np.outer(scales, FieldAction(1.0))
+        vectors, field = np.hstack([np.cos(angles), np.sin(angles)]), embedded.Field(2, True, q)
+        cos, sin = torch.from_numpy(
+            embedded.walk(tables, field, vectors, actions, n, self._sweeps, rng)
+        ).chunk(2, 2)
+        # Shifting by q keeps the numbers positive, and adding a half makes the conversion round them.
+        steps = sin.atan2(cos).mul_(q / math.tau).add_(q + 0.5).to(torch.uint8)
+        return torch.minimum(steps, steps - q).numpy()
 
 
 class GridFieldClusters(TiledUpdate, FieldClusters):

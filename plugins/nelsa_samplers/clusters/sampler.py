@@ -9,7 +9,7 @@ from nelsa import InputError, Local, LocalField, Target
 from nelsa_samplers.chains.samplers import BundledChain, Sweeps, Thermalization, _bond_factor
 from nelsa_samplers.clusters.embedded import FieldTiles
 from nelsa_samplers.clusters.fields import FieldClusters
-from nelsa_samplers.clusters.grids import GridFieldClusters, GridSpinClusters, bond_costs
+from nelsa_samplers.clusters.grids import GridFieldClusters, GridSpinClusters
 from nelsa_samplers.clusters.spins import SpinClusters
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
 
@@ -34,7 +34,7 @@ class Wolff(BundledChain):
             return
         tiles = cache(partial(tiled, geometry))
         make = partial(GridSpinClusters, lattice, tiles) if on_grid else partial(SpinClusters, lattice)
-        cost = 1 if on_grid and bond_costs(lattice, Target.of(lattice)) is not None else 3
+        cost = 1 if on_grid and not np.ptp(lattice.local_action(lattice.couplings).site, axis=-1).any() else 3
         super().__init__(
             partial(make, {}, sweeps=sweeps), thermalization, cost * sweeps * _bond_factor(lattice)
         )

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from nelsa.lanes import LaneNoise, kernel, run_parallel, shares, width
-from nelsa_samplers.autoregressive.conditionals import StateConditional
 from nelsa_samplers.multiscale.dense import tile
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import Prepared
@@ -22,7 +21,7 @@ PRODUCTS_PER_COPY = 20
 
 class LaneForm(Form):
     def allocate(self, n: int) -> Tensor:
-        dtype = torch.int8 if isinstance(self.family, StateConditional) else torch.float32
+        dtype = torch.int8 if self.family.fits_bytes else torch.float32
         # Rows that are a power of two apart would all compete for the same few places in the cache.
         lines = -(-_whole_tiles(n) * dtype.itemsize // CACHE_LINE) | 1
         lanes = self.family.copies * lines * CACHE_LINE // dtype.itemsize
