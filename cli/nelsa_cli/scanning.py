@@ -44,7 +44,14 @@ def scan(
         str | None, typer.Option(metavar="OBSERVABLE", help="Find where the sizes' curves meet.")
     ] = None,
     cold: Annotated[bool, typer.Option("--cold", help="Train each point from scratch.")] = False,
-    jobs: Annotated[int, typer.Option(min=1, max=1024, help="Processes on this machine.")] = 1,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=1024,
+            help="Processes on this machine; by default 1, or one a core for a scaling study.",
+        ),
+    ] = None,
     slurm: Annotated[
         list[str] | None,
         typer.Option(metavar="OPTION=VALUE", help="Submit with sbatch, as in time=120. Repeatable."),

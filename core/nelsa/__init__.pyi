@@ -45,6 +45,8 @@ from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Re
 from .spaces.space import Space as Space
 from .statistics.jackknife import Means as Means, Replicas as Replicas
 from .studies.outcome import Scan as Scan
+from .studies.scaling.api import scaling as scaling
+from .studies.scaling.outcome import Scaling as Scaling
 from .studies.scan import scan as scan
 from .toolkit.fields import FieldAction as FieldAction, LocalField as LocalField
 from .toolkit.flow import Flow as Flow, Noise as Noise

@@ -7,6 +7,7 @@ from nelsa.figures.marks import bars, guide, line, note, series
 from nelsa.figures.pictures import configurations
 from nelsa.figures.runs import curve, histograms, history, running_estimate, training
 from nelsa.figures.saving import Captioned, check_options, save, save_all
+from nelsa.figures.scaling import by_size, collapse, crossings, drift, kosterlitz_thouless, of_scaling
 from nelsa.figures.sets import of_run
 from nelsa.figures.style import styled
 from nelsa.figures.weights import densities, quotient, support, weight_tail, weights_against
@@ -16,19 +17,25 @@ __all__ = [
     "Figure",
     "Label",
     "bars",
+    "by_size",
     "check_options",
+    "collapse",
     "configurations",
     "correlation_function",
+    "crossings",
     "curve",
     "densities",
+    "drift",
     "guide",
     "histograms",
     "history",
+    "kosterlitz_thouless",
     "labelled",
     "line",
     "note",
     "of_correlations",
     "of_run",
+    "of_scaling",
     "panels",
     "quotient",
     "running_estimate",

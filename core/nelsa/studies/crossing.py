@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from nelsa.analysis.overlaps import overlap_of
 from nelsa.analysis.results import Observable, Result
 from nelsa.interfaces.lattice import Lattice
-from nelsa.runtime.streams import generator
-from nelsa.statistics.notation import entries
+from nelsa.runs.goals import reported_names
 
 # The fit takes this many couplings around the change of sign.
 NEAREST = 4
@@ -22,16 +21,10 @@ class Crossing(NamedTuple):
     at: Observable
 
 
-@torch.no_grad()
 def observable_names(lattice: Lattice) -> list[str]:
-    """The observables that a run would report, found by measuring two random configurations."""
-    at, x = lattice.couplings, lattice.space.random(2, generator(0))
-    terms = lattice.terms(x)
-    averaged = lattice.averaged(lattice.measure(x, terms, at), terms, at)
-    means = {name: rows.double().numpy() for name, rows in averaged.items()} | {"log_z": np.zeros(2)}
-    with np.errstate(all="ignore"):
-        derived = lattice.derive(means, at)
-    return [key for name, rows in derived.items() for key, _ in entries(name, rows.shape[1:])]
+    """The observables that a run may report."""
+    overlap = overlap_of(lattice)
+    return [*reported_names(lattice, normalised=True), *(overlap.reported if overlap else ())]
 
 
 def _points(results: Sequence[Result], observable: str, coupling: str) -> dict[float, tuple[float, float]]:

@@ -21,6 +21,7 @@ from nelsa.storage.staging import replacing
 from nelsa.studies.points import Point, file_stem
 
 ADVICE = "Choose another folder with --out, or ask for --overwrite."
+UNFINISHED = "It is unfinished. Repeat the command, once no job is working on it."
 
 
 class Record(BaseModel):
@@ -49,10 +50,13 @@ class Folder:
         stem = file_stem(point)
         return self.path / f"{self._stems.get(_canonical(stem), stem)}.h5"
 
+    def recorded_points(self) -> list[Point]:
+        return self._read_record().points
+
     def other_points(self, points: Iterable[Point]) -> list[Point]:
         """The points that earlier scans have run in this folder, except for `points`."""
         files = set(map(self.run_file, points))
-        recorded = self._read_record().points
+        recorded = self.recorded_points()
         return [each for each in recorded if (file := self.run_file(each)) not in files and file.is_file()]
 
     def refuse_inputs(self, points: Iterable[Point], inputs: Iterable[Path]) -> None:

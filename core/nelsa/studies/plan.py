@@ -5,17 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from nelsa.interfaces.lattice import Lattice
+from nelsa.recipes.assembly import build_lattice
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Recipe, RecipeSource, load_recipe
 from nelsa.recipes.settings import build
 from nelsa.runs.run import Run
 from nelsa.runtime.errors import InputError, RunError, spelling
-from nelsa.studies.folder import ADVICE, Folder, failure_file, named_files, resuming_overrides
+from nelsa.studies.defaults import is_chain, study_overrides
+from nelsa.studies.folder import ADVICE, UNFINISHED, Folder, failure_file, named_files, resuming_overrides
 from nelsa.studies.outcome import Scan, ScanPoint
 from nelsa.studies.points import Point, lines_of, overrides_of
 from nelsa.studies.work import Line, Stops
-
-UNFINISHED = "It is unfinished. Repeat the command, once no job is working on it."
 
 
 class Plan:
@@ -31,9 +31,37 @@ class Plan:
             self.source = str(self.file)
         #: Where the paths in the recipe start from.
         self.home = self.file.parent if self.file else Path()
+        #: What is filled in for each point of a scaling study, by its run file.
+        self._filled_in: dict[Path, list[str]] = {}
 
     def settings(self, point: Point) -> list[str]:
-        return [*self.overrides, *overrides_of(point, self.dimensions)]
+        filled_in = self._filled_in.get(self.folder.run_file(point), [])
+        return [*self.overrides, *overrides_of(point, self.dimensions), *filled_in]
+
+    def fill_in(self, points: Sequence[Point], study: bool) -> list[str]:
+        """Gives the points of a `study` its defaults, and returns those that new runs will have.
+
+        A run in the folder keeps what it began with, so a scan can grow into a study or be continued in part.
+        """
+        found: dict[str, None] = {}
+        for point in [*points, *self.folder.other_points(points)]:
+            path, plain = self.folder.run_file(point), self.settings(point)
+            if resuming_overrides(self.source, plain, path) is not None or not (study or path.is_file()):
+                continue
+            with suppress(InputError):
+                recipe = load_recipe(self.source, plain)
+                added = study_overrides(recipe, build("lattice", recipe.lattice, Inputs(self.home))[0])
+                begun = resuming_overrides(self.source, [*plain, *added], path) is not None
+                self._filled_in[path] = added if study or begun else []
+                found |= dict.fromkeys(added if study and not begun else ())
+        return list(found)
+
+    def has_only_chains(self, points: Sequence[Point]) -> bool:
+        """Whether no point trains a network, so that none gains from following another."""
+        try:
+            return all(is_chain(each.sampler) for each in self.recipes(points))
+        except InputError:
+            return False
 
     def recipes(self, points: Iterable[Point]) -> Iterator[Recipe]:
         """The valid recipes of the points. A point with an invalid one fails when it is run."""
@@ -41,16 +69,15 @@ class Plan:
             with suppress(InputError):
                 yield load_recipe(self.source, self.settings(point))
 
-    def lattices(self, points: Sequence[Point]) -> Iterator[Lattice]:
-        """The valid lattices of the points. If no point has one, the first error is raised."""
+    def lattices(self, points: Sequence[Point], strict: bool = True) -> Iterator[Lattice]:
+        """The valid lattices of the points. If no point has one, `strict` raises the first error."""
         faults = []
         for point in points:
             try:
-                choice = load_recipe(self.source, self.settings(point)).lattice
-                yield build("lattice", choice, Inputs(self.home))[0]
+                yield build_lattice(load_recipe(self.source, self.settings(point)), Inputs(self.home))
             except InputError as error:
                 faults.append(error)
-        if len(faults) == len(points):
+        if strict and len(faults) == len(points):
             raise faults[0]
 
     def owns(self, point: Point) -> bool:
@@ -75,6 +102,23 @@ class Plan:
             along = None
         lines = ([(self._name(p), self.settings(p)) for p in line] for line in lines_of(points, along))
         return [Line(self.source, line, device, self.folder.overwrite) for line in lines]
+
+    def shares(self, points: Sequence[Point], count: int, device: str) -> list[Line]:
+        """Deals the points out to `count` lines of about equal work, the largest lattices first."""
+        lines = [Line(self.source, [], device, self.folder.overwrite) for _ in points[:count]]
+        loads = [0] * len(lines)
+        for work, point in sorted(((self._work(each), each) for each in points), key=lambda pair: -pair[0]):
+            idlest = loads.index(min(loads))
+            lines[idlest].points.append((self._name(point), self.settings(point)))
+            loads[idlest] += work
+        return lines
+
+    def _work(self, point: Point) -> int:
+        try:
+            recipe = load_recipe(self.source, self.settings(point))
+            return build("lattice", recipe.lattice, Inputs(self.home))[0].space.work * (recipe.sample.n or 1)
+        except InputError:
+            return 1
 
     def read(self, point: Point, stops: Stops) -> ScanPoint:
         path = self.folder.run_file(point)

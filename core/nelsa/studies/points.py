@@ -15,6 +15,8 @@ from nelsa.recipes.couplings import MAX_POINTS, grid_values
 from nelsa.runtime.errors import InputError, spelling
 
 SIZE = "L"
+#: Finite-size scaling takes at least so many.
+FEWEST_SIZES = 3
 
 Point = dict[str, Any]
 
@@ -83,15 +85,15 @@ def overrides_of(point: Point, dimensions: int) -> list[str]:
         if name.casefold() == SIZE.casefold():
             name, value = "shape", [value] * dimensions
         key = name if "." in name or name.casefold() in ("seed", "sampler") else f"lattice.{name}"
-        found.append(f"{key}={_toml(value)}")
+        found.append(f"{key}={toml_text(value)}")
     return found
 
 
-def _toml(value: Any) -> str:
+def toml_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{toml_text(key)} = {toml_text(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
+        return "[" + ", ".join(map(toml_text, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -117,3 +119,14 @@ def lines_of(points: Sequence[Point], along: str | None) -> list[list[Point]]:
         others = json.dumps([value for name, value in point.items() if name != along])
         lines.setdefault(others, []).append(point)
     return list(lines.values())
+
+
+def parse_selection(texts: Sequence[str]) -> dict[str, Any]:
+    """Values as for an axis, or a range as a pair, from texts such as "q=3" and "beta=0.4:0.5"."""
+    ranges = {}
+    for text in texts:
+        name, _, given = text.partition("=")
+        with suppress(ValueError):
+            low, high = map(float, given.split(":"))
+            ranges[text] = name.strip(), (low, high)
+    return parse_axes([text for text in texts if text not in ranges]) | dict(ranges.values())

@@ -16,16 +16,26 @@ import torch
 from nelsa.runtime import interrupts
 from nelsa.runtime.devices import has_kernels
 from nelsa.runtime.launcher import thread_variables
+from nelsa.runtime.memory import free_memory
 from nelsa.studies.work import Line, Stops
 
 POLL_SECONDS = 0.2
+BYTES_OF_A_PROCESS = 10**9
+
+
+def _cores() -> int:
+    return min(torch.get_num_threads(), os.process_cpu_count() or 1)
+
+
+def usual_jobs() -> int:
+    """One for each core, as far as the memory goes. Threads would wait for each other between the draws."""
+    return max(1, min(_cores(), int(free_memory().size // BYTES_OF_A_PROCESS)))
 
 
 def run_in_processes(lines: Sequence[Line], jobs: int) -> Stops:
     """Runs `jobs` lines at a time. They share the cores evenly, and the GPUs too unless they name one."""
     jobs = min(jobs, len(lines))
-    cores = min(torch.get_num_threads(), os.process_cpu_count() or 1)
-    environment = os.environ | thread_variables(max(1, cores // jobs))
+    environment = os.environ | thread_variables(max(1, _cores() // jobs))
     devices = _devices(lines[0].device)
     idle, waiting = [devices[slot % len(devices)] for slot in range(jobs)], deque(lines)
     running: dict[subprocess.Popen, Line] = {}
