@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 
 import h5py
@@ -47,6 +48,11 @@ per_site = "log_z / V"
 """
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.physics)
+
+
+@cache
 def expected(beta):
     x = all_configurations((4, 4)).numpy().astype(float)
     p = softmax(-beta * ising_hamiltonian(x, grid_bonds((4, 4))))
@@ -83,10 +89,10 @@ def restart():
 @pytest.mark.parametrize(
     ("settings", "beta"),
     [
-        (["sampler=multiscale", "train.steps=60", "sample.configurations=false"], 0.42),
-        (["sampler=metropolis"], 0.38),
+        slow(["sampler=multiscale", "train.steps=60", "sample.configurations=false"], 0.42),
+        slow(["sampler=metropolis"], 0.38),
         (["sampler={name='tempering', keep_all=true}", "sample.configurations=false"], 0.15),
-        (["sampler=sequential", "sample.n=20000"], 0.15),
+        slow(["sampler=sequential", "sample.n=20000"], 0.15),
     ],
 )
 def test_they_agree_with_enumeration_on_every_kind_of_sampler(recipe, restart, settings, beta):
@@ -110,7 +116,8 @@ def test_errors_are_those_of_the_models_own_and_samples_are_unchanged():
     ours, theirs = run.estimate(beta=0.42)["chi"], plain.estimate(beta=0.42)["susceptibility"]
     assert (ours.value, ours.error) == pytest.approx((theirs.value, theirs.error))
     twice = run.measure(lambda x: {"m": x[:, 0, 0]}, lambda means: {"twice": 2 * means["chi"]})
-    assert twice.observables.keys() == {"m", "twice"}
+    assert twice.observables.keys() == twice.own == {"m", "twice"}
+    assert run.result.own == {"m", "m2", "also", "chi"}
     assert twice["twice"].value == pytest.approx(2 * run.result["chi"].value)
 
 
@@ -169,6 +176,7 @@ def test_a_run_cannot_name_code_outside_the_current_folder(recipe, restart, monk
     assert listing() == ["a.h5"]
 
 
+@pytest.mark.physics
 def test_a_run_resumes_with_the_same_code_only(recipe, restart):
     settings = {"overrides": ["sampler=multiscale", "train.steps=20", "sample.n=40000"], "checkpoint": 0}
     whole = nelsa.run(recipe, "whole.h5", **settings)
@@ -220,17 +228,34 @@ def test_an_import_in_one_phase_withholds_only_what_the_symmetry_changes(recipe,
     assert result["corner"].value is result["magnetization"].value is None
 
 
-def test_a_value_that_is_not_finite_withholds_only_what_rests_on_it():
+@pytest.mark.parametrize("sampler", ["multiscale", slow("wolff"), slow("sequential")])
+def test_a_value_that_is_not_finite_withholds_only_what_rests_on_it(sampler):
     tables = {"observables": {"log_m": "log(abs(mean(x)))"}, "derived": {"typical": "exp(log_m)"}}
-    for sampler in ("wolff", "multiscale", "sequential"):
-        given = small(sampler, n=8000, sample={"reference": True}, train={"steps": 40}, **tables)
-        result = nelsa.run(given, f"{sampler}.h5").result
-        assert_agrees(result, {"energy": result["energy"].exact})
-        assert result["log_m"].value is result["typical"].value is None
-        assert "not finite" in result["log_m"].reason
-        json.dumps(result.as_dict(), allow_nan=False)
+    result = nelsa.run(
+        small(sampler, n=8000, sample={"reference": True}, train={"steps": 40}, **tables)
+    ).result
+    assert_agrees(result, {"energy": result["energy"].exact})
+    assert result["log_m"].value is result["typical"].value is None
+    assert "not finite" in result["log_m"].reason
+    assert ("covered_share" in result.diagnostics) == (sampler == "multiscale")
+    json.dumps(result.as_dict(), allow_nan=False)
 
 
+@pytest.mark.physics
+def test_a_scan_in_two_processes_and_a_chosen_method_have_them(recipe):
+    nelsa.scan(recipe, {"beta": [0.3, 0.4]}, "scan", jobs=2)
+    with Path("scan/table.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["observable"] == "ratio"]
+    assert len(rows) == 2
+    for row in rows:
+        assert abs(float(row["value"]) - expected(float(row["beta"]))["ratio"]) < 4 * float(row["error"])
+    Path(recipe).write_text(RECIPE.replace('sampler = "wolff"', "sample.errors.ratio = 0.001"))
+    result = nelsa.run(recipe).result
+    assert_agrees(result, expected(0.4))
+    assert result["ratio"].error <= 0.001
+
+
+@pytest.mark.physics
 def test_requested_errors_and_growth_take_them():
     tables = {"observables": {"far": "x[0, 0] * x[7, 7]"}, "derived": {"twice": "2 * far"}}
     given = small(lattice=ISING | {"shape": [8, 8]}, train={"steps": 120, "grow": 1}, **tables)

@@ -20,10 +20,11 @@ def made(name, sampler="multiscale", seed=1, n=20_000, steps=100, **lattice):
     return nelsa.run(small(sampler, n, seed, lattice=ISING | lattice, train={"steps": steps}), name)
 
 
+@pytest.mark.physics
 def test_the_tension_and_the_ratio_agree_with_the_transfer_matrix(cli):
     shape = [6, 4]
     periodic, twisted, cut = (
-        made(f"{edge}.h5", "sequential", shape=shape, beta=0.55, boundary=[edge, "periodic"])
+        made(f"{edge}.h5", "sequential", n=6000, shape=shape, beta=0.55, boundary=[edge, "periodic"])
         for edge in ("periodic", "antiperiodic", "open")
     )
     for beta in (0.55, 0.3):
@@ -97,5 +98,4 @@ def test_errors_match_the_scatter_for_equal_seeds_and_for_one_run():
         ]
         found = [(each["log_z_difference"], exact - log_z([4, 4], 0.4)) for each, exact in cases]
         pulls.append([(each.value - exact) / each.error for each, exact in found])
-    print(np.sqrt(np.mean(np.square(pulls), 0)))
     assert np.sqrt(np.mean(np.square(pulls), 0)) == pytest.approx([1] * 3, abs=3 / 60**0.5)

@@ -98,7 +98,6 @@ def test_errors_match_the_scatter_over_seeds(sampler):
         masses = [nelsa.fit_mass(run, start=start)["mass"] for start in (1, None)]
         pulls += [[(each.value - chain_mass(0.6)) / each.error for each in masses]] if masses[0].value else []
     fixed, averaged = np.sqrt(np.mean(np.square(pulls), 0))
-    print(len(pulls), fixed, averaged)
     assert len(pulls) >= 28
     assert fixed == pytest.approx(1, abs=3 / 60**0.5)
     assert 0.3 < averaged < 1.2

@@ -5,7 +5,7 @@ from scipy.optimize import curve_fit
 from scipy.signal import lfilter
 
 from correlators import planted
-from nelsa.statistics.cosh_fits import Covariance, average, fit_from, fit_ranges, has_plateau
+from nelsa.statistics.cosh_fits import Covariance, average, fault, fit_from, fit_ranges
 
 
 def draws(count, period, states, n=1e5, blocks=256):
@@ -52,7 +52,10 @@ def test_the_covariance_of_a_chain_allows_for_its_autocorrelation():
 
 def test_a_planted_excited_state_does_not_bias_the_average():
     ranges = [fit_ranges(*each, 24, False) for each in draws(40, 24, [(0.3, 1), (0.8, 0.5)], n=1e6)]
-    pulls = [(found.mass - 0.3) / found.error for found in map(average, filter(has_plateau, ranges))]
+    pulls = [
+        (found.mass - 0.3) / found.error
+        for found in (average(fits) for fits in ranges if not fault(fits, 24))
+    ]
     assert len(pulls) >= 39
     assert abs(np.mean(pulls)) < 0.5 < rms(pulls) < 1.3
     assert all(fits[0].mass > 0.3 + 20 * fits[0].error for fits in ranges)
@@ -60,6 +63,14 @@ def test_a_planted_excited_state_does_not_bias_the_average():
 
 def test_a_lattice_too_short_for_its_excited_state_has_no_plateau():
     ranges = [fit_ranges(*each, 8, False) for each in draws(40, 8, [(0.5, 1), (1.5, 0.3)], n=1e6)]
-    assert not any(map(has_plateau, ranges))
+    assert all(fault(fits, 8) for fits in ranges)
     # The last range alone sometimes fits, with a mass that is far off.
     assert any(fits[-1].p_value > 0.01 and fits[-1].mass > 0.5 + 10 * fits[-1].error for fits in ranges)
+
+
+def test_a_false_plateau_on_a_short_lattice_is_not_taken():
+    states = [(0.2, 1), *((0.2 + 0.4 * k, 0.3) for k in range(1, 5))]
+    ranges = [fit_ranges(*each, 12, False) for each in draws(20, 12, states, n=1e6)]
+    assert all(fault(fits, 12) for fits in ranges)
+    misled = [average(fits) for fits in ranges if "below 4" in fault(fits, 12)]
+    assert any(found.mass > 0.2 + 4 * found.error for found in misled)

@@ -1,5 +1,6 @@
 """A stored run's samples, with the evidence that they are checked against."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import h5py
@@ -28,6 +29,14 @@ class CheckedEnsemble(StoredEnsemble):
 
     def configurations(self, rows: slice) -> Tensor:
         return self.target.lattice.space.unpack(self.column("configurations", rows))
+
+    def with_configurations(self, most: int) -> Iterator[tuple[Chunk, Tensor]]:
+        """Chunks of up to `most` samples, each with its configurations."""
+        done = 0
+        for chunk in self.chunks():
+            for start in range(0, len(chunk.log_density), most):
+                part = chunk.take(slice(start, start + most))
+                yield part, self.configurations(slice(done, done := done + len(part.log_density)))
 
     def column_at(self, name: str, rows: np.ndarray, width: int = 1) -> np.ndarray:
         """These rows of a column that has `width` numbers in each. The row numbers must not decrease."""
@@ -65,6 +74,14 @@ class CheckedEnsemble(StoredEnsemble):
         return rows
 
     def reference(self, at: Couplings) -> Reference | None:
+        found = self._reference(at)
+        # Chains with a NaN would never count as mixed, and so could no longer check the other means.
+        for name in self.target.lattice.own.shapes:
+            if found and name in (measured := found.samples.measured) and measured[name].isnan().any():
+                del measured[name]
+        return found
+
+    def _reference(self, at: Couplings) -> Reference | None:
         with reading(self.path) as file:
             if at == self.target.at and (group := file.get("reference")) is not None:
                 # A file without entropies has two chains.

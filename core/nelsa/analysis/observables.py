@@ -29,13 +29,18 @@ class _KnownMeans(dict):
         raise InputError(f"There is no mean '{name}' to derive from. {suggest(name, self)}")
 
 
+class _AllOwn(Own):
+    def defines(self, name: str) -> bool:
+        return True
+
+
 class Extended(Lattice):
     """Reports the user's quantities in the place of those of `inner`."""
 
     def __init__(self, inner: Lattice, derive: Derive | None) -> None:
         super().__init__(inner.space, inner.couplings)
         self.inner, self.own_derive, self.sectors = inner, derive, inner.sectors
-        self.own = Own(inner.own.shapes, inner.own.parities)
+        self.own = _AllOwn(inner.own.shapes, inner.own.parities)
 
     def terms(self, x: Tensor) -> Named:
         return self.inner.terms(x)
@@ -75,13 +80,11 @@ class Observed(Ensemble):
         require_separate_samples(self._observe, torch.cat(tried), "`observe`")
 
     def chunks(self) -> Iterator[Chunk]:
-        size, done = max(1, SITES_AT_ONCE // self.target.lattice.space.size), 0
-        for chunk in self.inner.chunks():
-            for start in range(0, len(chunk.log_density), size):
-                part = chunk.take(slice(start, start + size))
-                x = self.inner.configurations(slice(done, done := done + len(part.log_density)))
-                own = {MARK + name: torch.from_numpy(value) for name, value in self._observe(x).items()}
-                yield part._replace(measured=part.measured | own)
+        for chunk, x in self.inner.with_configurations(
+            max(1, SITES_AT_ONCE // self.target.lattice.space.size)
+        ):
+            own = {MARK + name: torch.from_numpy(value) for name, value in self._observe(x).items()}
+            yield chunk._replace(measured=chunk.measured | own)
 
     def head(self, most: int = 2**17) -> Chunk:
         return self.inner.head(most)

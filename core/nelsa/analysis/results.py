@@ -61,6 +61,8 @@ class Result:
     diagnostics: dict[str, float | None]
     observables: dict[str, Observable]
     label: str | None = None
+    #: The names that the user has defined. A vector has one name for all its entries.
+    own: frozenset[str] = frozenset()
 
     def __getitem__(self, name: str) -> Observable:
         return self.observables[name]
@@ -130,7 +132,8 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for strict JSON."""
-        return {**vars(self), "observables": {name: vars(each) for name, each in self.observables.items()}}
+        fields = {key: value for key, value in vars(self).items() if key != "own"}
+        return fields | {"observables": {name: vars(each) for name, each in self.observables.items()}}
 
 
 def to_frame(results: Iterable[Result]) -> Any:
@@ -147,8 +150,9 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
     """Derive what the lattice reports, and withhold what cannot be trusted unless `unchecked`."""
     lattice, assessment = target.lattice, replicas.assessment
     exact = lattice.exact(target.at)
-    observables, trusted = {}, set()
+    observables, trusted, own = {}, set(), set()
     for name, derived in propagate(replicas, lambda means: reported(lattice, means, target.at)).items():
+        own |= {name} if lattice.own.defines(name) else set()
         for key, index in entries(name, derived.value.shape):
             value, error = float(derived.value[index]), float(derived.error[index])
             finite, reason = math.isfinite(value) and math.isfinite(error), None
@@ -166,7 +170,9 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
             observable = Observable(value, error, exact.get(key), reason)
             observables[key] = observable if shown else replace(observable, value=None, error=None)
     judgement = assessment.verdict, assessment.reasons, assessment.diagnostics
-    found = Result(dict(target.at), estimator, replicas.n, *judgement, observables, replicas.label)
+    found = Result(
+        dict(target.at), estimator, replicas.n, *judgement, observables, replicas.label, frozenset(own)
+    )
     return held_to_exact_values(found, trusted, unchecked)
 
 

@@ -20,6 +20,10 @@ class Own:
     #: For each observable that only a draw can measure, the symmetries that multiply it by 1 or by -1.
     parities: dict[str, dict[str, int]] = field(default_factory=dict)
 
+    def defines(self, name: str) -> bool:
+        """Whether the result of this name is the user's."""
+        return name in self.shapes
+
     def measure(self, x: Tensor, terms: Mapping[str, Tensor], storing: bool = False) -> dict[str, Tensor]:
         """The observables that may be evaluated here. Those are all of them, if they are for `storing`."""
         return {}

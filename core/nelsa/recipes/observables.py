@@ -24,8 +24,12 @@ from nelsa.statistics.jackknife import Means
 # As float64, so many sites stay in the cache.
 SITES_AT_ONCE = 2**17
 MAX_ENTRIES = 4096
-#: Formulas, checks and exports use these names.
-RESERVED = ("x", "V", "L", "pi", "action", "weight", "log_w", "log_q", "configurations")
+#: Formulas and checks, exports, and the overlaps of replicas use these names.
+RESERVED = (
+    *("x", "V", "L", "pi", "action"),
+    *("weight", "log_w", "log_q", "configurations", "population", "families"),
+    *("overlap", "overlap_squared", "overlap_binder", "overlap_correlation_length"),
+)
 
 
 @contextmanager
@@ -84,6 +88,9 @@ class RecipeObservables(Own):
                     )
         return found
 
+    def defines(self, name: str) -> bool:
+        return name in self.observables or name in self.derived
+
     def measure(self, x: Tensor, terms: Mapping[str, Tensor], storing: bool = False) -> Named:
         if not self.observables:
             return {}
@@ -126,16 +133,23 @@ class RecipeObservables(Own):
             return evaluate(self.derived[name].formula or "", values, {**self.sizes, **at}).numpy().copy()
 
 
+def untried(recipe: Recipe) -> bool:
+    return any(
+        each.shape is None
+        for table in (recipe.observables, recipe.derived)
+        for each in (table or {}).values()
+    )
+
+
 def attach_observables(recipe: Recipe, lattice: Lattice, drawing: bool, inputs: Inputs | None = None) -> None:
     """A lattice that is not for `drawing` runs no Python. New definitions are tried, and filled in."""
-    definitions = [*(recipe.observables or {}).values(), *(recipe.derived or {}).values()]
-    if not definitions:
+    if not (recipe.observables or recipe.derived):
         return
-    for each in definitions:
+    for each in (recipe.observables or {}).values():
         if inputs and (script := script_of(each)):
             inputs.texts.setdefault(text_name(each), script.text)
             note_path(script.path)
-    if drawing and any(each.shape is None for each in definitions):
+    if drawing and untried(recipe):
         _Trial(recipe, lattice).run()
     lattice.own = RecipeObservables(recipe, lattice, drawing)
 

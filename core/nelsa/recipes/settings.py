@@ -51,7 +51,8 @@ def class_of(component: Component) -> Any:
     return cls
 
 
-def _parameters(cls: Any, kind: Any) -> dict[str, tuple[Any, Any]]:
+@cache
+def _parameters(cls: Any, kind: Any) -> Mapping[str, tuple[Any, Any]]:
     """Name -> (annotation, default) for the constructor's parameters of one kind."""
     if cls.__init__ is object.__init__:
         return {}
@@ -63,7 +64,7 @@ def _parameters(cls: Any, kind: Any) -> dict[str, tuple[Any, Any]]:
 
 @cache
 def _schema(cls: type) -> type[Table]:
-    fields: dict[str, Any] = _parameters(cls, inspect.Parameter.KEYWORD_ONLY)
+    fields: Mapping[str, Any] = _parameters(cls, inspect.Parameter.KEYWORD_ONLY)
     for hint, _ in _parameters(cls, inspect.Parameter.VAR_KEYWORD).values():
         extras = {"__annotations__": {"__pydantic_extra__": dict[str, hint]}}  # type: ignore[valid-type]
         base = type("Open", (Table,), extras | {"model_config": {"extra": "allow"}, "__module__": __name__})
@@ -76,7 +77,7 @@ def needs(component: Component) -> dict[str, tuple[type, ...]]:
     return {name: _classes(hint) for name, (hint, default) in _wired(component).items() if default is ...}
 
 
-def _wired(component: Component) -> dict[str, tuple[Any, Any]]:
+def _wired(component: Component) -> Mapping[str, tuple[Any, Any]]:
     return _parameters(class_of(component), inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 

@@ -1,20 +1,17 @@
 """The correlation function and the structure factor of a run, from its stored configurations."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.analysis.results import make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.analysis.spectra import Spectra
 from nelsa.interfaces.continuous import ScalarField
-from nelsa.interfaces.estimator import Chunk
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.local import Local
 from nelsa.recipes.inputs import PathName
@@ -114,7 +111,7 @@ def _mean_spectra(ensemble: CheckedEnsemble, target: Target, spectra: Spectra, b
     sums = BlockSums(ensemble.n, blocks, () if ensemble.serial else ensemble.groups)
     occupied = 1 if lattice.occupied is None else torch.from_numpy(lattice.occupied)[:, None, None]
     at_once = max(1, NUMBERS_AT_ONCE // math.prod(spectra.shape))
-    for chunk, x in _with_configurations(ensemble, 8 * at_once):
+    for chunk, x in ensemble.with_configurations(8 * at_once):
         for log_w, some in zip(chunk.log_weight(target).split(at_once), x.split(at_once), strict=True):
             found = spectra.of(lattice.vectors(some).double() * occupied)
             sums.add(
@@ -122,11 +119,3 @@ def _mean_spectra(ensemble: CheckedEnsemble, target: Target, spectra: Spectra, b
             )
     means = np.ascontiguousarray(sums.means()["spectrum"])
     return (means.view(complex) if spectra.shape[0] > 1 else means).reshape(-1, *spectra.shape)
-
-
-def _with_configurations(ensemble: CheckedEnsemble, most: int) -> Iterator[tuple[Chunk, Tensor]]:
-    done = 0
-    for chunk in ensemble.chunks():
-        for start in range(0, len(chunk.log_density), most):
-            part = chunk.take(slice(start, start + most))
-            yield part, ensemble.configurations(slice(done, done := done + len(part.log_density)))

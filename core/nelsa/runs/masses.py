@@ -18,14 +18,9 @@ from nelsa.runs.run import Run, as_run
 from nelsa.runtime.errors import InputError, spelling, suggest
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.statistics import cosh_fits
-from nelsa.statistics.cosh_fits import SMALLEST_P_VALUE, Covariance, Fit
+from nelsa.statistics.cosh_fits import Covariance, Fit
 from nelsa.statistics.jackknife import Means, Replicas, propagate
 
-NO_SIGNAL = "No range of times determines the mass to 25%. Draw more samples, or use a longer lattice."
-NO_FIT = (
-    "No range of times fits the cosh form. Use a longer lattice, or an operator with less of the excited "
-    "states. If the operator has a mean, fit a constant too."
-)
 #: What is shown of each fit.
 SHOWN = ("start", "stop", "states", "mass", "error", "chi_squared", "degrees_of_freedom", "p_value")
 
@@ -73,29 +68,21 @@ def fit_mass(
     replicas = reweight([ensemble], target)
     whole = make_result(replicas, target, "importance")
     fits = _fits(replicas, folded, period, constant, start)
-    fits = [fit._replace(mass=fit.mass / spacing, error=fit.error / spacing) for fit in fits]
-    entries = whole.only([name]).observables.values()
+    entries = list(whole.only([name]).observables.values())
     fault = next((each.reason for each in entries if each.value is None), None)
-    if not fits:
-        fault = fault or NO_SIGNAL
-    elif not (cosh_fits.has_plateau(fits) if start is None else fits[0].p_value > SMALLEST_P_VALUE):
-        fault = fault or (NO_SIGNAL if fits[0].p_value > SMALLEST_P_VALUE else NO_FIT)
+    fault = fault or cosh_fits.fault(fits, period, averaged=start is None)
     mass, rows, diagnostics = Observable(None, None, reason=fault), [], dict(whole.diagnostics)
     if fits:
-        found, hidden = cosh_fits.average(fits), bool(fault) and not unchecked
-        mass = (
-            mass
-            if hidden
-            else Observable(found.mass, found.error, reason=fault or next(iter(entries)).reason)
-        )
+        fits = [fit._replace(mass=fit.mass / spacing, error=fit.error / spacing) for fit in fits]
+        found = cosh_fits.average(fits)
+        hidden = {"mass": None, "error": None} if fault and not unchecked else {}
+        mass = mass if hidden else Observable(found.mass, found.error, reason=fault or entries[0].reason)
         for fit, weight in zip(fits, found.weights.tolist(), strict=True):
-            row = {key: getattr(fit, key) for key in SHOWN} | {"weight": weight}
-            rows.append(row | ({"mass": None, "error": None} if hidden else {}))
+            rows.append({key: getattr(fit, key) for key in SHOWN} | {"weight": weight} | hidden)
         main = rows[int(found.weights.argmax())]
         diagnostics |= {key: main[key] for key in SHOWN if key not in ("mass", "error")}
-    # The command's status follows the verdict.
-    verdict, reasons = whole.verdict, whole.reasons + [fault] * (fault not in (None, UNRELIABLE))
-    verdict = "unreliable" if fault else verdict
+    reasons = [*whole.reasons, *([fault] if fault and fault != UNRELIABLE else [])]
+    verdict = "unreliable" if fault else whole.verdict
     return MassFit(whole.at, "importance", whole.n, verdict, reasons, diagnostics, {"mass": mass}, fits=rows)
 
 

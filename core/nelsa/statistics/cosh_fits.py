@@ -15,11 +15,25 @@ BLOCKS_PER_POINT = 4
 # The blocks of a Markov chain are merged until each is this many autocorrelation times long.
 TIMES_IN_A_BLOCK = 8
 SMALLEST_EIGENVALUE = 1e-13
-LIGHTEST_MASS_TIMES_PERIOD, HEAVIEST_MASS, TRIAL_MASSES = 0.02, 12.0, 96
-LEAST_MASS_RATIO = 1.3
+# The search for masses begins on a grid, from the first number over the period up to the second.
+LIGHTEST, HEAVIEST, TRIAL_MASSES = 0.02, 12.0, 96
+# Two states start at least so far apart. If they end nearer than the second ratio, they are one.
+LEAST_MASS_RATIO, DEGENERATE_RATIO = 1.3, 1.1
 # A range with a larger relative error says nothing of the mass, and its error is not Gaussian.
 LARGEST_RELATIVE_ERROR = 0.25
 SMALLEST_P_VALUE = 0.01
+# On a shorter lattice, excited states can make a plateau at the wrong mass.
+LEAST_MASS_TIMES_PERIOD = 4
+
+NO_SIGNAL = "No range of times determines the mass to 25%. Draw more samples, or use a longer lattice."
+NO_FIT = (
+    "No range of times fits the cosh form. Use a longer lattice, or an operator with less of the excited "
+    "states. If the operator has a mean, fit a constant too."
+)
+TOO_SHORT = (
+    f"The correlator has excited states, and with m T below {LEAST_MASS_TIMES_PERIOD} they may not have "
+    "decayed. Use a longer lattice, or choose the start of the range yourself."
+)
 
 
 class Fit(NamedTuple):
@@ -93,7 +107,7 @@ class _Range:
         self.whitening = np.zeros((len(times), len(correlator)))
         self.whitening[:, times] = whitening
         self.data, self.paths = self.whitening @ correlator, np.stack([times, period - times]) - times[0]
-        self.trials = np.geomspace(LIGHTEST_MASS_TIMES_PERIOD / period, HEAVIEST_MASS, TRIAL_MASSES)
+        self.trials = np.geomspace(LIGHTEST / period, HEAVIEST, TRIAL_MASSES)
 
     def forms(self, masses: np.ndarray, order: int = 0) -> np.ndarray:
         """For each mass, its cosh, or the derivative of this `order` by the mass."""
@@ -129,7 +143,9 @@ class _Range:
         # The mass responds to the part of its slope that no other parameter can mimic.
         others = np.linalg.qr(np.vstack([forms, slopes[1:]]).T).Q
         response = (slopes[0] - others @ (slopes[0] @ others)) * np.linalg.lstsq(forms.T, self.data)[0][0]
-        determined = self.trials[0] < masses[0] < self.trials[-1] and (np.diff(np.log(masses)) > 0.1).all()
+        determined = self.trials[0] < masses[0] < self.trials[-1] and all(
+            masses[1:] > DEGENERATE_RATIO * masses[0]
+        )
         information = float(response @ response) * determined
         # With an estimated covariance, chi^2 follows Hotelling's distribution, and a fit is both less precise
         # than the best one and too sure of itself.
@@ -182,11 +198,6 @@ def _successors(fits: list[Fit]) -> np.ndarray:
     return np.array([places[0] if places else i for i, places in enumerate(later)], int)
 
 
-def has_plateau(fits: list[Fit]) -> bool:
-    """Whether a range fits, and is not the last: so few points can hide a large excited state."""
-    return any(fits[i].p_value > SMALLEST_P_VALUE for i, later in enumerate(_successors(fits)) if later != i)
-
-
 class Average(NamedTuple):
     mass: float
     error: float
@@ -208,3 +219,16 @@ def average(fits: list[Fit]) -> Average:
     mass = float(weights @ masses)
     variance = weights @ (errors**2 + (masses - mass) ** 2) + (akaike @ masses - mass) ** 2
     return Average(mass, math.sqrt(variance), weights)
+
+
+def fault(fits: list[Fit], period: int, averaged: bool = True) -> str | None:
+    """Why the fits give no mass, if that is so. Unless they are `averaged`, the user has chosen the range."""
+    if not fits:
+        return NO_SIGNAL
+    good = [fit.p_value > SMALLEST_P_VALUE for fit in fits]
+    # The last range does not count, since so few points can hide a large excited state.
+    if not any(good[i] and (later != i or not averaged) for i, later in enumerate(_successors(fits))):
+        return NO_SIGNAL if good[0] else NO_FIT
+    if not good[0] and average(fits).mass * period < LEAST_MASS_TIMES_PERIOD:
+        return TOO_SHORT
+    return None

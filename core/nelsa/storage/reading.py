@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.interfaces.lattice import Bias, Lattice, Named, Target
 from nelsa.recipes.inputs import Inputs
-from nelsa.recipes.observables import attach_observables
+from nelsa.recipes.observables import attach_observables, untried
 from nelsa.recipes.recipe import Recipe
 from nelsa.recipes.settings import build
 from nelsa.runtime import interrupts
@@ -46,7 +46,13 @@ def _require_run(path: Path, file: h5py.File) -> None:
 
 
 def read_recipe(file: h5py.File) -> Recipe:
-    return Recipe.read(json.loads(file.attrs["recipe"]), "the run's recipe")
+    recipe = Recipe.read(json.loads(file.attrs["recipe"]), "the run's recipe")
+    # Building a model tries out whatever has not been tried, and that would run code.
+    if untried(recipe):
+        raise InputError(
+            "The run's recipe has incomplete observables. Restore a copy, or make the run again."
+        )
+    return recipe
 
 
 def read_choices(file: h5py.File) -> list[dict[str, str]]:
