@@ -251,3 +251,13 @@ def test_a_picture_has_each_spin_of_a_plane_where_its_site_lies(make_run, geomet
     in_plane = np.isclose(run.lattice.geometry.coordinates()[:, :-2], 0).all(1)
     spins = np.where(run.lattice.occupied.ravel(), run.configurations(0, 1).ravel(), np.nan)
     np.testing.assert_array_equal(table[:, 2], spins[in_plane])
+
+
+def test_a_users_observable_is_plain_text_even_where_another_model_has_a_symbol_for_its_name(make_run):
+    own = {"observables": {"plaquette": "mean(x * roll(x, 1, 0))"}, "derived": {"charge": "2 * plaquette"}}
+    run = make_run(sampler="wolff", sample={"n": 2000, "reference": False}, **own)
+    drawn = [figures.curve([run.result], name, "Beta") for name in ("Plaquette", "charge", "binder")]
+    drawn += [draw(run, "plaquette") for draw in (figures.history, figures.running_estimate)]
+    names = [figure.axes[0].get_ylabel() for figure in drawn]
+    assert names == ["plaquette", "charge", "$U_4$", "plaquette", "plaquette"]
+    assert figures.histograms(run, "plaquette").axes[0].get_xlabel() == "plaquette"

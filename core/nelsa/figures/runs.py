@@ -42,7 +42,7 @@ def histograms(source: Source, observable: str | None = None, ax: Axes | None = 
     bars(ax, found.values, found.raw, "raw")
     label = "reweighted: withheld" if found.reasons else "reweighted"
     series(ax, found.values, found.probability, found.probability * found.error, label)
-    return labelled(ax, label_in(run, name, sample=True), "probability")
+    return labelled(ax, label_in([run], name, sample=True), "probability")
 
 
 def running_estimate(source: Source, observable: str | None = None, ax: Axes | None = None) -> Figure:
@@ -57,7 +57,7 @@ def running_estimate(source: Source, observable: str | None = None, ax: Axes | N
     line(ax, counts, values.cumsum()[counts - 1] / counts, label="raw")
     if (final := found.result.observables.get(name)) and final.exact is not None:
         guide(ax, y=final.exact, label="exact")
-    return labelled(ax, "samples", label_in(run, name), xscale="log")
+    return labelled(ax, "samples", label_in([run], name), xscale="log")
 
 
 def history(
@@ -69,7 +69,7 @@ def history(
     rows = np.arange(run.n)[run.ensemble().spread_out(MOST_DOTS)]
     # A line would fill the panel when a chain flips its sign at every step.
     series(ax, rows, values, label=label or "", ms=1.8 if label else 1, mew=0.3, rasterized=True)
-    return labelled(ax, "sample", label_in(run, name, sample=True))
+    return labelled(ax, "sample", label_in([run], name, sample=True))
 
 
 def curve(results: Results, observable: str, coupling: str, ax: Axes | None = None) -> Figure:
@@ -98,7 +98,7 @@ def curve(results: Results, observable: str, coupling: str, ax: Axes | None = No
         }
         x, values = np.array(known).T
         line(ax, x, values, label=name, look=0, legend=not number, **crosses)
-    return labelled(ax, coupling, observable)
+    return labelled(ax, coupling, label_in(every, observable))
 
 
 def _known(kind: str, name: str, names: list[str]) -> str:

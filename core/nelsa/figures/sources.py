@@ -1,7 +1,10 @@
 """Reads what figures show from a run, a diagnosis or a file."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from nelsa.analysis.results import Result
 from nelsa.figures.labels import Label, symbol
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.diagnosis import Diagnosis, diagnose
@@ -25,9 +28,13 @@ def run_of(source: Source) -> Run:
     return run
 
 
-def label_in(run: Run, name: str, sample: bool = False) -> Label:
-    """The recipe's own observables are plain text, even if another model has a symbol for their name."""
-    return Label(name) if name in run.lattice.own.shapes else symbol(name, sample)
+def label_in(sources: Iterable[Run | Result], name: str, sample: bool = False) -> Label:
+    """An observable's symbol. What users defined is plain text, even if some model has a symbol for it."""
+    stem = name.partition("[")[0]
+    own = (
+        stem in each.own if isinstance(each, Result) else each.lattice.own.defines(stem) for each in sources
+    )
+    return Label(name) if any(own) else symbol(name, sample)
 
 
 def stored(

@@ -71,7 +71,7 @@ def weights_against(source: Source, observable: str | None = None, ax: Axes | No
     ax, found = ax or panels()[0], diagnosis_of(source)
     (name, values), ratios = stored(run_of(found), observable), _log_ratios(found)
     _dots(ax, values, ratios, ratios)
-    return labelled(ax, label_in(run_of(found), name, sample=True), LOG_RATIO)
+    return labelled(ax, label_in([run_of(found)], name, sample=True), LOG_RATIO)
 
 
 def quotient(source: Source, axes: list[Axes] | None = None) -> Figure:
