@@ -4,8 +4,8 @@ nelsa supplies ("wires") the positional parameters, such as the lattice. Keyword
 """
 
 import inspect
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from types import UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -143,6 +143,12 @@ def build(kind: str, choice: Choice, inputs: Inputs | None = None, **wired: Any)
         elif value is None and isinstance(chosen, int | float | str | list):
             filled[name] = chosen
     return instance, Choice(name=component.name, **filled)
+
+
+def constructor(kind: str, choice: Choice, inputs: Inputs | None = None) -> Callable[..., Any]:
+    """Builds many components that need no wiring. Its keywords replace settings, and are not checked."""
+    cls = class_of(find(kind, choice.name))
+    return partial(cls, **dict(_schema(cls).read(choice.settings, f"the {kind} '{choice.name}'", inputs)))
 
 
 def check_settings(kind: str, choice: Choice, changes: Mapping[str, float], where: str) -> None:
