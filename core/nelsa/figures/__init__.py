@@ -2,6 +2,7 @@
 
 from nelsa.figures.canvas import Figure, labelled, panels
 from nelsa.figures.correlations import correlation_function, of_correlations, structure_factor
+from nelsa.figures.disorder import against_temperature, of_disorder, overlap_distribution
 from nelsa.figures.labels import Label, setting, symbol
 from nelsa.figures.marks import bars, guide, line, note, series
 from nelsa.figures.pictures import configurations
@@ -16,6 +17,7 @@ __all__ = [
     "Captioned",
     "Figure",
     "Label",
+    "against_temperature",
     "bars",
     "by_size",
     "check_options",
@@ -34,8 +36,10 @@ __all__ = [
     "line",
     "note",
     "of_correlations",
+    "of_disorder",
     "of_run",
     "of_scaling",
+    "overlap_distribution",
     "panels",
     "quotient",
     "running_estimate",

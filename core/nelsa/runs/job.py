@@ -13,7 +13,6 @@ import h5py
 import torch
 from torch import Tensor
 
-from nelsa.analysis.overlaps import overlaps_among
 from nelsa.interfaces.resumable import Resumable, Snapshot
 from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
@@ -79,10 +78,6 @@ class Job(Claim):
                 "draw. Remove the table, or give the model some: a dilution, a random_field, or for a "
                 "spin-glass a shape in place of a bond file."
             )
-        if recipe.sampler is None and not self.request["train"] and overlaps_among(self.errors, lattice):
-            # Trials keep no configurations, and so cannot compare the errors of overlaps.
-            chain = Choice.read(lattice.defaults().get("chain", "tempering"), "the lattice's defaults")
-            recipe.sampler = self.requested.sampler = chain
 
     @classmethod
     def alone(cls, recipe: Recipe, inputs: Inputs, device: torch.device) -> Job:

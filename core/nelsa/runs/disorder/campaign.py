@@ -125,7 +125,7 @@ class Campaign:
         while not table.scouted:
             passed, scouts = 0, np.arange(min(SCOUTS, len(table)))
             for ended in run(self._grouped(scouts, table.floor, True)):
-                passed += sum(sum(outcome) for _, outcome in ended)
+                passed += int(sum(sum(outcome) for _, outcome in ended))
                 yield
             table.scouted = 2 * passed >= len(scouts) or not self._may_double(table.floor)
             table["sweeps"][:] = table.floor = table.floor * (1 if table.scouted else 2)

@@ -117,10 +117,9 @@ class ChainWork:
         return found
 
     def _has_mixed(self, lattice: Lattice, x: Tensor) -> bool:
-        if mixing.overlap_memory(lattice, x[0], mixing.PILOT_LAG) > mixing.MOST_OVERLAP_MEMORY:
+        if not mixing.is_within(mixing.overlap_memories(lattice, x[0]), mixing.OVERLAP_LIMITS):
             return False
-        series = self.quantities.series(lattice, x[0])
-        return bool(mixing.memory(series, mixing.PILOT_LAG).max() <= mixing.MOST_MEMORY)
+        return mixing.is_within(mixing.memories(self.quantities.series(lattice, x[0])), mixing.LIMITS)
 
     def measure(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[Columns]]:
         """The row of each instance."""
@@ -142,8 +141,8 @@ class ChainWork:
 
     def evidence(self, tally: Tally, earlier: Tensor, x: Tensor) -> Columns:
         """What the tests of the ensemble need, from the bin before the last and from the last."""
-        memories = mixing.memory(tally.series(), mixing.LONG_LAG)
-        found = {"memory": np.append(memories, mixing.overlap_memory(tally.lattice, x, mixing.LONG_LAG))}
+        of_numbers, of_overlap = mixing.memories(tally.series()), mixing.overlap_memories(tally.lattice, x)
+        found = {"memory": np.append(of_numbers[-1], of_overlap[-1])}
         means = self.quantities.plain_means(tally.lattice, earlier[0])
         return found | {f"earlier/{name}": mean for name, mean in means.items()}
 

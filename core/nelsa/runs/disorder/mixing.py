@@ -17,46 +17,54 @@ from nelsa.runs.disorder.plan import GROUPS, WINDOW
 from nelsa.spaces.discrete import Discrete
 from nelsa.storage.instances import InstanceTable
 
-# A pilot compares samples at least so far apart. It passes if tau is below about an eighth of its length.
-PILOT_LAG, MOST_OVERLAP_MEMORY, MOST_MEMORY = 4, 0.1, 0.15
-# The chains that are measured must have forgotten more, over half of their length.
-LONG_LAG = WINDOW // 2
+#: The lags that each memory is taken over. The first settles slow chains, and the second weak but slow modes.
+#: The last is the measured chains', which must have forgotten more.
+LAGS = range(4, 8), range(4, WINDOW), range(WINDOW // 2, WINDOW)
+# A pilot's limits, for single numbers and for overlaps. It passes if tau is below an eighth of its length.
+LIMITS, OVERLAP_LIMITS = (0.35, 0.15), (0.35, 0.1)
 MOST_COMPARED_SITES = 4096
 CHANCE_OF_A_FALSE_DRIFT = 1e-3
 
 
 @cache
-def _contrast(lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """The weights of all pairs of samples in the memory, and which of the pairs join two chains."""
+def _contrasts() -> tuple[Tensor, Tensor]:
+    """The weights of all pairs of samples in each memory, and in a mean over those that join two chains."""
     chain, time = np.divmod(np.arange(GROUPS * WINDOW), WINDOW)
     across = chain[:, None] != chain
-    within = ~across & (abs(time[:, None] - time) >= lag)
-    return within / within.sum() - across / across.sum(), across
+    masks = np.array([across, *(~across & np.isin(abs(time[:, None] - time), lags) for lags in LAGS)])
+    weights = torch.from_numpy(masks / masks.sum((1, 2), keepdims=True)).float()
+    return weights[1:] - weights[0], weights[0]
 
 
-def memory(series: np.ndarray, lag: int) -> np.ndarray:
-    """Of each quantity in `series`, which is (chain, sample, quantity)."""
-    values = np.nan_to_num(series[:, :WINDOW].reshape(GROUPS * WINDOW, -1), posinf=0, neginf=0)
+def memories(series: np.ndarray) -> np.ndarray:
+    """For each of the `LAGS`, of each quantity in `series`, which is (chain, sample, quantity)."""
+    values = series[:, :WINDOW].reshape(GROUPS * WINDOW, -1)
+    values = np.where(np.isfinite(values), values, 0)
     spread = values.std(0)
     scores = (values - values.mean(0)) / np.where(spread > 1e-9 * abs(values).max(0), spread, np.inf)
-    return (scores * (torch.from_numpy(_contrast(lag)[0]) @ torch.from_numpy(scores)).numpy()).sum(0)
+    return (scores * (_contrasts()[0] @ torch.from_numpy(scores).float()).numpy()).sum(1)
 
 
-def overlap_memory(lattice: Lattice, x: Tensor, lag: int) -> float:
+def overlap_memories(lattice: Lattice, x: Tensor) -> np.ndarray:
     """Of whole configurations, as (chain, sample, ...), by their squared overlap. It tells valleys apart."""
-    x = x[:, :WINDOW].reshape(GROUPS * WINDOW, math.prod(lattice.space.sites), -1)
-    x = x if lattice.occupied is None else x[:, torch.tensor(lattice.occupied).flatten()]
-    x = x[:, :: max(1, -(-x.shape[1] // MOST_COMPARED_SITES))].flatten(1)
     if not isinstance(space := lattice.space, Discrete):
-        return 0.0
+        return np.zeros(len(LAGS))
+    x = x[:, :WINDOW].reshape(GROUPS * WINDOW, -1)
+    x = x if lattice.occupied is None else x[:, torch.tensor(lattice.occupied).flatten()]
+    x = x[:, :: max(1, -(-x.shape[1] // MOST_COMPARED_SITES))]
     if space.q == 2:
         features = x.float() - sum(space.values) / 2
     else:
         features = torch.cat([x == value for value in space.values], 1).float() - 1 / space.q
-    squares = np.square((features @ features.T).numpy(), dtype=float)
-    weights, across = _contrast(lag)
-    spread = squares[across].std() + 1e-4 * squares.max()
-    return min(2.0, float((weights * squares).sum() / spread)) if spread else 0.0
+    squares, (contrasts, across) = (features @ features.T).square_().flatten(), _contrasts()
+    largest, squares = float(squares[0]), squares - across.flatten() @ squares
+    spread = math.sqrt(across.flatten() @ squares.square()) + 1e-4 * largest
+    return ((contrasts.flatten(1) @ squares).numpy() / (spread or 1)).clip(max=2).astype(float)
+
+
+def is_within(found: np.ndarray, limits: tuple[float, ...]) -> bool:
+    """Whether a pilot's memories are small enough."""
+    return bool((found[: len(limits)].T <= limits).all())
 
 
 def ensemble_faults(table: InstanceTable, rows: np.ndarray) -> list[str]:
