@@ -13,6 +13,7 @@ import jinja2
 
 from nelsa.analysis.results import Result
 from nelsa.figures.canvas import Figure
+from nelsa.figures.disorder import of_disorder
 from nelsa.figures.labels import Label, setting, size_label
 from nelsa.figures.runs import curve
 from nelsa.figures.saving import FORMATS, Captioned, Formats, check_options, save_all
@@ -20,6 +21,7 @@ from nelsa.figures.sets import of_run
 from nelsa.figures.style import Width
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.diagnosis import diagnose
+from nelsa.runs.disorder.run import DisorderRun
 from nelsa.runs.run import Run
 from nelsa.runtime import interrupts
 from nelsa.runtime.memory import reporting_exhaustion
@@ -52,12 +54,13 @@ def report(
         illustrated = [run for run in opened if len(opened) <= MOST_ILLUSTRATED or run.result.verdict != "ok"]
         sections, curves = list[dict[str, Any]](), list(_curves(opened))
         for run in opened:
-            found = diagnose(run)
+            found = run if isinstance(run, DisorderRun) else diagnose(run)
+            checks = found.checks() if isinstance(found, DisorderRun) else found.checks
             own = list(of_run(found)) if run in illustrated[:MOST_ILLUSTRATED] else []
             tables = run.recipe.model_dump(mode="json", exclude_none=True)
             recipe = json.dumps(tables, indent=2, ensure_ascii=False)
             sections.append(
-                {"run": run, "result": run.result, "checks": found.checks, "figures": own, "recipe": recipe}
+                {"run": run, "result": run.result, "checks": checks, "figures": own, "recipe": recipe}
             )
         verdict = max((run.result.verdict for run in opened), key=VERDICTS.index)
         page = _render(sections=sections, curves=curves, verdict=verdict)
@@ -91,7 +94,10 @@ def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:
     alike = [run for run in runs if run.recipe.lattice.name == model and run.at.keys() == couplings]
     counts = {name: len({run.at[name] for run in alike}) for name in couplings}
     varied = sorted((name for name, count in counts.items() if count > 1), key=counts.__getitem__)
+    averages = [run for run in alike if isinstance(run, DisorderRun)]
     if not varied:
+        # Each average spans a range of temperatures by itself.
+        yield from of_disorder(averages) if len(averages) > 1 else ()
         return
     coupling, lines = varied.pop(), dict[Label, list[Result]]()
     settings = [run.recipe.lattice.settings | run.at for run in alike]
@@ -101,6 +107,7 @@ def _curves(runs: Sequence[Run]) -> Iterator[Captioned]:
         label = size_label(run.lattice.extents, one_dimension)
         for name in (name for name in differing if name not in (coupling, "shape")):
             label += ", " + setting(name, each.get(name))
+        label += ", averaged" * (run in averages and len(averages) < len(alike))
         lines.setdefault(label, []).append(run.result)
     for name in dict.fromkeys(name for run in alike for name in run.result.observables if "[" not in name):
         stem = re.sub(r"\W", "_", f"{name}_against_{coupling}")
