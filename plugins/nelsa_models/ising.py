@@ -1,7 +1,5 @@
 """The Ising model."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from torch import Tensor
 
@@ -27,8 +25,8 @@ class IsingSpins(SpinModel):
     def bond_table(self) -> np.ndarray:
         return np.outer(SPINS, SPINS)
 
-    def components(self, x: Tensor) -> Iterable[Tensor]:
-        return [x]
+    def components(self, x: Tensor) -> list[Tensor]:
+        return [x.flatten(1)]
 
     def terms(self, x: Tensor) -> Named:
         return super().terms(x) | {"spin_sum": count(self.without_vacancies(x.flatten(1)), 1)}
@@ -40,7 +38,7 @@ class IsingSpins(SpinModel):
         fields = at["h"] if self.occupied is None else at["h"] * self.occupied
         return super().site_energies(at) - np.multiply.outer(fields, SPINS)
 
-    def magnetization(self, x: Tensor, terms: Named) -> Named:
+    def magnetization(self, components: list[Tensor], terms: Named) -> Named:
         return {"magnetization": terms["spin_sum"] / self.geometry.volume}
 
     def exact(self, at: Couplings) -> dict[str, float]:

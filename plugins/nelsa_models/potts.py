@@ -1,7 +1,6 @@
 """The Potts model, and the clock model."""
 
 import math
-from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from nelsa import Couplings, InputError, Named
 from nelsa_models.common import settings as shared
-from nelsa_models.common.counting import BondSums, cosine, count
+from nelsa_models.common.counting import BondSums, count, scalar_product
 from nelsa_models.common.disorder import Disorder
 from nelsa_models.common.order import Order
 from nelsa_models.common.spins import SpinModel
@@ -78,18 +77,18 @@ class Potts(StateModel):
     def bond_table(self) -> np.ndarray:
         return np.eye(self.space.q)
 
-    def components(self, x: Tensor) -> Iterable[Tensor]:
+    def components(self, x: Tensor) -> list[Tensor]:
         """Marks the sites in each state, which are quicker to sum than the vectors."""
-        return (x.flatten(1).clone().eq_(state) for state in range(self.space.q))
+        return [x.flatten(1).clone().eq_(state) for state in range(self.space.q)]
 
-    def order_sums(self, order: Order, x: Tensor) -> Tensor:
-        sums, q = super().order_sums(order, x), self.space.q
+    def order_sums(self, order: Order, components: list[Tensor]) -> Tensor:
+        sums, q = super().order_sums(order, components), self.space.q
         return (sums - sums.mean(3, keepdim=True)) * math.sqrt(q / (q - 1))
 
-    def magnetization(self, x: Tensor, terms: Named) -> Named:
+    def magnetization(self, components: list[Tensor], terms: Named) -> Named:
         q, counts = (
             self.space.q,
-            torch.stack([count(self.without_vacancies(each), 1) for each in self.components(x)]),
+            torch.stack([count(self.without_vacancies(each), 1) for each in components]),
         )
         return {"magnetization": (q * counts.amax(0) - counts.sum(0)) / ((q - 1) * self.geometry.volume)}
 
@@ -102,15 +101,15 @@ class Clock(StateModel):
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
     def bond_sum(self, x: Tensor, bonds: BondSums) -> Tensor:
-        return bonds.of(cosine, self.geometry.by_site(x)[:, None].double() * (math.tau / self.space.q))
+        return bonds.of(scalar_product, self.vectors(x))
 
     def bond_table(self) -> np.ndarray:
         # Equal angles must give equal numbers, or rounding would hide the symmetries.
         steps = abs(np.subtract.outer(*[np.arange(self.space.q)] * 2))
         return self.state_vectors()[np.minimum(steps, self.space.q - steps), 0]
 
-    def magnetization(self, x: Tensor, terms: Named) -> Named:
-        sums = [self.without_vacancies(each).sum(1, dtype=torch.float64) for each in self.components(x)]
+    def magnetization(self, components: list[Tensor], terms: Named) -> Named:
+        sums = [self.without_vacancies(each).T.sum(0) for each in components]
         first, second = torch.stack(sums) / self.geometry.volume
         return {"magnetization": first, "abs_magnetization": first.hypot(second)}
 

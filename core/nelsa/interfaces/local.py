@@ -75,8 +75,13 @@ class Local(Lattice):
 
     def vectors(self, x: Tensor) -> Tensor:
         """The spins as (site, component, sample)."""
-        table = torch.tensor(self.state_vectors(), dtype=torch.float32, device=x.device)
-        return table[self.geometry.by_site(self.space.states(x)).int()].movedim(2, 1)
+        states = self.geometry.by_site(self.space.states(x)).int()
+        parts = [each.index_select(0, states.ravel()) for each in resident(self._components, x.device)]
+        return torch.stack([each.view_as(states) for each in parts], 1)
+
+    @cached_property
+    def _components(self) -> np.ndarray:
+        return self.state_vectors().T.copy()
 
     @abstractmethod
     def local_action(self, at: Couplings) -> LocalAction:

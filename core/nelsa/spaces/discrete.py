@@ -31,7 +31,9 @@ class Discrete(Space):
         self.encoding = "bits" if self.q == 2 else "values"
 
     def states(self, x: Tensor) -> Tensor:
-        return (x.to(torch.int8) - self.values[0]) // self._step
+        steps = x.to(torch.int8) - self.values[0]
+        # Dividing bytes takes ten times as long as shifting them.
+        return steps >> self._step - 1 if self._step <= 2 else steps // self._step
 
     def from_states(self, states: Tensor) -> Tensor:
         return states.to(torch.int8) * self._step + self.values[0]

@@ -152,7 +152,8 @@ class Geometry:
 
     def by_site(self, x: Tensor) -> Tensor:
         """The configurations as (site, *element, batch)."""
-        return x.reshape(len(x), self.volume, *x.shape[1 + len(self.shape) :]).movedim(0, -1).contiguous()
+        # torch has a quick copy only for the transpose of a matrix.
+        return x.flatten(1).T.contiguous().view(self.volume, *x.shape[1 + len(self.shape) :], len(x))
 
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values at the two ends of every bond, each of shape (bonds, *element, batch)."""

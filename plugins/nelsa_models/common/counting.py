@@ -11,20 +11,28 @@ from nelsa.toolkit import resident
 
 # The sum of this many values from -1 to 1 fits in an int8.
 BYTE_BLOCK = 64
+# Shorter contiguous rows are summed sooner by a product with ones.
+SHORTEST_INTERLEAVED = 2048
+# Rolling samples is cheaper than sorting them by site only for long rows and few directions.
+SHORTEST_ROLLED, MOST_ROLLED = 48, 4
 
 
 def count(values: Tensor, axis: int) -> Tensor:
     """The exact sum of values from -1 to 1. Blocks are summed as int8 first, which saves widening them."""
     rows = values.movedim(axis, 0)
-    if len(rows) < 2 * BYTE_BLOCK:
-        return values.sum(axis, dtype=torch.int8).double()
     whole = len(rows) - len(rows) % BYTE_BLOCK
-    if rows.stride(0) == 1:
+    if rows.stride(0) > 1 and len(rows) < 2 * BYTE_BLOCK:
+        return rows.sum(0, dtype=torch.int8).double()
+    if rows.stride(0) > 1:
+        blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
+    elif len(rows) >= SHORTEST_INTERLEAVED:
         # torch vectorises a sum only across long contiguous runs, so these blocks interleave.
         parts = rows[:whole].movedim(0, -1).unflatten(-1, (BYTE_BLOCK // 4, -1))
         blocks = parts.sum(-2, dtype=torch.int8).movedim(-1, 0)
     else:
-        blocks = rows[:whole].unflatten(0, (-1, BYTE_BLOCK)).sum(1, dtype=torch.int8)
+        return (
+            rows.movedim(0, -1).float() @ torch.ones(len(rows), dtype=torch.float32, device=rows.device)
+        ).double()
     return (blocks.sum(0, dtype=torch.int32) + rows[whole:].sum(0, dtype=torch.int32)).double()
 
 
@@ -62,12 +70,17 @@ class BondSums:
     def of_spins(self, formula: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
         """For configurations, and a formula that gives -1, 0 or 1."""
         geometry = self.geometry
-        if self.weighted or not (x.is_contiguous() and self.pattern and all(geometry.boundaries)):
+        rolls = (
+            x.is_contiguous()
+            and geometry.cell_size == 1
+            and all(geometry.boundaries)
+            and geometry.shape[-1] >= SHORTEST_ROLLED
+        )
+        if self.weighted or not rolls or len(self.pattern) > MOST_ROLLED:
             return self.of(formula, geometry.by_site(x)[:, None])
-        # A chain's samples lie one after the other, and rolling them is cheaper than sorting them by site.
-        sublattices, totals = x.view(len(x), *geometry.extents, -1).movedim(-1, 0).contiguous(), []
-        for start, end, offset, *_ in self.pattern:
-            axes = [axis for axis, length in enumerate(offset) if length] or [0]
-            behind = sublattices[start].roll([offset[axis] for axis in axes], [1 + axis for axis in axes])
-            totals.append(count(formula(behind, sublattices[end]).to(torch.int8).flatten(1), 1))
+        x, totals = x.view(len(x), *geometry.shape), []
+        for step in map(geometry.step, self.pattern):
+            axes = [axis for axis, length in enumerate(step) if length]
+            behind = x.roll([step[axis] for axis in axes], [1 + axis for axis in axes])
+            totals.append(count(formula(behind, x).to(torch.int8).flatten(1), 1))
         return torch.stack(totals).sum(0)

@@ -102,13 +102,16 @@ class Order:
         return torch.stack([self._sums(self._sliced(each)) for each in components], 3)
 
     def _sums(self, values: Tensor) -> Tensor:
-        if self.uniform and self.occupied is None:
-            if values.is_floating_point():
-                return values.movedim(0, -1).sum((0, 2)).double()[:, :, None]
-            return count(values, 3).sum(1).movedim(0, -1)[:, :, None]
-        weights = self._sliced(resident(self._weights, values.device))
+        by_site, plain = values.movedim(0, -1), self.uniform and self.occupied is None
+        if plain and values.is_floating_point():
+            return by_site.sum((0, 2)).double()[:, :, None]
+        if plain and values.is_contiguous() and values.shape[-1] == 1:
+            return count(values[..., 0], 3).sum(1).T[:, None, None]
+        if plain:
+            return count(values.flatten(1).T.contiguous().view(by_site.shape), 2).sum(0)[:, :, None]
         real = values if values.is_floating_point() else values.float()
-        return torch.einsum("pasbc,nasbc->scpn", weights.to(real.dtype), real).double()
+        weights = self._sliced(resident(self._weights, values.device)).to(real.dtype)
+        return torch.einsum("pasbc,nasbc->scpn", weights, real).double()
 
     def measure(self, sums: Tensor, is_magnetization: bool) -> Named:
         """If the `uniform` order parameter `is_magnetization`, it is not stored a second time."""

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -96,15 +96,15 @@ class SpinModel(Local):
         """e for each two states."""
 
     @abstractmethod
-    def magnetization(self, x: Tensor, terms: Named) -> Named:
+    def magnetization(self, components: list[Tensor], terms: Named) -> Named:
         """The "magnetization", and its size "abs_magnetization" if it is one component of a vector."""
 
-    def components(self, x: Tensor) -> Iterable[Tensor]:
-        """Each component of the `state_vectors` of `x`."""
-        return self.vectors(x).permute(1, 2, 0)
+    def components(self, x: Tensor) -> list[Tensor]:
+        """Each component of the `state_vectors` of `x`, as (sample, site)."""
+        return list(self.vectors(x).permute(1, 2, 0))
 
-    def order_sums(self, order: Order, x: Tensor) -> Tensor:
-        return order.sums(self.components(x))
+    def order_sums(self, order: Order, components: list[Tensor]) -> Tensor:
+        return order.sums(components)
 
     def without_vacancies(self, values: Tensor) -> Tensor:
         """For values as (sample, site), with 0 on the vacant sites."""
@@ -148,13 +148,13 @@ class SpinModel(Local):
         return LocalAction(beta * self.site_energies(at), -self.bond_table(), beta * self.bond_strengths(at))
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
-        found = {
-            "energy": self.total_energy(terms, at) / self.geometry.volume,
-            **self.magnetization(x, terms),
-        }
+        components, energy = self.components(x), self.total_energy(terms, at) / self.geometry.volume
+        found = {"energy": energy, **self.magnetization(components, terms)}
         if self.order is None:
             return found
-        return found | self.order.measure(self.order_sums(self.order, x), self.magnetization_is_vector)
+        return found | self.order.measure(
+            self.order_sums(self.order, components), self.magnetization_is_vector
+        )
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
         energy, m = self.total_energy(terms, at) / self.geometry.volume, measured["magnetization"]
