@@ -25,7 +25,7 @@ class IsingSpins(SpinModel):
     def bond_table(self) -> np.ndarray:
         return np.outer(SPINS, SPINS)
 
-    def components(self, x: Tensor) -> list[Tensor]:
+    def spin_components(self, x: Tensor) -> list[Tensor]:
         return [x.flatten(1)]
 
     def terms(self, x: Tensor) -> Named:

@@ -77,7 +77,7 @@ class Potts(StateModel):
     def bond_table(self) -> np.ndarray:
         return np.eye(self.space.q)
 
-    def components(self, x: Tensor) -> list[Tensor]:
+    def spin_components(self, x: Tensor) -> list[Tensor]:
         """Marks the sites in each state, which are quicker to sum than the vectors."""
         return [x.flatten(1).clone().eq_(state) for state in range(self.space.q)]
 

@@ -99,7 +99,7 @@ class SpinModel(Local):
     def magnetization(self, components: list[Tensor], terms: Named) -> Named:
         """The "magnetization", and its size "abs_magnetization" if it is one component of a vector."""
 
-    def components(self, x: Tensor) -> list[Tensor]:
+    def spin_components(self, x: Tensor) -> list[Tensor]:
         """Each component of the `state_vectors` of `x`, as (sample, site)."""
         return list(self.vectors(x).permute(1, 2, 0))
 
@@ -148,7 +148,7 @@ class SpinModel(Local):
         return LocalAction(beta * self.site_energies(at), -self.bond_table(), beta * self.bond_strengths(at))
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
-        components, energy = self.components(x), self.total_energy(terms, at) / self.geometry.volume
+        components, energy = self.spin_components(x), self.total_energy(terms, at) / self.geometry.volume
         found = {"energy": energy, **self.magnetization(components, terms)}
         if self.order is None:
             return found

@@ -7,6 +7,7 @@ then `scalars` invariant ones, joined as (site, vectors * copies + scalars, samp
 import math
 from abc import abstractmethod
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -204,7 +205,7 @@ def _normaliser_series(components: int) -> tuple[float, list[float]]:
     """
     order, reach = components / 2 - 1, components / 4 + 3
 
-    def remainder(place: np.ndarray) -> np.ndarray:
+    def remainder(place: Any) -> Any:
         radius = 2 * reach / (place + 1)
         strength = np.sqrt(radius**2 - reach**2)
         log_bessel = np.log(special.ive(order, strength)) - order * np.log(strength)

@@ -92,7 +92,7 @@ def tiled(geometry: Geometry) -> Tiles:
         own = (
             rows
             for bond, rows in zip(geometry.pattern, geometry.rows, strict=True)
-            if (geometry.step(bond) == step).all()
+            if np.array_equal(geometry.step(bond), step)
         )
         rows = np.concatenate([np.arange(each.start, each.stop) for each in own])
         first, second = geometry.bonds[rows].T
