@@ -24,7 +24,7 @@ IRRATIONAL = {
         {"shape": [1, 4]},
         {"shape": [4, 3], "boundary": ["antiperiodic", "open"]},
         {"shape": [3, 4], "boundary": ["antiperiodic", "periodic"], "geometry": "triangular"},
-        {"shape": [2, 3], "geometry": "honeycomb"},
+        pytest.param({"shape": [2, 3], "geometry": "honeycomb"}, marks=pytest.mark.physics),
         {"shape": [3, 2], "geometry": IRRATIONAL},
         {"shape": [4, 4, 4], "J": -1},
     ],
@@ -52,6 +52,7 @@ def test_each_point_of_the_structure_factor_is_the_sum_at_its_momentum(make_run,
     assert (k.min() < 0) == (lattice.get("geometry") != IRRATIONAL)
 
 
+@pytest.mark.physics
 def test_the_command_saves_both_figures_and_nothing_that_is_withheld(make_run, cli):
     run = make_run(sampler="wolff", sample={"n": 4000, "reference": False})
     assert cli("correlations", run.path, "--figures", "f", "--format", "svg", "--at", "beta=0.41").status == 0

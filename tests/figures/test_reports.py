@@ -33,4 +33,5 @@ def test_an_average_and_a_single_instance_never_share_a_line(cli):
     assert cli("report", *(run.path for run in runs), "--figures", "f", "--format", "svg").status == 0
     assert set(pd.read_csv("f/energy_against_beta.csv")["series"]) == {"L = 4, averaged", "L = 4"}
     assert "overlap_distribution" in [each.name for each in nelsa.figures.of_run(runs[0].path)]
-    assert nelsa.figures.histograms(runs[1], "Overlap").axes[0].get_xlabel() == "$q$"
+    for figure in nelsa.figures.histograms(runs[0].path), nelsa.figures.histograms(runs[1], "Overlap"):
+        assert figure.axes[0].get_xlabel() == "$q$"

@@ -135,7 +135,9 @@ def test_too_short_a_chain_is_drawn_again_unless_its_length_was_given(monkeypatc
     assert nelsa.run(recipe | {"sample": {"n": 100}}).result.verdict == "unreliable"
 
 
-@pytest.mark.parametrize("sample", [{"errors": {"log_z": 0.05}}, {"n": 4096}], ids=["race", "gives way"])
+@pytest.mark.parametrize(
+    "sample", [pytest.param({"errors": {"log_z": 0.05}}, marks=pytest.mark.physics), {"n": 4096}], ids=str
+)
 def test_a_chosen_population_keeps_its_plan_and_the_stored_recipe_repeats_the_run(costs, monkeypatch, sample):
     costs["Sequential"], plans, plan = 1e-6, [], Planner.plan
     monkeypatch.setattr(choice, "LONGEST_DEFAULT_SECONDS", 0)

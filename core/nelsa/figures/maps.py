@@ -63,7 +63,7 @@ def mesh_map(
     With `reach`, the panel shows only the square that extends so far from the origin.
     """
     down, across = points[1, 0] - points[0, 0], points[0, 1] - points[0, 0]
-    rows, columns = np.indices(np.add(values.shape, 1))[..., None] - 0.5
+    rows, columns = np.indices([count + 1 for count in values.shape])[..., None] - 0.5
     corners = points[0, 0] + rows * down + columns * across
     known = values[np.isfinite(values)]
     low, high = (known.min(), known.max()) if known.size else (0, 1)

@@ -1,26 +1,18 @@
 """Chooses the figures that suit a run."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from nelsa.figures import pictures, runs, weights
 from nelsa.figures.disorder import of_disorder
 from nelsa.figures.saving import Captioned
-from nelsa.figures.sources import Source, diagnosis_of
-from nelsa.runs.diagnosis import Diagnosis
+from nelsa.figures.sources import Source, diagnosis_of, opened
 from nelsa.runs.disorder.run import DisorderRun
-from nelsa.runs.run import as_run
-from nelsa.runtime.errors import InputError
 
 
 def of_run(source: Source) -> Iterator[Captioned]:
     """The figures that suit a run, a disorder average or bare weights, drawn one at a time."""
-    if not isinstance(source, Diagnosis):
-        # Any other file may hold bare weights, and the diagnosis says so if it does not.
-        with suppress(InputError):
-            source = as_run(source)
-    if isinstance(source, DisorderRun):
+    if isinstance(source := opened(source), DisorderRun):
         return of_disorder(source)
     found = diagnosis_of(source)
     chosen: list[Any] = [weights.weight_tail, weights.support]

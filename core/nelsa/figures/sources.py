@@ -1,6 +1,7 @@
 """Reads what figures show from a run, a diagnosis or a file."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from nelsa.analysis.results import Result
 from nelsa.figures.labels import Label, symbol
 from nelsa.recipes.inputs import PathName
 from nelsa.runs.diagnosis import Diagnosis, diagnose
-from nelsa.runs.run import Run
+from nelsa.runs.run import Run, as_run
 from nelsa.runtime.errors import InputError, spelling, suggest
 
 MOST_SAMPLES, MOST_DOTS = 2**20, 4000
@@ -22,8 +23,17 @@ def diagnosis_of(source: Source) -> Diagnosis:
     return source if isinstance(source, Diagnosis) else diagnose(source)
 
 
+def opened(source: Source) -> Run | Diagnosis:
+    """A file that holds no run may hold bare weights. The diagnosis says so if it does not."""
+    if not isinstance(source, Diagnosis):
+        with suppress(InputError):
+            return as_run(source)
+    return diagnosis_of(source)
+
+
 def run_of(source: Source) -> Run:
-    if (run := diagnosis_of(source).run if not isinstance(source, Run) else source) is None:
+    found = opened(source)
+    if (run := found if isinstance(found, Run) else found.run) is None:
         raise InputError("This figure needs a run, not bare weights. Make one with `nelsa import`.")
     return run
 
