@@ -44,7 +44,7 @@ STEPS: dict[type, Callable[..., Tensor]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax}
+REDUCTIONS: dict[str, Any] = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax}
 #: How each function is called.
 USAGE = (
     {name: f"{name}(a)" for name in (*SMOOTH, "sign", "round", "correlator")}

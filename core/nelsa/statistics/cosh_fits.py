@@ -166,7 +166,7 @@ def fit_ranges(correlator: np.ndarray, covariance: Covariance, period: int, cons
 
     A second state is tried only where one does not fit. With `constant`, a constant is added to the form.
     """
-    times, fits = fitted_times(correlator, covariance), []
+    times, fits = fitted_times(correlator, covariance), list[Fit]()
     for first in range(len(times) - 2 - constant):
         part = _Range(correlator, covariance, times[first:], period, constant)
         tried = [part.fit(1)]
