@@ -66,11 +66,11 @@ def test_the_instances_and_their_average_agree_with_enumeration(lattice, instanc
 
 @physics
 def test_the_bias_of_a_variance_from_few_samples_is_caught(monkeypatch):
-    """Of about 1 / 128. It takes many instances to show, and no number of them would remove it."""
+    """Each chain's own variance is too small by 1 / 32, which is 8 errors of 1,000 instances."""
     hot = BIMODAL | {"beta": 0.3}
-    assert abs(pulls(average(hot, 4000))["specific_heat"]) < 4
-    monkeypatch.setattr(tally, "COEFFICIENTS", (tally.MEMBERS.sum(1) == tally.GROUPS) * 1.0)
-    assert pulls(average(hot, 4000))["specific_heat"] < -4
+    assert abs(pulls(average(hot, 1000))["specific_heat"]) < 4
+    monkeypatch.setattr(tally, "COEFFICIENTS", (tally.MEMBERS.sum(1) == 1) / tally.GROUPS)
+    assert pulls(average(hot, 1000))["specific_heat"] < -4
 
 
 def test_replicas_that_are_not_independent_are_caught(monkeypatch):

@@ -64,7 +64,7 @@ def overlap_memories(lattice: Lattice, x: Tensor) -> np.ndarray:
 
 def is_within(found: np.ndarray, limits: tuple[float, ...]) -> bool:
     """Whether a pilot's memories are small enough."""
-    return bool((found[: len(limits)].T <= limits).all())
+    return bool((limits >= found[: len(limits)].T).all())
 
 
 def ensemble_faults(table: InstanceTable, rows: np.ndarray) -> list[str]:
