@@ -180,11 +180,14 @@ def test_the_legend_covers_no_data_and_nothing_leaves_the_page(count, words):
     (ax,), x = panels(), np.linspace(0, 1, 20)
     for number in range(count):
         series(ax, x, number + 0 * x, 0.4, setting("L", number) + f", {words}")
+    figures.note(ax, "a note " * count * (count < 12))
     figure = labelled(ax, "beta", "a user's name for it " * 4)
     figure.savefig(io.BytesIO(), format="png", dpi=figure.dpi)
     legend, drawn = ax.get_legend().get_window_extent(), figure.get_tightbbox()
     ends = [ax.transData.transform(np.c_[x, k + end + 0 * x]) for k in range(count) for end in (-0.4, 0, 0.4)]
     assert legend.count_contains(np.vstack(ends)) == 0
+    notes = [each for each in ax.findobj(matplotlib.text.Text) if "a note" in each.get_text()]
+    assert all(legend.y0 >= each.get_window_extent().y1 - 1 for each in notes)
     assert figure.bbox_inches.contains(*drawn.min)
     assert figure.bbox_inches.contains(*drawn.max)
     assert ax.bbox.height / figure.dpi * 25.4 > 30

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation
 
 from nelsa.figures.plotted import record_of
 from nelsa.figures.style import AS_LABEL, MM_PER_INCH
@@ -80,17 +82,19 @@ def put_inside(ax: Axes, ncols: int = 1) -> None:
 
 
 def move_off_the_data(ax: Axes) -> bool:
-    """Moves the legend above the panel if it covers data, unless a title is there. Returns whether it did."""
-    if not _is_ours(ax) or any(ax.get_title(side) for side in ("left", "center", "right")):
-        return False
-    if _is_clear(ax):
+    """Moves the legend above the panel and its title if it covers data. Returns whether it did."""
+    if not _is_ours(ax) or _is_clear(ax):
         return False
     if len(_entries(ax)) > ROWS_THAT_FIT:
         put_inside(ax, ncols=2)
         if _is_clear(ax):
             return False
     columns = _columns_above([text for _, text in _entries(ax)], ax.bbox.width / ax.figure.dpi * MM_PER_INCH)
-    add(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0, frameon=False)
+    texts = (each for each in ax.get_children() if isinstance(each, Text) and each.get_text())
+    inches = max([0, *(each.get_window_extent().y1 - ax.bbox.y1 for each in texts)]) / ax.figure.dpi
+    top = ax.transAxes + ScaledTranslation(0, inches, ax.figure.dpi_scale_trans)
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "bbox_transform": top}
+    add(ax, ncols=columns, borderaxespad=0, frameon=False, **above)
     return True
 
 
