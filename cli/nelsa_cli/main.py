@@ -14,7 +14,7 @@ import typer
 from nelsa import InputError, Interrupted, RunError, keep_freed_memory
 from nelsa.runtime.launcher import follow_launcher
 from nelsa.runtime.memory import reporting_exhaustion
-from nelsa_cli import analysis, catalogue, correlations, new_plugin, scaling, scanning, work
+from nelsa_cli import analysis, catalogue, correlations, derived, new_plugin, scaling, scanning, work
 from nelsa_cli.display import is_leader
 
 # The commands that train or sample, which take their ranks and threads from torchrun or srun.
@@ -52,6 +52,8 @@ for command in (
     work.sample,
     work.estimate,
     work.histogram,
+    derived.difference,
+    derived.mass,
     correlations.correlations,
     analysis.diagnose,
     analysis.report,

@@ -28,9 +28,11 @@ from .reports.page import report as report
 from .runs.api import open as open, run as run, train as train
 from .runs.correlations import Correlations as Correlations, correlations as correlations
 from .runs.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
+from .runs.differences import log_z_difference as log_z_difference
 from .runs.disorder.run import DisorderRun as DisorderRun
 from .runs.exporting import export as export
 from .runs.importing import import_ensemble as import_ensemble
+from .runs.masses import MassFit as MassFit, fit_mass as fit_mass
 from .runs.run import Run as Run, estimate as estimate
 from .runtime.errors import InputError as InputError, RunError as RunError
 from .runtime.interrupts import Interrupted as Interrupted
