@@ -25,7 +25,7 @@ MOST_NEIGHBOURS = 12
 # A probability has so many binary digits. The first few settle most tests, and are compared with no branch.
 DIGITS, DIGITS_ALWAYS_READ = 64, 11
 # Always taking a free move would make sweeps in a fixed order cycle on some lattices.
-FREE_MOVE = 7 / 8
+FREE_MOVE = 63 / 64
 BONDS_TOGETHER = 16
 SECONDS_OF_A_SITE = 4e-8
 

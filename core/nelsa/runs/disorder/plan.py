@@ -15,7 +15,7 @@ from nelsa.recipes.assembly import Model, assemble
 from nelsa.recipes.disorder import SEEDS, Disorder
 from nelsa.recipes.inputs import Inputs
 from nelsa.recipes.recipe import Choice, Recipe
-from nelsa.recipes.settings import build
+from nelsa.recipes.settings import build, constructor
 from nelsa.runtime.errors import InputError, spelling
 from nelsa.runtime.streams import stream_seed
 from nelsa.sampling.chains import MarkovChain
@@ -111,6 +111,7 @@ class Plan:
         self.disorder: Disorder = self.recipe.disorder
         self.model = assemble(self.recipe.model_copy(deep=True), CPU, self.inputs)[0]
         self.lattice, self.chain = self.model.lattice, plain_chain(self.model)
+        self._new_lattice = constructor("lattice", self.recipe.lattice, self.inputs)
         self.at = dict(self.lattice.couplings)
         #: The name of the coupling that differs between the nodes, if there are several.
         self.beta = inverse_temperature(Target.of(self.lattice))
@@ -146,6 +147,6 @@ class Plan:
         return self.recipe.lattice.model_copy(update={"seed": int(seed)})
 
     def instance(self, seed: int) -> Lattice:
-        lattice = build("lattice", self.choice(seed), self.inputs)[0]
+        lattice = self._new_lattice(seed=int(seed))
         lattice.own = self.lattice.own
         return lattice
