@@ -43,6 +43,7 @@ from .sampling.populations import Population as Population, PopulationSampler as
 from .spaces.cells import Cell as Cell
 from .spaces.discrete import Discrete as Discrete
 from .spaces.geometry import Geometry as Geometry
+from .spaces.groups import SpecialUnitary as SpecialUnitary
 from .spaces.manifolds import Circle as Circle, Manifold as Manifold, Real as Real, Sphere as Sphere
 from .spaces.space import Space as Space
 from .statistics.jackknife import Means as Means, Replicas as Replicas
@@ -52,5 +53,9 @@ from .studies.scaling.outcome import Scaling as Scaling
 from .studies.scan import scan as scan
 from .toolkit.fields import FieldAction as FieldAction, LocalField as LocalField
 from .toolkit.flow import Flow as Flow, Noise as Noise
-from .toolkit.gauge import GaugeField as GaugeField
+from .toolkit.gauge import (
+    GaugeField as GaugeField,
+    LinkField as LinkField,
+    NonAbelianField as NonAbelianField,
+)
 from .training.loop import fit as fit

@@ -16,6 +16,7 @@ from nelsa.interfaces.abilities import (
 from nelsa.interfaces.lattice import Bias as Bias, bias_at as bias_at, shifts as shifts
 from nelsa.interfaces.local import Interactions as Interactions
 from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snapshot
+from nelsa.lanes.matrices import Complex as Complex, Matrix as Matrix
 from nelsa.recipes.inputs import InputPath as InputPath
 from nelsa.recipes.recipe import Choice as Choice
 from nelsa.recipes.settings import build as build
@@ -37,6 +38,7 @@ from nelsa.sampling.lanes import LaneUpdate as LaneUpdate, Program as Program, T
 from nelsa.sampling.populations import PathSamples as PathSamples
 from nelsa.sampling.tiles import Rule as Rule, Tile as Tile
 from nelsa.spaces.cells import Bond as Bond
+from nelsa.spaces.links import Links as Links
 from nelsa.spaces.manifolds import wrap as wrap
 from nelsa.spaces.space import Picture as Picture
 from nelsa.statistics.autocorrelation import integrated_time as integrated_time
@@ -45,4 +47,5 @@ from nelsa.statistics.jackknife import jackknife_error as jackknife_error
 from nelsa.statistics.verdict import Assessment as Assessment
 from nelsa.statistics.weights import WeightSummary as WeightSummary
 from nelsa.storage.staging import check_output as check_output, replacing as replacing
+from nelsa.toolkit.gauge import WithDefect as WithDefect
 from nelsa.training.growth import stage_batches as stage_batches

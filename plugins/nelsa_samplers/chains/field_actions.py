@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nelsa import Couplings, FieldAction, GaugeField, LocalField
+from nelsa import Couplings, FieldAction, GaugeField, LinkField, LocalField
 from nelsa.toolkit import inlined, kernel_method
 
 
@@ -73,12 +73,12 @@ class Cosines(NamedTuple):
     strengths: np.ndarray
 
     @classmethod
-    def of(cls, lattice: LocalField | GaugeField, at: Couplings) -> Cosines:
+    def of(cls, lattice: LocalField | LinkField, at: Couplings) -> Cosines:
         """For a gauge field with matter, this is the plaquettes' part alone."""
         signs: tuple[float, ...]
         strength: np.ndarray | float
-        if isinstance(lattice, GaugeField):
-            sides, signs, strength = lattice.sides, lattice.SIGNS, lattice.plaquette_coupling(at)
+        if isinstance(lattice, LinkField):
+            sides, signs, strength = lattice.links.sides, GaugeField.SIGNS, lattice.plaquette_couplings(at)
         else:
             sides, signs = lattice.geometry.bonds.T, (1.0, -1.0)
             strength = lattice.local_action(at).hopping * lattice.geometry.strengths

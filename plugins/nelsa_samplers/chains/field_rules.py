@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nelsa import Couplings, FieldAction, GaugeField, LocalField
+from nelsa import Couplings, FieldAction, LinkField, LocalField
 from nelsa.lanes import Symbols, Value, loop, where
 from nelsa.toolkit import Program, Rule, Tile
 from nelsa_samplers.chains import conditionals
@@ -173,7 +173,7 @@ def vector_program(
 
 
 def angle_program(
-    lattice: LocalField | GaugeField, at: Couplings, order: np.ndarray, heat_bath: bool, counts: np.ndarray
+    lattice: LocalField | LinkField, at: Couplings, order: np.ndarray, heat_bath: bool, counts: np.ndarray
 ) -> Program:
     """A loop's cosine is that of one angle less a signed sum of the others, whose direction pulls it."""
     loops, members, strengths = Cosines.of(lattice, at)

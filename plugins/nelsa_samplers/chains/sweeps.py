@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Circle, GaugeField, Lattice, Local, LocalField, Target
+from nelsa import Circle, Lattice, LinkField, Local, LocalField, Target
 from nelsa.toolkit import LaneUpdate, Program
 from nelsa_samplers.chains.field_rules import angle_program, vector_program
 from nelsa_samplers.chains.field_updates import as_rows, from_rows, with_random_symmetry
@@ -70,10 +70,10 @@ class SpinSweeps(Sweeps):
 class FieldSweeps(Sweeps):
     """Of real vectors, of angles on sites, or of links under the plaquettes' action."""
 
-    lattice: LocalField | GaugeField
+    lattice: LocalField | LinkField
 
     def __init__(
-        self, lattice: LocalField | GaugeField, schedule: Schedule, cache: dict, replicas: int
+        self, lattice: LocalField | LinkField, schedule: Schedule, cache: dict, replicas: int
     ) -> None:
         super().__init__(lattice, schedule, cache, replicas)
         self.angles = isinstance(lattice.space, Circle)
@@ -89,8 +89,8 @@ class FieldSweeps(Sweeps):
             np.array(self.schedule[1:], np.int32),
         )
         order = checkerboard(lattice.geometry)
-        if isinstance(lattice, GaugeField):
-            order = np.append(order, order + len(order))
+        if isinstance(lattice, LinkField):
+            order = np.concatenate([order + axis * len(order) for axis in range(len(lattice.extents))])
         elif not self.angles:
             return vector_program(lattice, target.at, order, heat_bath, counts)
         return angle_program(lattice, target.at, order, heat_bath, counts)
