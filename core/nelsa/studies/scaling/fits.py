@@ -1,5 +1,6 @@
 """Fits over a range of sizes, and their average over ranges and forms of the corrections."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from nelsa.analysis.results import Observable
 
 # If even the best fit has a smaller chance than these, errors are widened, or the result is withheld.
 POOR_FIT, FAILED_FIT = 1e-2, 1e-6
+# The weights follow the noise too, which the statistical error misses. So only this share of the fits' expected
+# differences is taken off their spread. Errors then match the scatter over seeds in benchmarks/scaling.py.
+EXPLAINED = 0.5
 
 #: For each size, the difference between its data and the form with these parameters.
 Misfit = Callable[[np.ndarray, int], np.ndarray]
@@ -44,17 +48,23 @@ class Fit:
 
 @dataclass(frozen=True)
 class Average:
-    """Fits with their weights, from Akaike's criterion (Jay and Neil, arXiv:2008.01069)."""
+    """Fits with their weights: those of Akaike's criterion, each over the fit's own error.
+
+    That division keeps a fit that says almost nothing from swamping the others with its noise.
+    """
 
     fits: list[Fit]
     weights: np.ndarray
+    #: The error from a term that all the forms omit.
+    truncation: float = 0.0
 
     @classmethod
     def of(cls, fits: Iterable[Fit]) -> Average:
         """A fit without a degree of freedom cannot fail, so it counts only if there is no other."""
         fits = list(fits)
         fits = [each for each in fits if each.degrees_of_freedom and each.chance > FAILED_FIT] or fits
-        return cls(fits, softmax([each.degrees_of_freedom - each.chi_squared / 2 for each in fits] or [0]))
+        scores = [each.degrees_of_freedom - each.chi_squared / 2 - np.log(each.error) for each in fits]
+        return cls(fits, softmax(scores or [0]))
 
     @property
     def best(self) -> Fit:
@@ -70,8 +80,13 @@ class Average:
 
     @property
     def spread(self) -> float:
-        """How far the fits differ."""
-        return float(np.sqrt(self.weights @ np.square([each.value - self.value for each in self.fits])))
+        """How far the fits differ, less a part of what their noise alone would make them."""
+        values, responses = (
+            np.array([each.value for each in self.fits]),
+            [each.response for each in self.fits],
+        )
+        noise = np.square(responses - self.weights @ responses).sum(1)
+        return float(np.sqrt(max(0, self.weights @ ((values - self.value) ** 2 - EXPLAINED * noise))))
 
     @property
     def estimate(self) -> Observable:
@@ -79,7 +94,7 @@ class Average:
         chance = max((each.chance for each in tested), default=1.0)
         if not self.fits or chance < FAILED_FIT:
             return Observable(None, None, reason="No scaling form fits these sizes. Add larger ones.")
-        error = float(np.hypot(self.statistical_error, self.spread))
+        error = math.hypot(self.statistical_error, self.spread, self.truncation)
         if chance > POOR_FIT:
             return Observable(self.value, error)
         factor = min(each.chi_squared / each.degrees_of_freedom for each in tested) ** 0.5

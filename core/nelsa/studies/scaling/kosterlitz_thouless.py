@@ -6,7 +6,7 @@ stiffness (2 + g) / pi, and their Gaussian theory gives every other observable.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -97,11 +97,17 @@ def transition_coupling(curves: Mapping[int, Mapping[str, Curve]], guess: float)
     """`curves` has, for each size, those of `LIMITS` or else that of the order parameter."""
     pieces = {size: [each.near(guess) for each in own.values()] for size, own in curves.items()}
     covariances = {size: covariance([each(guess) for each in own]) for size, own in pieces.items()}
-    fits = []
-    for name, form in forms(tuple(curves[min(curves)]), min(curves)).items():
+    fits, tried = [], forms(tuple(curves[min(curves)]), min(curves))
+    for name, form in tried.items():
 
         def misfit(parameters: np.ndarray, size: int, form: Form = form) -> np.ndarray:
             return [each(parameters[0])[0] for each in pieces[size]] - form(parameters, size)
 
         fits += fit_ranges(name, misfit, covariances, form.start(guess))
-    return Average.of(fits)
+    if not (found := Average.of(fits)).fits:
+        return found
+    # No range of sizes changes g enough to show a further power of it. Its coefficient is taken to be 1.
+    form, largest = tried[found.best.form], max(pieces)
+    coefficient = LIMITS[form.keys[0]][1] if form.keys[0] in LIMITS else ETA / 2
+    omitted = coefficient * form.vortex_coupling(found.best.parameters, largest) ** 3
+    return replace(found, truncation=float(omitted / abs(pieces[largest][0](guess, 1)[0])))

@@ -285,13 +285,20 @@ def _disorder_part(
 ) -> Part:
     """A disorder average spans a range of beta by itself, and its noise is that of its instances."""
     nodes = np.linspace(*run.span, NODES_OF_A_SPAN) if coupling == "beta" else np.array([member.coupling])
-    found: dict[str, list[np.ndarray]] = {}
-    for node in nodes.tolist():
-        at = {"beta": node} if coupling == "beta" else {}
-        result, replicas = run.estimate(**at), _entries(run.replicas(**at))
-        for key, quantity in quantities.items():
-            if name := quantity.name_in(result.observables):
-                rows = _noise(replicas[name], [len(replicas[name]) - 1], [1.0])
-                rows *= np.nan if result[name].value is None else 1
-                found.setdefault(key, []).append(quantity.scaled(rows, name, member.size, result.at))
-    return nodes, {key: np.array(each).T for key, each in found.items()}
+    places = [{"beta": node} for node in nodes.tolist()] if coupling == "beta" else [{}]
+    results, replicas = [run.estimate(**at) for at in places], [_entries(run.replicas(**at)) for at in places]
+    found = {}
+    for key, quantity in quantities.items():
+        if name := quantity.name_in(results[0].observables):
+            rows = np.array([_noise(each[name], [len(each[name]) - 1], [1.0]) for each in replicas])
+            errors = np.array([each[name].error for each in results], float)
+            rows[np.isnan(errors)] = np.nan
+            # One factor for the whole span widens the noise as the checks do, and leaves it smooth.
+            ratios = errors / np.linalg.norm(rows[:, 1:], axis=1).clip(1e-300)
+            rows[:, 1:] *= max(1, np.median(ratios[np.isfinite(ratios)])) if np.isfinite(ratios).any() else 1
+            scaled = (
+                quantity.scaled(own, name, member.size, each.at)
+                for own, each in zip(rows, results, strict=True)
+            )
+            found[key] = np.transpose(list(scaled))
+    return nodes, found
