@@ -30,7 +30,7 @@ from nelsa.storage.instances import InstanceTable
 ESTIMATOR = "disorder-average"
 #: The prefix of the results that were derived for each instance.
 THERMAL = "results/"
-NODES_INTERPOLATED = 5
+NODES_INTERPOLATED, CLEAR_ERRORS = 5, 3
 # A node to which the samples were reweighted is used if they keep this mean ESS, of what they had.
 LEAST_ESS = 0.4
 # The scatter of fewer instances gives too rough an error.
@@ -77,8 +77,8 @@ class Averages:
     def _scale(self, at: Couplings) -> float:
         return at[self.beta] / self.lattice.couplings[self.beta] if self.beta else 1.0
 
-    def _interpolation(self, at: Couplings) -> tuple[np.ndarray, np.ndarray]:
-        """The weights of the nodes in a polynomial of ln(beta), and their change if one node less is used."""
+    def _interpolation(self, at: Couplings) -> np.ndarray:
+        """The weights of the nodes in a polynomial of ln(beta), and in one through a node less."""
         places = np.log(self.table.scales / np.clip(self._scale(at), *self.span))
         nearest = self._nodes[np.argsort(abs(places[self._nodes]), stable=True)][:NODES_INTERPOLATED]
         # The nodes beyond the ladder are close together, and could crowd out the other side.
@@ -90,7 +90,7 @@ class Averages:
             for node in nodes:
                 others = places[nodes[nodes != node]]
                 row[node] = np.prod(others / (others - places[node]))
-        return weights[0], weights[0] - weights[1]
+        return weights
 
     def _derive(self, means: Means, at: Couplings) -> Means:
         """Ratios and roots come from the disorder averages. Polynomials were derived for each instance."""
@@ -104,7 +104,23 @@ class Averages:
         return self.overlap.averaged if self.overlap else []
 
     def _means(self, weights: np.ndarray) -> Means:
-        return {name: np.tensordot(rows, weights, (1, 0)) for name, rows in self._at_nodes.items()}
+        """A mean that is clearly positive may fall as a power of beta, so its logarithm is interpolated."""
+        used, found = np.flatnonzero(weights), {}
+        for name, at_nodes in self._at_nodes.items():
+            rows = np.moveaxis(at_nodes[:, used], 1, -1)
+            found[name] = rows @ weights[used]
+            if len(used) > 1 and (positive := self._positive[name]).any():
+                logs = np.log(np.where(positive[..., None], rows, 1))
+                found[name] = np.where(positive, np.exp(logs @ weights[used]), found[name])
+        return found
+
+    @cached_property
+    def _positive(self) -> Means:
+        at_nodes = {name: rows[:, self._nodes] for name, rows in self._at_nodes.items()}
+        return {
+            name: (rows.min(0) > CLEAR_ERRORS * jackknife_error(rows[1:])).all(0)
+            for name, rows in at_nodes.items()
+        }
 
     @np.errstate(all="ignore")
     def replicas(self, at: Couplings) -> Means:
@@ -117,9 +133,8 @@ class Averages:
         return found
 
     def result(self, at: Mapping[str, float], unchecked: bool) -> Result:
-        weights, change = self._interpolation(at)
-        shifts = [{name: rows[0] for name, rows in self._means(change).items()}]
-        means, assessment = self._means(weights), self.assess(at)
+        (means, rougher), assessment = map(self._means, self._interpolation(at)), self.assess(at)
+        shifts = [{name: rougher[name][0] - rows[0] for name, rows in means.items()}]
         if unsettled := self.table["unsettled"][self.rows].sum():
             ranges = {name: np.ptp(each[self.rows], axis=0).max(0) for name, each in self._columns.items()}
             shifts += [{name: unsettled / len(self.rows) * each} for name, each in ranges.items()]
@@ -143,9 +158,11 @@ class Averages:
             raise InputError(
                 "Only a discrete model has an overlap, and a disorder average has no other histogram."
             )
-        weights, change = self._interpolation(at)
+        weights, rougher = self._interpolation(at)
         rows, assessment = self._jackknife(self.table["overlap_histogram"]).swapaxes(1, 2), self.assess(at)
-        error = np.hypot(assessment.widening * jackknife_error(rows[1:] @ weights), rows[0] @ change)
+        error = np.hypot(
+            assessment.widening * jackknife_error(rows[1:] @ weights), rows[0] @ (rougher - weights)
+        )
         reasons = assessment.reasons if assessment.verdict == "unreliable" else []
         return distribution(self.overlap.bins, rows[0, :, 0], rows[0] @ weights, error, reasons)
 
@@ -161,6 +178,7 @@ class Averages:
         table, count, found = self.table, len(self.rows), Assessment()
         unsettled = table["seed"][self.rows][table["unsettled"][self.rows]]
         found.diagnostics = {"instances": count, "unsettled_instances": len(unsettled)}
+        found.diagnostics["ess"] = float(table["ess"][self.rows, 0].mean())
         longer = (
             "Raise disorder.most_sweeps, or use another sampler." if table.floor else "Use another sampler."
         )

@@ -27,7 +27,9 @@ from nelsa.sampling.starts import starting_states
 SECONDS_AT_ONCE = 0.05
 SITES_AT_ONCE = 2**22
 # A shorter chain would take far less time than the measurement of its samples.
-SHORTEST_SECONDS = 4e-4
+SHORTEST_SECONDS = 3e-4
+# Instances are kept from their pilots to their measurement, up to about so many bytes.
+KEPT_BYTES, BYTES_OF_A_SITE, BYTES_OF_A_LATTICE = 2**27, 200, 2**14
 
 #: Work that yields whenever it may pause, and returns its outcome.
 type Steps[Outcome] = Generator[None, None, Outcome]
@@ -89,6 +91,17 @@ class ChainWork:
         self._bonds = SignedBonds.of(lattice) if self._sweeps and fitting else None
         #: How many instances are best run together.
         self.together = fitting if self._bonds else 1
+        bonds = len(lattice.geometry.bonds) if hasattr(lattice, "geometry") else 0
+        self._kept: dict[int, Lattice] = {}
+        self._most_kept = KEPT_BYTES // (
+            BYTES_OF_A_LATTICE + BYTES_OF_A_SITE * max(lattice.space.size, bonds // 3)
+        )
+
+    def _instances(self, seeds: np.ndarray, keep: bool) -> list[Lattice]:
+        found = {seed: self._kept.pop(seed, None) or self.plan.instance(seed) for seed in seeds.tolist()}
+        if keep and len(self._kept) < self._most_kept:
+            self._kept.update(found)
+        return list(found.values())
 
     def shortest(self) -> int:
         """The sweeps that are tried first."""
@@ -110,7 +123,7 @@ class ChainWork:
     def pilot(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[bool]]:
         """Whether so many sweeps are enough for each instance: whether its chains mix in half as many."""
         found = []
-        for lattices, chains in self._begin([*map(self.plan.instance, seeds)], rng):
+        for lattices, chains in self._begin(self._instances(seeds, keep=True), rng):
             yield from _thermalize(chains, sweeps // 2)
             samples = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
             found += map(self._has_mixed, lattices, samples, strict=True)
@@ -124,7 +137,7 @@ class ChainWork:
     def measure(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[Columns]]:
         """The row of each instance."""
         n, rungs, rows = (self.plan.recipe.sample.n or 0) // GROUPS, len(self.plan.ladder), []
-        for lattices, chains in self._begin([*map(self.plan.instance, seeds)], rng):
+        for lattices, chains in self._begin(self._instances(seeds, keep=False), rng):
             yield from _thermalize(chains, sweeps // 2)
             earlier = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
             tallies = [Tally(self.quantities, lattice) for lattice in lattices]
