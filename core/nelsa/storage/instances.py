@@ -1,5 +1,6 @@
 """The table of a disorder average, with a row for each instance. docs/run-files.md describes it."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -35,6 +36,10 @@ class InstanceTable:
 
     def __getitem__(self, path: str) -> np.ndarray:
         return self.columns[path]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.itemsize * math.prod(column.shape[1:]) for column in self.columns.values())
 
     def under(self, group: str, rows: np.ndarray | slice = slice(None)) -> Columns:
         """The columns in a group, by their names there."""

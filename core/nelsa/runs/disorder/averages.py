@@ -45,8 +45,8 @@ class Averages:
         self.table, self.lattice, self.overlap = table, lattice, overlap_of(lattice)
         self.beta = inverse_temperature(Target.of(lattice)) if len(table.scales) > 1 else None
         self.whole = table.finished or table.first > 0
-        stage = table["stage"][: None if table.finished else table.first or None]
-        self.rows = np.flatnonzero(stage == MEASURED)
+        self._planned = len(table) if table.finished else table.first or len(table)
+        self.rows = np.flatnonzero(table["stage"][: self._planned] == MEASURED)
         if len(self.rows) < 2:
             raise InputError(f"{name} holds no instances yet. It is unfinished: wait, or repeat its command.")
         ess = table["ess"][self.rows].mean(0)
@@ -176,43 +176,43 @@ class Averages:
 
     def assess(self, at: Couplings) -> Assessment:
         table, count, found = self.table, len(self.rows), Assessment()
-        unsettled = table["seed"][self.rows][table["unsettled"][self.rows]]
-        found.diagnostics = {"instances": count, "unsettled_instances": len(unsettled)}
-        found.diagnostics["ess"] = float(table["ess"][self.rows, 0].mean())
-        longer = (
-            "Raise disorder.most_sweeps, or use another sampler." if table.floor else "Use another sampler."
-        )
+        found.diagnostics = {"instances": count, "ess": float(table["ess"][self.rows, 0].mean())}
         if table.floor:
             sweeps = table["sweeps"][self.rows] * table.effort
             found.diagnostics |= {"median_sweeps": float(np.median(sweeps)), "most_sweeps": int(sweeps.max())}
             found.diagnostics["memory"] = mean_memory(table, self.rows)
         if reason := self.beyond_reach(at):
             found.reject(reason)
-        if len(unsettled):
-            seeds = ", ".join(map(str, unsettled[:MOST_SEEDS_NAMED])) + ", ..." * (
-                len(unsettled) > MOST_SEEDS_NAMED
-            )
-            failed = (
-                "could not be shown to be in equilibrium" if table.floor else "failed the checks of a run"
-            )
-            cause = f"{len(unsettled)} of {count:,} instances {failed} (lattice.seed = {seeds})"
-            if len(unsettled) > tolerated(len(table) if count < len(table) and table.finished else count):
-                stopped = f", so the work was stopped short of {len(table):,}" * (
-                    table.finished and count < len(table)
-                )
-                found.reject(f"{cause}{stopped}. {longer}")
-            else:
-                found.widen(1, f"{cause}. They count, and the errors allow for any value of theirs.")
+        self._assess_unsettled(found)
         if not self.whole:
             found.reject("The run is unfinished, and the easy instances come first. Repeat its command.")
         elif faults := self._faults:
             found.reject(f"{faults[0]} Raise disorder.least_sweeps, or use another sampler.")
-        if count < FEWEST_INSTANCES:
+        if count < FEWEST_INSTANCES and found.verdict != "unreliable":
             factor = float(stdtrit(count - 1, TWO_ERRORS)) / 2
             found.widen(
                 factor, f"The errors rest on only {count} instances, and are widened {factor:.1f} times."
             )
         return found
+
+    def _assess_unsettled(self, found: Assessment) -> None:
+        seeds = self.table["seed"][: self._planned][self.table["unsettled"][: self._planned]]
+        found.diagnostics["unsettled_instances"] = len(seeds)
+        if not len(seeds):
+            return
+        named = ", ".join([*map(str, seeds[:MOST_SEEDS_NAMED]), *["..."] * (len(seeds) > MOST_SEEDS_NAMED)])
+        failure, remedy = "failed the checks of a run", "Use another sampler."
+        if self.table.floor:
+            failure, remedy = (
+                "could not be shown to be in equilibrium",
+                "Raise disorder.most_sweeps, or use another sampler.",
+            )
+        cause = f"{len(seeds)} of {self._planned:,} instances {failure} (lattice.seed = {named})"
+        if len(seeds) <= tolerated(self._planned):
+            found.widen(1, f"{cause}. They count, and the errors allow for any value of theirs.")
+        else:
+            stopped = self.table.finished and len(self.rows) < self._planned
+            found.reject(f"{cause}{', so the work was stopped' * stopped}. {remedy}")
 
     @cached_property
     def _faults(self) -> list[str]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from nelsa.runs.disorder.chains import ChainWork, Steps
 from nelsa.runs.disorder.mixing import ensemble_faults
-from nelsa.runs.disorder.plan import CPU, GROUPS, WINDOW, Plan
+from nelsa.runs.disorder.plan import CPU, GROUPS, Plan
 from nelsa.runs.disorder.scheduling import outcomes
 from nelsa.runs.disorder.tally import Quantities, Tally
 from nelsa.runtime import interrupts
@@ -25,14 +25,15 @@ from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.progress import Observer, Progress
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.runtime.threads import Threads
-from nelsa.sampling.columns import Columns, random_examples, row_bytes
+from nelsa.sampling.columns import Columns, random_examples
 from nelsa.storage.instances import InstanceTable
 
 #: An instance's stages: its length is sought, it is known, and the instance has been measured.
 UNTRIED, DECIDED, MEASURED = range(3)
 # So many instances find the length that all begin with: the one that half of them pass.
-SCOUTS = 32
-MOST_EFFORT = 8
+# Where each instance runs alone, fewer do.
+SCOUTS, LONE_SCOUTS = 32, 12
+MOST_EFFORT, NOTABLE_SWEEPS = 8, 2**16
 # So many unsettled instances, over the root of the number of all, can move a mean by a third of its error.
 TOLERATED = 1 / 20
 MOST_THREADS, SECONDS_BETWEEN_REPORTS = 16, 2.0
@@ -50,6 +51,11 @@ def tolerated(instances: int) -> int:
     return int(TOLERATED * math.sqrt(instances))
 
 
+def _is_hopeless(table: InstanceTable) -> bool:
+    """Whether too many instances have failed, once two have got far enough to be measured."""
+    return table["unsettled"].sum() > tolerated(len(table)) and (table["stage"] != UNTRIED).sum() >= 2
+
+
 class _Task(NamedTuple):
     rows: np.ndarray
     sweeps: int
@@ -65,32 +71,25 @@ class Campaign:
         self.plan, self.quantities = plan, Quantities(plan)
         self._apart, self._processes, self._save = apart, processes, save
         self._chains = ChainWork(self.quantities) if plan.chain else None
+        self._together = self._chains.together if self._chains else 1
 
     def blank_table(self) -> InstanceTable:
         """With no rows."""
-        plan, rungs = self.plan, len(self.plan.ladder)
-        size = (
-            GROUPS
-            * (2 * WINDOW + rungs)
-            * plan.lattice.space.size
-            * (self._chains.together if self._chains else 1)
+        plan, chains = self.plan, self._chains
+        if chains:
+            require_memory(chains.bytes_needed, "The chains of an instance", "Choose a smaller lattice.")
+        x, tally = random_examples(plan.lattice, GROUPS)[None, :, None], Tally(self.quantities, plan.lattice)
+        tally.add(x.repeat_interleave(len(plan.ladder), 0))
+        row: dict[str, Any] = {"seed": np.int64(0), "sweeps": np.int64(0), "stage": np.int8(0)}
+        row |= {"unsettled": np.False_} | tally.row() | (chains.blank_evidence(x[0]) if chains else {})
+        columns = {path: np.zeros((0, *each.shape), each.dtype) for path, each in row.items()}
+        return InstanceTable(
+            columns, plan.scales, floor=chains.shortest() if chains else 0, scouted=not chains
         )
-        require_memory(8 * size, "The chains of an instance", "Choose a smaller lattice.")
-        x = random_examples(plan.lattice, GROUPS).unflatten(0, (1, GROUPS, 1))
-        tally, window = Tally(self.quantities, plan.lattice), x.repeat_interleave(WINDOW, 2)
-        for _ in range(WINDOW if plan.lattice.space.size > 4096 else 1):
-            tally.add((x if plan.lattice.space.size > 4096 else window).repeat_interleave(rungs, 0))
-        row = {"seed": np.int64(0), "sweeps": np.int64(0), "stage": np.int8(0), "unsettled": np.False_}
-        row |= tally.row() | (self._chains.evidence(tally, window, window[0]) if self._chains else {})
-        columns = {path: np.zeros((0, *np.shape(each)), each.dtype) for path, each in row.items()}
-        floor = self._chains.shortest() if self._chains else 0
-        return InstanceTable(columns, plan.scales, floor=floor, scouted=not self._chains)
 
     def add(self, table: InstanceTable, count: int) -> int:
         """Makes room for more instances. Returns the size of the table in bytes."""
-        size = (len(table) + count) * row_bytes(
-            {path: np.empty(each.shape[1:], each.dtype) for path, each in table.columns.items()}
-        )
+        size = (len(table) + count) * table.row_bytes
         require_memory(COPIES_OF_TABLE * size, "The table of the instances", "Ask for fewer.")
         table.grow(self.plan.seeds(len(table), count))
         table["stage"][table.first :] = UNTRIED if self._chains else DECIDED
@@ -117,38 +116,46 @@ class Campaign:
         observer(Progress("sample", 1.0))
 
     def _work(self, table: InstanceTable, threads: Threads, seconds: float) -> Iterator[None]:
+        """Yields whenever the table may be saved."""
+
         def run(tasks: list[_Task]) -> Iterator[list[tuple[int, Any]]]:
-            return outcomes(
-                [partial(self._steps, table, each) for each in tasks], threads, self._processes, seconds
-            )
+            work = [partial(self._steps, table, each) for each in tasks]
+            return outcomes(work, threads, self._processes, seconds)
 
         while not table.scouted:
-            passed, scouts = 0, np.arange(min(SCOUTS, len(table)))
+            passed, scouts = 0, np.arange(min(SCOUTS if self._together > 1 else LONE_SCOUTS, len(table)))
             for ended in run(self._grouped(scouts, table.floor, True)):
                 passed += int(sum(sum(outcome) for _, outcome in ended))
                 yield
             table.scouted = 2 * passed >= len(scouts) or not self._may_double(table.floor)
+            if not table.scouted and table.floor >= NOTABLE_SWEEPS:
+                _log.info(
+                    "Most instances need more than %s sweeps. Trying twice as many.", f"{table.floor:,}"
+                )
             table["sweeps"][:] = table.floor = table.floor * (1 if table.scouted else 2)
         while tasks := self._next_round(table) or self._longer_round(table):
+            was_hopeless = _is_hopeless(table)
             for ended in run(tasks):
                 for number, outcome in ended:
                     self._note(table, tasks[number], outcome)
                 yield
-                # The average will be withheld, so the other instances would be wasted.
-                if (table["unsettled"] & (table["stage"] == MEASURED)).sum() > max(1, tolerated(len(table))):
-                    return
+                if _is_hopeless(table) and not was_hopeless:
+                    break
 
     def _may_double(self, sweeps: int) -> bool:
         return 2 * sweeps <= (self.plan.disorder.most_sweeps or 0)
 
     def _grouped(self, rows: np.ndarray, sweeps: int, is_pilot: bool) -> list[_Task]:
-        size = self._chains.together if self._chains else 1
+        size = self._together
         return [_Task(rows[first : first + size], sweeps, is_pilot) for first in range(0, len(rows), size)]
 
     def _next_round(self, table: InstanceTable) -> list[_Task]:
         """The shortest pilots that are left, and the measurements of all that have passed shorter ones."""
-        rows = np.arange(table.first, len(table))
-        sweeps, stage = table["sweeps"], table["stage"]
+        rows, sweeps, stage = np.arange(table.first, len(table)), table["sweeps"], table["stage"]
+        if _is_hopeless(table):
+            # The average will be withheld. It needs only enough instances to be read.
+            rows = np.flatnonzero(stage == DECIDED)[: max(0, 2 - (stage == MEASURED).sum())]
+            return [_Task(row[None], int(sweeps[row]) * table.effort, False) for row in rows]
         untried, tasks = sweeps[rows][stage[rows] == UNTRIED], []
         level = untried.min() if len(untried) else math.inf
         if len(untried):
@@ -165,14 +172,8 @@ class Campaign:
 
     def _longer_round(self, table: InstanceTable) -> list[_Task]:
         """If the ensemble fails its tests, all instances are measured again, for twice as long."""
-        faults = ensemble_faults(table, np.arange(len(table)))
-        hopeless = table["unsettled"].sum() > tolerated(len(table))
-        if (
-            hopeless
-            or not faults
-            or table.effort >= MOST_EFFORT
-            or not self._may_double(table.effort * table.floor)
-        ):
+        faults = [] if _is_hopeless(table) else ensemble_faults(table, np.arange(len(table)))
+        if not faults or table.effort >= MOST_EFFORT or not self._may_double(table.effort * table.floor):
             return []
         _log.warning("%s Measuring every instance again, for twice as long.", faults[0])
         table.effort, table.first, table["stage"][:] = 2 * table.effort, 0, DECIDED

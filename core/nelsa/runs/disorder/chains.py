@@ -103,6 +103,13 @@ class ChainWork:
             self._kept.update(found)
         return list(found.values())
 
+    @property
+    def bytes_needed(self) -> int:
+        """Roughly, for the samples that one task holds."""
+        space = self.plan.lattice.space
+        samples = self.together * GROUPS * (3 * WINDOW + 2 * len(self.chain.ladder))
+        return samples * space.size * (2 if space.countable else 12)
+
     def shortest(self) -> int:
         """The sweeps that are tried first."""
         ((_, chains),) = self._begin([self.plan.lattice], generator(0))
@@ -151,6 +158,13 @@ class ChainWork:
             for tally, before, *parts in zip(tallies, earlier, *first, strict=True):
                 rows.append(tally.row() | self.evidence(tally, before, torch.cat(parts, 1)))
         return rows
+
+    def blank_evidence(self, x: Tensor) -> Columns:
+        """Shows the shapes of the `evidence`, from any samples."""
+        means = self.quantities.plain_means(self.plan.lattice, x)
+        return {"memory": np.zeros(len(self.quantities.scalars) + 2)} | {
+            f"earlier/{k}": means[k] for k in means
+        }
 
     def evidence(self, tally: Tally, earlier: Tensor, x: Tensor) -> Columns:
         """What the tests of the ensemble need, from the bin before the last and from the last."""
