@@ -44,6 +44,7 @@ LATTICES = [
     ("heisenberg", "heisenberg:Heisenberg", "Unit vectors of N components"),
     ("u1", "u1:U1", "Two-dimensional U(1) gauge theory"),
     ("schwinger", "schwinger:Schwinger", "The Schwinger model with two flavours of Wilson fermion"),
+    ("yang-mills", "yang_mills:YangMills", "SU(2) and SU(3) gauge theory, in two to four dimensions"),
 ]
 
 

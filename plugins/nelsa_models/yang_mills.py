@@ -37,4 +37,4 @@ class YangMills(NonAbelianField):
         return {"plaquette": terms["plaquette_sum"] / self.links.plaquette_count}
 
     def defaults(self) -> dict[str, Any]:
-        return {"sampler": "hmc", "chain": "hmc"}
+        return {"sampler": "heat-bath", "chain": "heat-bath"}

@@ -29,6 +29,7 @@ LATTICES = {
     "xy": {"shape": [5], "beta": 0.5},
     "u1": {"shape": [4, 4], "beta": 0.3},
     "schwinger": {"shape": [4, 4], "beta": 0.2, "kappa": 0.15},
+    "yang-mills": {"shape": [2, 2], "N": 2, "beta": 0.8},
 }
 STRATEGY_SETTINGS = {
     "range": {"beta": [0.1, 0.4]},

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Lattice, LocalField, Sphere, Target
+from nelsa import Lattice, LinkField, LocalField, SpecialUnitary, Sphere, Target
 from nelsa.toolkit import KernelUpdate
 from nelsa_samplers.chains.tuning import TunedUpdate
 
@@ -54,6 +54,8 @@ def from_rows(rows: Tensor, lattice: Lattice, unfolded_angles: bool) -> Tensor:
 
 def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> Tensor:
     """A random symmetry of each sample, so that an ordered field visits all of its phases."""
+    if isinstance(lattice, LinkField) and lattice.quenched and lattice.space.element:
+        return _with_random_centre(x, lattice.space.element[0], rng)
     if not isinstance(lattice, LocalField):
         return x
     shape, device = (len(x), lattice.components, 1), rng.device
@@ -67,3 +69,12 @@ def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> T
         )
         v -= 2 * axis * (axis.mT @ v)
     return lattice.from_components(v)
+
+
+def _with_random_centre(x: Tensor, N: int, rng: torch.Generator) -> Tensor:
+    """Multiplies the Polyakov loops along each axis by a root of unity, which keeps every plaquette."""
+    u = SpecialUnitary.matrices(x).clone()
+    turns = torch.randint(N, (x.shape[1], len(x)), generator=rng, device=rng.device).double() / N
+    for axis, phases in enumerate((1j * math.tau * turns).exp().to(u.dtype)):
+        u[:, axis].select(1 + axis, 0).movedim(0, -1).mul_(phases)
+    return SpecialUnitary.from_matrices(u)

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from nelsa import Continuous, GaugeField, InputError, Lattice, Local, LocalField, MarkovChain, Target, Update
+from nelsa import Continuous, InputError, Lattice, LinkField, Local, LocalField, MarkovChain, Target, Update
 from nelsa.toolkit import Choice, build
 from nelsa_samplers.chains.general import GeneralMetropolis, depth_for
 from nelsa_samplers.chains.hybrid import HybridUpdate, has_compiled_force
 from nelsa_samplers.chains.ladder import default_hottest, default_replicas
+from nelsa_samplers.chains.link_sweeps import LinkSweeps
 from nelsa_samplers.chains.matter import MatterUpdate
 from nelsa_samplers.chains.sweeps import FieldSweeps, Schedule, SpinSweeps
 
@@ -30,7 +31,11 @@ LocalSweeps = Annotated[
 ]
 Overrelaxation = Annotated[
     int | None,
-    Field(ge=0, le=1000, description="Such sweeps after each sweep; by default 2, or 1 for a real scalar"),
+    Field(
+        ge=0,
+        le=1000,
+        description="Such sweeps after each sweep; by default 2; 1 for a real scalar, 4 for SU(N)",
+    ),
 ]
 Thermalization = Annotated[
     int | None,
@@ -91,7 +96,7 @@ class LocalChain(BundledChain):
 
     def _in_lanes(
         self,
-        lattice: Local | LocalField | GaugeField,
+        lattice: Local | LocalField | LinkField,
         heat_bath: bool,
         sweeps: int | None,
         overrelaxation: int | None,
@@ -101,6 +106,9 @@ class LocalChain(BundledChain):
         if isinstance(lattice, Local):
             _refuse_overrelaxation(overrelaxation)
             update, cost = SpinSweeps, (lattice.space.q if heat_bath else 1.5) * _bond_factor(lattice)
+        elif isinstance(lattice, LinkField) and lattice.space.element:
+            self.overrelaxation = overrelaxation = 4 if overrelaxation is None else overrelaxation
+            update, cost = LinkSweeps, 0.5 * (2 + overrelaxation)
         else:
             # Over-relaxation of a direction needs no test. That of one real number does, and costs more.
             turns = lattice.space.compact or lattice.space.size > lattice.geometry.volume
@@ -139,13 +147,13 @@ class Metropolis(LocalChain):
         overrelaxation: Overrelaxation = None,
         thermalization: Thermalization = None,
     ) -> None:
-        if isinstance(lattice, Local | LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched):
+        if isinstance(lattice, Local | LocalField) or (isinstance(lattice, LinkField) and lattice.quenched):
             self._in_lanes(lattice, False, sweeps, overrelaxation, thermalization)
             return
         _refuse_overrelaxation(overrelaxation)
         make: Any
         space, sweeps = lattice.space, sweeps or 1
-        if isinstance(lattice, GaugeField):
+        if isinstance(lattice, LinkField) and not lattice.space.element:
             # Each group of moves evaluates the whole action.
             make, cost, calls = partial(MatterUpdate, lattice, sweeps, {}), space.size / 2, space.work / 250
         else:
@@ -154,7 +162,7 @@ class Metropolis(LocalChain):
         super().__init__(make, thermalization, sweeps * cost, sweeps * calls * ACTION_OVERHEAD / space.work)
         self.sweeps = sweeps
         # The determinant releases Python's lock.
-        self.concurrent |= isinstance(lattice, GaugeField)
+        self.concurrent |= isinstance(lattice, LinkField)
 
 
 class HeatBath(LocalChain):
@@ -165,13 +173,13 @@ class HeatBath(LocalChain):
 
     def __init__(
         self,
-        lattice: Local | LocalField | GaugeField,
+        lattice: Local | LocalField | LinkField,
         *,
         sweeps: LocalSweeps = None,
         overrelaxation: Overrelaxation = None,
         thermalization: Thermalization = None,
     ) -> None:
-        if isinstance(lattice, GaugeField) and not lattice.quenched:
+        if isinstance(lattice, LinkField) and not lattice.quenched:
             raise InputError(
                 "'heat-bath' needs a local action, which a gauge field with fermions lacks. These would fit: "
                 "hmc, metropolis, tempering."
@@ -198,14 +206,14 @@ class HybridMonteCarlo(BundledChain):
         make = partial(HybridUpdate, lattice, trajectories, self.length, step_size)
         cost, overhead = 5, 0.0
         if not has_compiled_force(lattice):
-            cost = 200 if isinstance(lattice, GaugeField) else 10
+            cost = 200 if isinstance(lattice, LinkField) else 10
             overhead = AUTOGRAD_OVERHEAD / lattice.space.work
         super().__init__(make, thermalization, trajectories * cost, trajectories * overhead)
 
 
 def replica_chain(driver: str, lattice: Lattice, updates: Choice | None) -> tuple[MarkovChain, Choice]:
     """The chain that moves the replicas of the sampler `driver`, and its choice with every default."""
-    smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | GaugeField)
+    smooth = isinstance(lattice, Continuous) and not isinstance(lattice, LocalField | LinkField)
     chain, filled = build(
         "sampler", updates or Choice(name="hmc" if smooth else "metropolis"), lattice=lattice
     )
