@@ -1,4 +1,4 @@
-"""One `scan` and one `scaling` against known critical points, and their errors against the scatter over seeds.
+"""One `scan` and one `scaling` against known critical points, and errors against the scatter over seeds.
 
 Arguments pick cases by their titles. The last, "seeds", repeats a small study 20 times.
 """
@@ -30,7 +30,7 @@ class Study(NamedTuple):
 STUDIES = {
     "Honeycomb Ising": Study(
         'name = "ising"\ngeometry = "honeycomb"',
-        "0.650:0.666:3",
+        "0.650:0.666:9",
         "6,8,12,16,24,32,48,64",
         150_000,
         {

@@ -1,16 +1,17 @@
 """The figures of a scan over sizes: its curves, their crossings and collapse, and its fits."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from nelsa.analysis.results import Observable
+from nelsa.analysis.results import Observable, Result
 from nelsa.figures.canvas import Figure, labelled, panels
 from nelsa.figures.labels import Label, setting, symbol
 from nelsa.figures.marks import guide, line, note, series
 from nelsa.figures.saving import Captioned
+from nelsa.figures.sources import label_in
 from nelsa.recipes.inputs import PathName
 from nelsa.runtime.errors import InputError, spelling, suggest
 from nelsa.studies.outcome import Scan
@@ -59,7 +60,7 @@ def by_size(
     for size, own in results.items():
         points = [(at, each[name].value, each[name].error) for at, each in own if name in each.observables]
         series(ax, *np.array(points, float).reshape(-1, 3).T, setting("L", size), joined=True)
-    return labelled(ax, coupling, name)
+    return labelled(ax, coupling, _symbol(results, name))
 
 
 def crossings(found: Scaling) -> Figure:
@@ -191,7 +192,7 @@ def _sizes(ax: Axes, found: Scaling, key: str, transform: Transform, legend: boo
 
 def _label(found: Scaling, key: str) -> Label:
     quantity, name = found.evidence.parts.quantities[key], found.evidence.parts.labels[key]
-    label = symbol(name.removesuffix(PER_SIZE))
+    label = _symbol(found.evidence.results, name.removesuffix(PER_SIZE))
     return (
         label + Label(PER_SIZE, "$/L$")
         if quantity.per_size
@@ -203,7 +204,12 @@ def _label(found: Scaling, key: str) -> Label:
 
 def _order(found: Scaling) -> Label:
     name = found.evidence.parts.labels["order"]
-    return symbol(name) + Label("^2", "$^2$") if name in UNSQUARED else symbol(name)
+    label = _symbol(found.evidence.results, name)
+    return label + Label("^2", "$^2$") if name in UNSQUARED else label
+
+
+def _symbol(results: Mapping[int, list[tuple[float, Result]]], name: str) -> Label:
+    return label_in((result for own in results.values() for _, result in own), name)
 
 
 def _critical(found: Scaling) -> Label:

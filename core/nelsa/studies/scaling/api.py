@@ -8,6 +8,7 @@ from nelsa.recipes.inputs import PathName
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
 from nelsa.runtime.progress import Observer, Progress, silent
+from nelsa.runtime.threads import single_threaded
 from nelsa.studies.outcome import Scan
 from nelsa.studies.scaling.curves import Curve
 from nelsa.studies.scaling.judging import Model, judge
@@ -21,6 +22,7 @@ LEAST_OMEGA, MOST_OMEGA = 0.1, 8
 
 @reporting_exhaustion()
 @torch.no_grad()
+@single_threaded()
 def scaling(
     scan: Scan | PathName,
     *,

@@ -143,7 +143,10 @@ class Curve:
 
 
 def _fitted(x: np.ndarray, rows: np.ndarray) -> Piece:
-    """The polynomial of least degree that fits. Its distance from that of the next degree is an error too."""
+    """The polynomial of least degree that fits. Its distance from that of the next degree is an error too.
+
+    If none fits, the errors of the highest are widened until it does.
+    """
     centre, unit, distinct = x.mean(), np.ptp(x) / 2, len(np.unique(x))
     matrix = covariance(list(rows.T))
     whiten = np.linalg.inv(np.linalg.cholesky(matrix + 1e-8 * np.diag(matrix.diagonal())))
@@ -158,6 +161,8 @@ def _fitted(x: np.ndarray, rows: np.ndarray) -> Piece:
         terms, chi_squared = solve(degree)
         if len(x) == degree + 1 or chdtrc(len(x) - degree - 1, chi_squared) > ACCEPTABLE:
             break
+    else:
+        terms[:, 1:] *= (chi_squared / (len(x) - degree - 1)) ** 0.5
     other = solve(degree + 1 if degree + 1 < distinct else degree - 1)[0][:, 0]
 
     def smooth(at: float, derivative: int) -> np.ndarray:

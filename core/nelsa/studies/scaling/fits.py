@@ -13,8 +13,8 @@ from nelsa.analysis.results import Observable
 
 # If even the best fit has a smaller chance than these, errors are widened, or the result is withheld.
 POOR_FIT, FAILED_FIT = 1e-2, 1e-6
-# The weights follow the noise too, which the statistical error misses. So only this share of the fits' expected
-# differences is taken off their spread. Errors then match the scatter over seeds in benchmarks/scaling.py.
+# The weights follow the noise too, which the statistical error misses. So only this share of the fits'
+# expected differences is taken off their spread. Errors then match the scatter over seeds.
 EXPLAINED = 0.5
 
 #: For each size, the difference between its data and the form with these parameters.
@@ -42,6 +42,10 @@ class Fit:
         return float(np.linalg.norm(self.response))
 
     @property
+    def leading_term(self) -> str:
+        return self.form.partition(" + ")[0]
+
+    @property
     def chance(self) -> float:
         return float(chdtrc(self.degrees_of_freedom, self.chi_squared)) if self.degrees_of_freedom else 1.0
 
@@ -50,7 +54,8 @@ class Fit:
 class Average:
     """Fits with their weights: those of Akaike's criterion, each over the fit's own error.
 
-    That division keeps a fit that says almost nothing from swamping the others with its noise.
+    That division keeps a fit that says almost nothing from swamping the others with its noise. The error is
+    relative to the least among the forms with the same leading term, so that no such term is favoured.
     """
 
     fits: list[Fit]
@@ -63,7 +68,11 @@ class Average:
         """A fit without a degree of freedom cannot fail, so it counts only if there is no other."""
         fits = list(fits)
         fits = [each for each in fits if each.degrees_of_freedom and each.chance > FAILED_FIT] or fits
-        scores = [each.degrees_of_freedom - each.chi_squared / 2 - np.log(each.error) for each in fits]
+        least = {each.leading_term: each.error for each in sorted(fits, key=lambda each: -each.error)}
+        scores = [
+            each.degrees_of_freedom - each.chi_squared / 2 - math.log(each.error / least[each.leading_term])
+            for each in fits
+        ]
         return cls(fits, softmax(scores or [0]))
 
     @property

@@ -47,7 +47,8 @@ def judge(found: Scaling, model: Model, incomplete: Collection[int] = ()) -> Sca
     for key in evidence.parts.dimensionless:
         found.crossings += successive_crossings(curves.get(key, {}), evidence.parts.labels[key])
     kurtosis = curves.get(KURTOSIS, {})
-    complete = [size for size, each in kurtosis.items() if each.is_unbroken and size not in incomplete]
+    usual = curves.get(evidence.parts.dimensionless[-1], {})
+    complete = [size for size, each in usual.items() if each.is_unbroken and size not in incomplete]
     try:
         if reason := coexistence(kurtosis, complete, found.coupling):
             found.transition = FIRST_ORDER

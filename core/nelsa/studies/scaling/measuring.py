@@ -1,12 +1,13 @@
 """Turns the runs of one size into curves, by reweighting them to the couplings between and around them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
+from torch import Tensor
 
 from nelsa.analysis.imports.sharing import require_independent
 from nelsa.analysis.joining import Joined, by_replica, mean_action_differences
@@ -31,6 +32,8 @@ FARTHEST_JOINED, FARTHEST_USED = 7.0, 12.0
 FEWEST_NODES, MOST_NODES_OF_A_RUN = 9, 48
 # An estimate must be worth so many independent samples, and this share of those of its nearest run.
 FEWEST_EFFECTIVE, LEAST_EFFECTIVE_SHARE = 100, 0.01
+# Further out a histogram lacks its tail, and would pass for one with two peaks.
+SHARE_FOR_KURTOSIS = 0.15
 FEWEST_BLOCKS, MOST_BLOCKS, TIMES_IN_A_BLOCK = 16, 128, 40
 NODES_OF_A_SPAN = 33
 POWERS = [f"conjugate**{power}" for power in range(1, 5)]
@@ -83,6 +86,22 @@ def _islands(members: Sequence[Member], coupling: str) -> list[_Island]:
     return _islands(members[:cut], coupling) + _islands(members[cut:], coupling)
 
 
+class _Sums(NamedTuple):
+    """Of one run, weighted for one coupling: ln <w> and the means with their replicas, and ln sum w^2."""
+
+    log_weight: np.ndarray
+    means: Means
+    log_squares: float
+
+    @classmethod
+    def empty(cls, rows: int, shapes: Mapping[str, tuple[int, ...]]) -> _Sums:
+        return cls(
+            np.full(rows, -np.inf),
+            {name: np.zeros((rows, *each)) for name, each in shapes.items()},
+            -math.inf,
+        )
+
+
 class _Island:
     """Runs whose histograms overlap. Each run has passed the checks at its own coupling."""
 
@@ -121,11 +140,13 @@ class _Island:
         found = {key: np.full((1 + sum(blocks), len(nodes)), np.nan) for key in (*names, KURTOSIS)}
         for node, (position, target) in enumerate(targets.items()):
             nearest = int(abs(self.positions - position).argmin())
-            if (means := self._means([each[node] for each in sums], blocks, nearest)) is None:
+            means, effective = self._means([each[node] for each in sums], blocks)
+            own = self._effective_samples(nearest)
+            if effective < max(min(FEWEST_EFFECTIVE, own / 2), LEAST_EFFECTIVE_SHARE * own):
                 continue
-            found[KURTOSIS][:, node] = _noise(
-                _kurtosis(*(means.pop(name) for name in POWERS)), blocks, widening
-            )
+            moments = [means.pop(name) for name in POWERS]
+            if effective > SHARE_FOR_KURTOSIS * own:
+                found[KURTOSIS][:, node] = _noise(_kurtosis(*moments), blocks, widening)
             derived = _entries(_derived(target, heads[0], means))
             for key, name in names.items():
                 if self.members[nearest].result[name].value is not None:
@@ -133,7 +154,7 @@ class _Island:
                     found[key][:, node] = quantities[key].scaled(rows, name, self.members[0].size, target.at)
         return nodes, found
 
-    def _conjugate(self, terms: Named) -> Any:
+    def _conjugate(self, terms: Named) -> Tensor:
         """dS / d coupling, or S itself if the coupling cannot be changed."""
         lattice, at = self.run.lattice, self.run.at
         if not self.reweightable:
@@ -170,8 +191,8 @@ class _Island:
 
     def _sums(
         self, run: int, targets: list[Target], near: np.ndarray, needed: list[str], centre: float
-    ) -> list[Any]:
-        """For each target that is `near`: ln of the run's weight, its means, and ln of its sum of w^2."""
+    ) -> list[_Sums | None]:
+        """One run's part in each target that is `near`."""
         sums = {node: self.joined.block_sums(run) for node in np.flatnonzero(near).tolist()}
         squares = dict.fromkeys(sums, -math.inf)
         for chunk in self.ensembles[run].chunks():
@@ -183,39 +204,25 @@ class _Island:
                 each.add(log_w, {name: values[name] for name in needed} | powers)
                 squares[node] = np.logaddexp(squares[node], float((2 * log_w).logsumexp(0)))
         return [
-            (sums[node].log_mean_weight(), sums[node].means(), squares[node]) if node in sums else None
+            _Sums(sums[node].log_mean_weight(), sums[node].means(), squares[node]) if node in sums else None
             for node in range(len(targets))
         ]
 
-    def _means(self, by_run: list[Any], blocks: list[int], nearest: int) -> Means | None:
-        """The joint means at one coupling, with their replicas. None if too few samples count there."""
-        names = by_run[nearest][1]
-        absent = [
-            (
-                np.full(1 + count, -np.inf),
-                {name: np.zeros((1 + count, *mean.shape[1:])) for name, mean in names.items()},
-                -np.inf,
-            )
-            for count in blocks
-        ]
-        log_weights, means, squares = zip(
-            *(own or none for own, none in zip(by_run, absent, strict=True)), strict=True
-        )
-        log_parts = by_replica(log_weights) + self.joined.log_corrections
-        log_squares = np.array(squares) + np.log(2 * self.times / self.counts**2)
+    def _means(self, by_run: list[_Sums | None], blocks: list[int]) -> tuple[Means, float]:
+        """The joint means at one coupling with their replicas, and their worth in independent samples."""
+        shapes = {name: mean.shape[1:] for name, mean in next(filter(None, by_run)).means.items()}
+        sums = [own or _Sums.empty(1 + count, shapes) for own, count in zip(by_run, blocks, strict=True)]
+        log_parts = by_replica([each.log_weight for each in sums]) + self.joined.log_corrections
+        log_squares = [each.log_squares for each in sums] + np.log(2 * self.times / self.counts**2)
         effective = math.exp(2 * np.logaddexp.reduce(log_parts[0]) - np.logaddexp.reduce(log_squares))
-        own = (
-            self.counts[nearest]
-            / (2 * self.times[nearest])
-            * (self.members[nearest].result.diagnostics.get("ess") or 1)
-        )
-        if effective < max(min(FEWEST_EFFECTIVE, own / 2), LEAST_EFFECTIVE_SHARE * own):
-            return None
         shares = softmax(log_parts, 1)
-        return {
-            name: np.einsum("rk,rk...->r...", shares, by_replica([each[name] for each in means]))
-            for name in names
-        }
+        by_name = {name: by_replica([each.means[name] for each in sums]) for name in shapes}
+        return {name: np.einsum("rk,rk...->r...", shares, each) for name, each in by_name.items()}, effective
+
+    def _effective_samples(self, run: int) -> float:
+        """At the run's own coupling."""
+        ess = self.members[run].result.diagnostics.get("ess") or 1
+        return float(ess * self.counts[run] / (2 * self.times[run]))
 
 
 def _derived(target: Target, sample: Chunk, means: Means) -> Means:
@@ -230,7 +237,7 @@ def _derived(target: Target, sample: Chunk, means: Means) -> Means:
         )
 
 
-def _needed_means(target: Target, sample: Chunk, names: Any) -> list[str]:
+def _needed_means(target: Target, sample: Chunk, names: Collection[str]) -> list[str]:
     """Those on which the observables `names` rest. A NaN in one mean shows what does."""
     means = {
         name: value.double().mean(0, keepdim=True).numpy() for name, value in sample.averaged(target).items()

@@ -40,7 +40,9 @@ class Member:
 
     @cached_property
     def result(self) -> Result:
-        return self.point.result or self.run.result
+        found = self.point.result or self.run.result
+        # The curves are always reweighted, whatever the recipe's estimator makes of the samples.
+        return self.run.estimate("importance") if found.label else found
 
     @cached_property
     def ensemble(self) -> CheckedEnsemble:
