@@ -2,7 +2,7 @@
 
 peapods is measured if it is importable. Its wheels need an older Python, so `PEER_PYTHON` may name another
 interpreter that has it. It runs a few instances on one core, and its time is scaled up to all of them, as if
-that many gave the same errors. The argument `nelsa` or `peapods` runs one side alone.
+that many gave the same errors. Arguments pick among `nelsa`, `peapods` and `bias`.
 """
 
 import json
@@ -10,7 +10,10 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
+import nelsa
 from common import header, rounded, row, timed_run, wanted
 
 INSTANCES, TEMPERATURE = 3840, 1.1
@@ -95,7 +98,29 @@ def peapods():
     return total
 
 
+def bias(instances=1024, long=2**14):
+    """The same 8^3 instances at the default lengths and at far greater ones, in errors of the table."""
+    lattice = ["lattice.shape=[8,8,8]", f"lattice.beta={1 / TEMPERATURE}"]
+    same = [*lattice, f"disorder.instances={instances}", "disorder.first_seed=0"]
+    with tempfile.TemporaryDirectory() as folder:
+        usual, longer = (
+            nelsa.run("glass-average", Path(folder, f"{len(more)}.h5"), overrides=same + more).instances()
+            for more in ([], [f"disorder.least_sweeps={long}"])
+        )
+    header(f"Default less {long:,} sweeps", "in errors of the table", "its error", "ratio of the scatters")
+    for name in ("energy", "specific_heat", "overlap_squared"):
+        gap = (usual[name] - longer[name]) / longer[name].std() * INSTANCES**0.5
+        row(
+            name,
+            f"{gap.mean():+.2f}",
+            f"{gap.std() / instances**0.5:.2f}",
+            rounded(usual[name].std() / longer[name].std()),
+        )
+
+
 if __name__ == "__main__":
     ours, theirs = wanted("nelsa") and table(), wanted("peapods") and peapods()
     if ours and theirs:
         print(f"\npeapods takes {rounded(theirs / ours)} times the CPU time. The target is 10.")
+    if wanted("bias"):
+        bias()
