@@ -86,7 +86,7 @@ def example_columns(lattice: Lattice, sampler: Sampler, configurations: bool) ->
 def chain_count(chain: MarkovChain, n: int) -> int:
     """A power of two: as many as leave thermalisation a small part of the work, or as cost nothing more."""
     affordable = n // (SAMPLES_PER_DISCARDED * max(FIRST_STRETCH, chain.thermalization or 0))
-    if chain.in_lanes:
+    if chain.in_lanes and not chain.fills_lanes:
         free = 2 * WIDEST_VECTOR // len(chain.ladder)
         affordable = max(affordable * chain.longest_spacing, min(free, n // FEWEST_IN_A_CHAIN))
     return min(PARTS, 2 ** max(1, affordable.bit_length() - 1))
@@ -95,7 +95,7 @@ def chain_count(chain: MarkovChain, n: int) -> int:
 def chains_side_by_side(chain: MarkovChain, count: int) -> int:
     """How many chains are moved together: as few as fill the lanes, which leaves most to other threads."""
     size = 1
-    while chain.in_lanes and 2 * size < count:
+    while chain.in_lanes and not chain.fills_lanes and 2 * size < count:
         replicas = size * len(chain.ladder)
         if -replicas % WIDEST_VECTOR <= replicas * MOST_IDLE_LANES:
             break
@@ -233,7 +233,7 @@ class Sampling:
         surveys = sorted(itertools.chain(*self.processes.gather(list(own))), key=lambda each: each.which)
         # Samples that are closer than 2 tau would tell too little to be worth their measurement.
         tau = np.mean([each.tau for each in surveys])
-        self._spacing = int(np.clip(round(2 * tau), 1, chain.longest_spacing))
+        self._spacing = int(np.clip(round(2 * tau), chain.shortest_spacing, chain.longest_spacing))
         stuck, best = self._stuck(sorted(surveys, key=lambda each: each.valley.action), chain)
 
         def restart(first: int) -> None:

@@ -49,6 +49,10 @@ class MarkovChain(Sampler):
     in_lanes = False
     #: In lanes, a move is cheaper than a measurement. A draw may then take so many between its samples.
     longest_spacing = 1
+    #: A costly measurement may ask for at least so many.
+    shortest_spacing = 1
+    #: Whether one replica fills the lanes by itself, so that further chains are not free.
+    fills_lanes = False
     #: Roughly what moving one replica costs, in draws of a network, and what each call adds to that.
     cost: float = 10.0
     overhead: float = 0.0
