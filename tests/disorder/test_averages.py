@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 import nelsa
 from glasses import BIMODAL, GAUSSIAN, averaged, binned, overlap_results, overlaps, solve
@@ -144,6 +145,35 @@ def test_variances_belong_to_instances_and_ratios_to_their_average():
     own = average(DILUTED | {"correlator": True}, 8, sampler="metropolis").instances().keys()
     assert {"energy", "specific_heat", "susceptibility", "correlator"} <= own
     assert not {"binder", "correlation_length", "effective_mass"} & own
+
+
+class Springs(nelsa.Continuous):
+    """S = beta sum (x_i - a_i)^2 / 2, with random a_i. It has no geometry and no local action."""
+
+    has_disorder, reweightable = True, ("beta",)
+
+    def __init__(self, *, beta: float, seed: int = 0):
+        super().__init__(nelsa.Real([2]), {"beta": beta})
+        self.centres = torch.from_numpy(np.random.default_rng(seed).normal(size=2))
+
+    def terms(self, x):
+        return {"stretch": (x - self.centres).square().sum(1) / 2}
+
+    def action(self, terms, at):
+        return at["beta"] * terms["stretch"]
+
+    def measure(self, x, terms, at):
+        return {"x": x[:, 0].double(), "x2": x[:, 0].double().square()}
+
+    def derive(self, means, at):
+        return {"variance": means["x2"] - means["x"] ** 2, "square": means["x2"]}
+
+
+@physics
+def test_a_plugin_needs_only_its_seed(install):
+    result = average(install(Springs) | {"beta": 2.0}, 24, sampler="metropolis").result
+    assert abs(result["variance"].value - 0.5) < 4 * result["variance"].error < 0.1
+    assert abs(result["square"].value - 1.5) < 4 * result["square"].error
 
 
 def test_own_observables_are_averaged():

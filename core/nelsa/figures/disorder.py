@@ -58,12 +58,14 @@ def against_temperature(
         if (observable := spelling(observable, known)) not in known:
             raise InputError(f"{run.path} has no observable '{observable}'. {suggest(observable, known)}")
         hottest, coldest = 1 / np.array(run.span)
-        grid = np.linspace(*between or (1 / run.at["beta"], hottest), TEMPERATURES)
+        first, last = between or (1 / run.at["beta"], hottest)
+        grid = np.linspace(first, last, TEMPERATURES)
         grid = grid[(grid >= coldest) & (grid <= hottest)]
         found = [run.estimate(beta=1 / each)[observable] for each in grid]
         per_size = observable.endswith("correlation_length")
         points = np.array([[each.value, each.error] for each in found], float).reshape(-1, 2)
-        series(ax, grid, *points.T / (run.lattice.extents[0] if per_size else 1), label, joined=True, ms=2.8)
+        values, errors = points.T / (run.lattice.extents[0] if per_size else 1)
+        series(ax, grid, values, errors, label, joined=True, ms=2.8)
     if all(run.result.verdict == "unreliable" for _, run in labelled_runs):
         note(ax, "Withheld: the verdict is unreliable.")
     name = label_in([run for _, run in labelled_runs], observable)

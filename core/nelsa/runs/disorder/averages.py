@@ -209,7 +209,7 @@ class Averages:
             )
         cause = f"{len(seeds)} of {self._planned:,} instances {failure} (lattice.seed = {named})"
         if len(seeds) <= tolerated(self._planned):
-            found.widen(1, f"{cause}. They count, and the errors allow for any value of theirs.")
+            found.widen(1, f"{cause}. They count, and the errors allow for their being far off.")
         else:
             stopped = self.table.finished and len(self.rows) < self._planned
             found.reject(f"{cause}{', so the work was stopped' * stopped}. {remedy}")

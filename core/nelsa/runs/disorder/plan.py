@@ -41,6 +41,8 @@ def fill_in(recipe: Recipe, inputs: Inputs) -> None:
     disorder, sample = recipe.disorder, recipe.sample
     assert disorder is not None
     lattice, filled = build("lattice", recipe.lattice, inputs)
+    if "seed" not in filled.settings:
+        raise InputError(f"The lattice '{filled.name}' has no setting `seed` to draw instances by. Add one.")
     if disorder.first_seed is None:
         # Runs of other sizes or couplings get other instances, so that their errors are independent.
         disorder.first_seed = stream_seed(recipe.seed or 0, "instances", filled.model_dump()) % SEEDS
