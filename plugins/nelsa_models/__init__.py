@@ -42,7 +42,7 @@ LATTICES = [
     ("phi4", "phi4:Phi4", "A real scalar field of N components, with a quartic coupling"),
     ("xy", "xy:XY", "The XY model"),
     ("heisenberg", "heisenberg:Heisenberg", "Unit vectors of N components"),
-    ("u1", "u1:U1", "Two-dimensional U(1) gauge theory"),
+    ("u1", "u1:U1", "U(1) gauge theory, in two to four dimensions"),
     ("schwinger", "schwinger:Schwinger", "The Schwinger model with two flavours of Wilson fermion"),
     ("yang-mills", "yang_mills:YangMills", "SU(2) and SU(3) gauge theory, in two to four dimensions"),
 ]

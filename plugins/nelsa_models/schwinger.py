@@ -8,11 +8,13 @@ from torch import Tensor
 from nelsa import Couplings, InputError, Means, Named
 from nelsa.toolkit import require_memory
 from nelsa_models.common.correlators import effective_mass
-from nelsa_models.u1 import Beta, Shape, WilsonGauge, WilsonLoops
+from nelsa_models.common.loops import Beta, Pair, WilsonLoops
+from nelsa_models.u1 import WilsonGauge
 from nelsa_models.wilson import determinant
 
 MAX_WIDTH = 512
 
+Shape = Annotated[Pair, Field(description="The extents [T, L]; time comes first")]
 Kappa = Annotated[float, Field(ge=0.001, le=0.45, description="The hopping parameter, 1 / (2 m + 4)")]
 Fermionic = Annotated[bool, Field(description="Measure the fermionic observables")]
 

@@ -1,40 +1,40 @@
-"""Two-dimensional U(1) gauge theory."""
+"""U(1) gauge theory."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
-import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from nelsa import Couplings, GaugeField, Geometry, InputError, Means, Named
+from nelsa import Couplings, GaugeField, Geometry, Means, Named
 from nelsa.toolkit import wrap
 from nelsa_models.common.closed_angles import ClosedAngles
+from nelsa_models.common.loops import (
+    CREUTZ_LOOPS,
+    Beta,
+    Torus,
+    WilsonLoops,
+    chosen_loops,
+    creutz_ratios,
+    loop_name,
+    with_exact_ratios,
+)
 
-DEFAULT_LOOPS = [[2, 1], [2, 2], [3, 3]]
-
-Pair = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=2, max_length=2)]
-Shape = Annotated[Pair, Field(description="The extents [T, L]; time comes first")]
-Beta = Annotated[float, Field(ge=0, le=1000, description="The plaquette coupling")]
-Loops = Annotated[list[Pair], Field(max_length=256)]
-WilsonLoops = Annotated[Loops | None, Field(description="Sides of the loops to measure, such as [[2, 1]]")]
+PLANAR_LOOPS = [[2, 1], [2, 2], [3, 3]]
 
 
 class WilsonGauge(GaugeField):
     """Links with the action -beta sum cos P, and their observables."""
 
     reweightable = ("beta",)
-    sectors = ("charge",)
     featured = "plaquette"
 
     def __init__(self, shape: list[int], couplings: Couplings, loops: list[list[int]] | None) -> None:
         super().__init__(Geometry.grid(shape), couplings)
-        self.wilson_loops = [each for each in DEFAULT_LOOPS if _fits(each, shape)] if loops is None else loops
-        for loop in self.wilson_loops:
-            if not _fits(loop, shape):
-                raise InputError(f"The Wilson loop {loop} does not fit the shape {shape}. Omit it.")
-        self._loops = {f"wilson_{a}x{b}": (a, b) for a, b in self.wilson_loops}
+        self.planar = len(shape) == 2
+        self.sectors = ("charge",) if self.planar else ()
+        self.wilson_loops = chosen_loops(loops, PLANAR_LOOPS if self.planar else CREUTZ_LOOPS, shape)
+        self._loops = {loop_name(a, b): (a, b) for a, b in self.wilson_loops}
 
     def plaquette_coupling(self, at: Couplings) -> float:
         return at["beta"]
@@ -47,42 +47,54 @@ class WilsonGauge(GaugeField):
 
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         links = x.double()
-        flux = wrap(self.plaquettes(links))
-        measured = {
-            "plaquette": terms["plaquette_sum"] / self.geometry.volume,
-            "charge": (flux.sum(0) / math.tau).round(),
-        }
-        grid = flux.float().view(*self.extents, -1)
+        # The planes that contain the time axis come first.
+        axes = range(1, self.links.dimensions)
+        flux = wrap(self.plaquettes(links)[: len(axes) * self.links.volume])
+        measured = {"plaquette": terms["plaquette_sum"] / self.links.plaquette_count}
+        if self.planar:
+            measured["charge"] = (flux.sum(0) / math.tau).round()
+        grids = flux.float().view(len(axes), *self.extents, -1)
         for name, (height, width) in self._loops.items():
-            enclosed = _window_sums(_window_sums(grid, height, 0), width, 1)
-            measured[name] = enclosed.cos().flatten(0, 1).mean(0, dtype=torch.float64)
-        winding = links[:, 0].sum(1).T
-        measured["polyakov_loop"] = winding.cos().mean(0)
+            enclosed = (_window_sums(_window_sums(grids[k - 1], height, 0), width, k) for k in axes)
+            measured[name] = sum(_mean(each.cos()) for each in enclosed) / len(axes)
+        winding = links[:, 0].sum(1).movedim(0, -1)
+        measured["polyakov_loop"] = _mean(winding.cos())
+        if not self.planar:
+            measured["abs_polyakov_loop"] = measured["polyakov_loop"].hypot(_mean(winding.sin()))
         # Only adjacent Polyakov loops are paired: more distant ones give nothing but noise.
-        return measured | {"polyakov_pair": (winding - winding.roll(1, 0)).cos().mean(0)}
+        pairs = sum(_mean((winding - winding.roll(1, k - 1)).cos()) for k in axes)
+        return measured | {"polyakov_pair": pairs / len(axes)}
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
-        return measured | {"charge_squared": measured["charge"].square()}
+        return measured | {"charge_squared": measured["charge"].square()} if self.planar else measured
 
     def derive(self, means: Means, at: Couplings) -> Means:
         leading = ("log_z", "plaquette", "charge", "charge_squared")
         first = {name: means[name] for name in leading if name in means}
-        return first | {"topological_susceptibility": means["charge_squared"] / self.geometry.volume} | means
+        if self.planar:
+            first["topological_susceptibility"] = means["charge_squared"] / self.geometry.volume
+        return first | creutz_ratios(self.wilson_loops, means) | means
 
     def exact(self, at: Couplings) -> dict[str, float]:
-        return {"charge": 0.0}
+        return {"charge": 0.0} if self.planar else {"polyakov_loop": 0.0}
 
     def defaults(self) -> dict[str, Any]:
-        return {"sampler": "plaquette", "chain": "hmc"}
+        return (
+            {"sampler": "plaquette", "chain": "hmc"}
+            if self.planar
+            else dict.fromkeys(("sampler", "chain"), "heat-bath")
+        )
 
 
 class U1(WilsonGauge):
-    """S = -beta sum cos P, with links stored as angles of shape (2, T, L). It is solved exactly."""
+    """S = -beta sum cos P, with links as angles of shape (axis, *shape). It is solved in two dimensions."""
 
-    def __init__(self, *, shape: Shape, beta: Beta, wilson_loops: WilsonLoops = None) -> None:
+    def __init__(self, *, shape: Torus, beta: Beta, wilson_loops: WilsonLoops = None) -> None:
         super().__init__(shape, {"beta": beta}, wilson_loops)
 
     def exact(self, at: Couplings) -> dict[str, float]:
+        if not self.planar:
+            return super().exact(at)
         volume = self.geometry.volume
         plaquettes = ClosedAngles(volume, at["beta"])
         known = {name: plaquettes.mean_cosine(a * b) for name, (a, b) in self._loops.items()}
@@ -94,11 +106,11 @@ class U1(WilsonGauge):
         }
         if (squared := plaquettes.turns_squared()) is not None:
             known |= {"charge_squared": squared, "topological_susceptibility": squared / volume}
-        return super().exact(at) | known
+        return super().exact(at) | with_exact_ratios(self.wilson_loops, known)
 
 
-def _fits(loop: list[int], shape: list[int]) -> bool:
-    return bool(np.less(loop, shape).all())
+def _mean(values: Tensor) -> Tensor:
+    return values.flatten(0, -2).mean(0, dtype=torch.float64)
 
 
 def _window_sums(grid: Tensor, length: int, axis: int) -> Tensor:

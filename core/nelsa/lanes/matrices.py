@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+EXPONENTIAL_ORDER = 18
+
 
 @dataclass(frozen=True)
 class Complex:
@@ -114,3 +116,23 @@ class Matrix:
         """The traceless anti-Hermitian part."""
         part = (self - self.H) * 0.5
         return part.shifted(part.trace() * (-1 / self.N))
+
+    def exp(self) -> Matrix:
+        """Of a traceless anti-Hermitian matrix, to the precision of a float32 for eigenvalues up to 3.
+
+        By Cayley and Hamilton, the power series stays a combination of the first N powers.
+        """
+        square = self @ self
+        half = square.trace().re * 0.5
+        one, zero = half * 0 + 1, half * 0
+        if self.N == 2:
+            constant, linear = one, zero
+            for order in range(EXPONENTIAL_ORDER, 0, -1):
+                constant, linear = linear * (half * (1 / order)) + 1, constant * (1 / order)
+            return (self * linear).shifted(Complex(constant, zero))
+        determinant = (square @ self).trace().im * (1 / 3)
+        a, b, c = Complex(one, zero), Complex(zero, zero), Complex(zero, zero)
+        for order in range(EXPONENTIAL_ORDER, 0, -1):
+            part = determinant * (1 / order)
+            a, b, c = Complex(1 - c.im * part, c.re * part), (a + c * half) * (1 / order), b * (1 / order)
+        return (self * b + square * c).shifted(a)

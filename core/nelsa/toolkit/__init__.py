@@ -49,4 +49,5 @@ from nelsa.statistics.weights import WeightSummary as WeightSummary
 from nelsa.storage.staging import check_output as check_output, replacing as replacing
 from nelsa.toolkit.folds import SPARE_SLOTS as SPARE_SLOTS, Fold as Fold, LinkLayout as LinkLayout
 from nelsa.toolkit.gauge import WithDefect as WithDefect
+from nelsa.toolkit.link_tiles import LinkTiles as LinkTiles
 from nelsa.training.growth import stage_batches as stage_batches

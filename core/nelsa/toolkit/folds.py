@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
+from torch import Tensor
 
 from nelsa.lanes.arrays import Array, Lanes
-from nelsa.lanes.control import Variable, when
+from nelsa.lanes.control import Variable, loop, when
 from nelsa.lanes.matrices import Matrix
 from nelsa.lanes.values import Value, builder
 from nelsa.spaces.links import Links
@@ -46,6 +48,11 @@ class Fold:
     def places(self, links: np.ndarray) -> np.ndarray:
         """Where a kernel finds these links, seen from the first block."""
         return self._places[links]
+
+    def staple_tables(self, links: Links, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        """For `LinkLayout.staple_sum`: the places, and the plaquette whose strength each entry needs."""
+        closed = links.staple_plaquettes.astype(np.int32)[self.links[np.arange(lanes) % self.blocks]]
+        return self.places(links.staples[self.links[0]]).ravel(), closed.transpose(1, 2, 0).ravel()
 
     def turns(self, lanes: int) -> np.ndarray:
         """For each block of a place, the lane from which each lane reads."""
@@ -88,6 +95,33 @@ class LinkLayout:
                     tile[spare * self.numbers + k] = _permuted(tile[first + k], sources)
                 slot.value = spare
         return slot.value
+
+    def fetch(self, tile: Any, places: list[Value], turns: Array, spare: Value) -> list[Matrix]:
+        """The links at these places. The slots from `spare` on are free for them."""
+        slots = [self.slot_of(tile, place, turns, spare + k) for k, place in enumerate(places)]
+        return [self.read(tile, slot) for slot in slots]
+
+    def whole(self, numbers: Tensor) -> Tensor:
+        """Matrices as (..., N, N, 2), from their stored numbers."""
+        if self.N == 2:
+            numbers = torch.cat([numbers, numbers.roll(2, -1) * numbers.new_tensor([-1, 1, 1, -1])], -1)
+        return numbers.unflatten(-1, (self.N, self.N, 2))
+
+    def staple_sum(
+        self, tile: Any, slot: Value, count: int, places: Array, strengths: Any, turns: Array, spare: Value
+    ) -> Matrix:
+        """The `count` staples of a link, each times its strength."""
+        zero = tile[slot * self.numbers] * 0
+        totals = [Variable(zero) for _ in range(2 * self.N**2)]
+        for pair in loop(0, count, 2):
+            for side in range(2):
+                entry = slot * count + pair + side
+                links = self.fetch(tile, [places[3 * entry + k] for k in range(3)], turns, spare)
+                strength = strengths[Lanes(entry * self.lanes, self.lanes) if self.folded else entry]
+                for total, number in zip(totals, self.staple(links, not side).numbers(), strict=True):
+                    total.value += number * strength
+        summed = Matrix.of([total.value for total in totals], self.N)
+        return summed.completed() if self.N == 2 else summed
 
     def staple(self, links: list[Matrix], upper: bool) -> Matrix:
         """The product that closes a link's plaquette, from the three `links` of one of `Links.staples`."""

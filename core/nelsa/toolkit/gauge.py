@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.continuous import Continuous
-from nelsa.interfaces.lattice import Couplings, Named, Symmetry, shifts
+from nelsa.interfaces.lattice import Couplings, Named, Symmetry, Target, shifts
+from nelsa.lanes import kernel, run_parallel, shares
 from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
@@ -18,12 +19,16 @@ from nelsa.spaces.groups import SpecialUnitary
 from nelsa.spaces.links import Links
 from nelsa.spaces.manifolds import Circle, wrap
 from nelsa.spaces.space import Picture
+from nelsa.toolkit import link_kernels
+from nelsa.toolkit.link_tiles import LinkTiles
 
 
 class LinkField(Continuous):
     """An element of a group on each link of a torus, as (axis, *extents), with a gauge-invariant action."""
 
     space: Circle | SpecialUnitary
+    #: Roughly how many sweeps take as long as `measure`. Chains space their samples by it.
+    measuring_sweeps = 2.0
 
     def __init__(
         self, geometry: Geometry, group: Callable[..., Circle | SpecialUnitary], couplings: Couplings
@@ -96,7 +101,9 @@ class WithDefect(LinkField):
 
     def terms(self, x: Tensor) -> Named:
         return self.model.terms(x) | {
-            "defect_sum": self.traces(x.double())[resident(self.marked, x.device)].sum(0)
+            "defect_sum": self.traces(x if self.space.element else x.double())[
+                resident(self.marked, x.device)
+            ].sum(0)
         }
 
     def action(self, terms: Named, at: Couplings) -> Tensor:
@@ -123,7 +130,27 @@ class NonAbelianField(LinkField):
         return a @ b @ (d @ c).mH
 
     def traces(self, x: Tensor) -> Tensor:
-        return self.plaquettes(x).real.diagonal(0, -2, -1).mean(-1).T
+        """In float64."""
+        if x.requires_grad or not x.is_cpu:
+            return self.plaquettes(x.double()).real.diagonal(0, -2, -1).mean(-1).T
+        found = torch.empty(len(x), self.links.plaquette_count, dtype=torch.float64, device="cpu")
+        given, parts = (x.flatten(1).contiguous(), self.links.sides, found), shares(len(x), 64 * x.numel())
+        run_parallel(kernel(link_kernels.traces, self.N), [(part.start, part.stop, *given) for part in parts])
+        return found.T
+
+    def force(self, x: Tensor, at: Couplings) -> Tensor:
+        """-(dS / dU) U^-1 for the plaquettes' action, as float32 matrices of the algebra."""
+        tiles = LinkTiles.of(self.links, self.N)
+        links, strengths = tiles.tiled(x), tiles.strengths(self.plaquette_couplings(at))
+        force = torch.zeros_like(links)
+        tiles.integrate(links, force, strengths, np.array([[[0], [1], [0]]]))
+        return tiles.untiled(force, len(x)).to(x.device)
+
+    def site_entropy(self, x: Tensor, target: Target) -> float:
+        if not self.quenched or target.bias is not None:
+            return super().site_entropy(x, target)
+        # Autograd would hold dozens of copies of a large lattice.
+        return -math.log(max(1e-300, target.scale**2 * float(self.force(x, target.at).square().mean()))) / 2
 
     def picture(self, x: Tensor) -> Picture:
         first_plane = self.traces(x)[: self.links.volume].T.reshape(len(x), *self.extents)

@@ -54,8 +54,11 @@ def from_rows(rows: Tensor, lattice: Lattice, unfolded_angles: bool) -> Tensor:
 
 def with_random_symmetry(x: Tensor, lattice: Lattice, rng: torch.Generator) -> Tensor:
     """A random symmetry of each sample, so that an ordered field visits all of its phases."""
-    if isinstance(lattice, LinkField) and lattice.quenched and lattice.space.element:
-        return _with_random_centre(x, lattice.space.element[0], rng)
+    if isinstance(lattice, LinkField) and lattice.quenched:
+        if lattice.space.element:
+            return _with_random_centre(x, lattice.space.element[0], rng)
+        if lattice.links.dimensions > 2:
+            return _with_random_phases(x, rng)
     if not isinstance(lattice, LocalField):
         return x
     shape, device = (len(x), lattice.components, 1), rng.device
@@ -78,3 +81,11 @@ def _with_random_centre(x: Tensor, N: int, rng: torch.Generator) -> Tensor:
     for axis, phases in enumerate((1j * math.tau * turns).exp().to(u.dtype)):
         u[:, axis].select(1 + axis, 0).movedim(0, -1).mul_(phases)
     return SpecialUnitary.from_matrices(u)
+
+
+def _with_random_phases(x: Tensor, rng: torch.Generator) -> Tensor:
+    """The same for U(1), where any phase will do."""
+    x = x.clone()
+    for axis, turns in enumerate(torch.rand(x.shape[1], len(x), generator=rng, device=rng.device)):
+        x[:, axis].select(1 + axis, 0).movedim(0, -1).add_(math.tau * turns)
+    return x

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import Circle, Continuous, GaugeField, InputError, Lattice, LocalField, Manifold, Sphere, Target
+from nelsa import Circle, Continuous, InputError, Lattice, LinkField, LocalField, Manifold, Sphere, Target
 from nelsa.toolkit import compiled, draw_seed, kernel_method
 from nelsa_samplers.chains.field_actions import Cosines, Vectors
 from nelsa_samplers.chains.field_updates import FieldUpdate
@@ -193,7 +193,12 @@ class Leapfrog(NamedTuple):
 
 
 def has_compiled_force(lattice: Lattice) -> bool:
-    return isinstance(lattice, LocalField) or (isinstance(lattice, GaugeField) and lattice.quenched)
+    return isinstance(lattice, LocalField) or (isinstance(lattice, LinkField) and lattice.quenched)
+
+
+def tuned_steps(replicas: int, length: float, step_size: float | None, first_count: float = 10) -> Steps:
+    limits = (step_size, step_size) if step_size else (0, length / 2)
+    return Steps(replicas, step_size or length / first_count, 0.75, limits)
 
 
 class HybridUpdate(FieldUpdate):
@@ -206,8 +211,7 @@ class HybridUpdate(FieldUpdate):
         self.trajectories, self.length, self.compiles = trajectories, length, has_compiled_force(lattice)
         self.form = Cosines if isinstance(lattice.space, Circle) else Vectors
         self.motion = Spherical if isinstance(lattice.space, Sphere) else Flat
-        limits = (step_size, step_size) if step_size else (0, length / 2)
-        self.steps = Steps(replicas, step_size or length / 10, 0.75, limits)
+        self.steps = tuned_steps(replicas, length, step_size)
 
     def adapt(self, gain: float, copies: int) -> bool:
         # The acceptance falls steeply with the step.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nelsa.lanes import Lanes, Symbols, Value, Variable, loop, where
+from nelsa.lanes import Symbols, Value, loop, where
 from nelsa.toolkit import LinkLayout, Matrix, Rule, Tile
 from nelsa_samplers.chains.conditionals import MOST_CANDIDATES, TINY
 from nelsa_samplers.chains.stencil import in_order
@@ -37,9 +37,11 @@ class LinkRule(Rule):
                 self._sweep(tile, _overrelaxation)
 
     def _sweep(self, tile: Tile, turn: Callable[[Tile, Matrix], Matrix]) -> None:
-        layout = self.layout
+        (order, places, strengths, turns, _), layout = tile.tables, self.layout
         for slot in in_order(tile):
-            staples = self._staples(tile, slot)
+            staples = layout.staple_sum(
+                tile, slot, 2 * self.dimensions - 2, places, strengths, turns, order.shape[0]
+            )
             link = layout.read(tile, slot)
             product = link @ staples
             product = product.completed() if layout.N == 2 else product
@@ -49,22 +51,6 @@ class LinkRule(Rule):
                 element = turn(tile, pull)
                 link, product = (_turned(each, element, i, k) for each in (link, product))
             layout.write(tile, slot, link.unitarised())
-
-    def _staples(self, tile: Tile, slot: Value) -> Matrix:
-        (order, places, strengths, turns, _), layout = tile.tables, self.layout
-        totals, count = [Variable(tile.filled(0.0)) for _ in range(2 * layout.N**2)], 2 * self.dimensions - 2
-        for pair in loop(0, count, 2):
-            for side in range(2):
-                entry = slot * count + pair + side
-                slots = [
-                    layout.slot_of(tile, places[3 * entry + k], turns, order.shape[0] + k) for k in range(3)
-                ]
-                staple = layout.staple([layout.read(tile, each) for each in slots], not side)
-                strength = strengths[Lanes(entry * layout.lanes, layout.lanes) if layout.folded else entry]
-                for total, number in zip(totals, staple.numbers(), strict=True):
-                    total.value += number * strength
-        summed = Matrix.of([total.value for total in totals], layout.N)
-        return summed.completed() if layout.N == 2 else summed
 
 
 def _turned(m: Matrix, element: Matrix, i: int, k: int) -> Matrix:

@@ -36,9 +36,7 @@ class LinkSweeps(Sweeps):
             fold = fold or Fold(links, 1)
             # In the order of the sites, the links of a staple are still in the cache.
             order = np.arange(fold.inner.count, dtype=np.int32).reshape(links.dimensions, -1).T.ravel()
-            closed = links.staple_plaquettes[fold.links[np.arange(lanes) % fold.blocks]].transpose(1, 2, 0)
-            places = fold.places(links.staples[fold.links[0]]).ravel()
-            self._cache[key] = order, places, closed.ravel(), fold.turns(lanes)
+            self._cache[key] = order, *fold.staple_tables(links, lanes), fold.turns(lanes)
         order, places, closed, turns = self._cache[key]
         strengths = (self.lattice.plaquette_couplings(target.at) / self.N).astype(np.float32)[closed]
         rule = LinkRule(LinkLayout(self.N, lanes, lanes > 1), links.dimensions, self.schedule.heat_bath)
@@ -49,11 +47,8 @@ class LinkSweeps(Sweeps):
         return by_link.float().flatten(1).cpu().numpy()
 
     def decode(self, states: np.ndarray) -> Tensor:
-        x = torch.from_numpy(states)
-        if self.N == 2:
-            x = x.reshape(-1, 4)
-            x = torch.cat([x, x.roll(2, 1) * x.new_tensor([-1, 1, 1, -1])], 1)
-        return x.reshape(-1, *self.lattice.space.shape)
+        numbers = torch.from_numpy(states).reshape(-1, self.numbers)
+        return LinkLayout(self.N, 1, False).whole(numbers).reshape(-1, *self.lattice.space.shape)
 
     def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
         return with_random_symmetry(x, self.lattice, rng)

@@ -13,14 +13,20 @@ from nelsa.toolkit import Choice, build
 from nelsa_samplers.chains.general import GeneralMetropolis, depth_for
 from nelsa_samplers.chains.hybrid import HybridUpdate, has_compiled_force
 from nelsa_samplers.chains.ladder import default_hottest, default_replicas
+from nelsa_samplers.chains.link_hybrid import LinkHybrid, usual_steps
+from nelsa_samplers.chains.link_sizes import fills_lanes, sample_defaults
 from nelsa_samplers.chains.link_sweeps import LinkSweeps
 from nelsa_samplers.chains.matter import MatterUpdate
 from nelsa_samplers.chains.sweeps import FieldSweeps, Schedule, SpinSweeps
 
 # What Python adds to a trajectory by autograd, and to one evaluation of the action, in spins drawn.
 AUTOGRAD_OVERHEAD, ACTION_OVERHEAD = 360_000, 25_000
+# The same, for a trajectory of SU(N) links.
+TILING_OVERHEAD = 150_000
 # In lanes, measuring and storing a sample takes about as long as so many sweeps of one replica.
 LONGEST_SPACING = 8
+# Replicas that fill the lanes cost about so many times less than `cost`.
+LANE_GAIN = 5
 # By default, a run that keeps all its temperatures has at most about so many bytes of configurations.
 MOST_KEPT_BYTES = 2e9
 
@@ -72,12 +78,14 @@ class BundledChain(MarkovChain):
         self._make, self.thermalization, self.cost, self.overhead = make, thermalization, cost, overhead
         # Python's overhead comes with its lock, for which two chains would only wait.
         self.concurrent = self.compiled = not overhead
+        self._sample: dict[str, Any] = {}
 
     def update(self, replicas: int) -> Update:
         return self._make(replicas)
 
     def defaults(self) -> dict[str, Any]:
-        return super().defaults() | ({} if self.compiled else {"sample": {"n": 20_000}})
+        sample = self._sample or ({} if self.compiled else {"n": 20_000})
+        return super().defaults() | ({"sample": sample} if sample else {})
 
     def check(self, target: Target) -> None:
         if target.bias is not None:
@@ -117,6 +125,18 @@ class LocalChain(BundledChain):
         make = partial(update, lattice, Schedule(heat_bath, sweeps or 1, overrelaxation or 0), {})
         super().__init__(make, thermalization, (sweeps or 1) * cost)
         self.in_lanes, self.longest_spacing = True, 1 if sweeps else LONGEST_SPACING
+        if update is LinkSweeps:
+            self._fit_to_links(lattice, 1 + self.overrelaxation, spaced=not sweeps)  # type: ignore[arg-type]
+        self._sample = sample_defaults(
+            lattice, self.cost * max(2, getattr(self, "shortest_spacing", 1)) / LANE_GAIN
+        )
+
+    def _fit_to_links(self, lattice: LinkField, sweeps: int, spaced: bool) -> None:
+        self.fills_lanes = fills_lanes(lattice)
+        if spaced:
+            # The moves between two samples take at least half as long as a measurement.
+            self.shortest_spacing = math.ceil(lattice.measuring_sweeps / sweeps / 2)
+            self.longest_spacing = max(self.longest_spacing, self.shortest_spacing)
 
     def check(self, target: Target) -> None:
         if not target.lattice.space.countable:
@@ -203,12 +223,18 @@ class HybridMonteCarlo(BundledChain):
         thermalization: Thermalization = None,
     ) -> None:
         self.length = length or (1.5 if lattice.space.compact else 3 * lattice.spread)
-        make = partial(HybridUpdate, lattice, trajectories, self.length, step_size)
-        cost, overhead = 5, 0.0
+        update: Any = HybridUpdate
+        cost, overhead = 5.0, 0.0
         if not has_compiled_force(lattice):
             cost = 200 if isinstance(lattice, LinkField) else 10
             overhead = AUTOGRAD_OVERHEAD / lattice.space.work
+        elif isinstance(lattice, LinkField) and lattice.space.element:
+            update, cost = LinkHybrid, usual_steps(lattice) / 5
+            overhead = TILING_OVERHEAD / lattice.space.work
+        make = partial(update, lattice, trajectories, self.length, step_size)
         super().__init__(make, thermalization, trajectories * cost, trajectories * overhead)
+        self.concurrent |= update is LinkHybrid and overhead < cost
+        self._sample = sample_defaults(lattice, self.sample_cost)
 
 
 def replica_chain(driver: str, lattice: Lattice, updates: Choice | None) -> tuple[MarkovChain, Choice]:
@@ -252,6 +278,7 @@ class Tempering(BundledChain):
         # One measurement serves the whole ladder, unless all of it is kept.
         share = 1 if keep_all else min(1, LONGEST_SPACING / replicas)
         self.longest_spacing = math.ceil(share * chain.longest_spacing)
+        self._sample = sample_defaults(lattice, self.sample_cost / (LANE_GAIN if self.in_lanes else 1))
         stored = replicas * lattice.space.size * (1 if lattice.space.countable else 4)
         self._most_kept = 10 ** max(3, int(math.log10(MOST_KEPT_BYTES / stored)))
 
@@ -259,5 +286,5 @@ class Tempering(BundledChain):
         usual = super().defaults()
         if self.keep_all:
             n = min(usual.get("sample", {}).get("n", 10**5), self._most_kept)
-            return usual | {"sample": {"n": n}}
+            return usual | {"sample": usual.get("sample", {}) | {"n": n}}
         return usual
