@@ -16,6 +16,8 @@ RECIPES = {
     "xy": "The XY model at its Kosterlitz-Thouless transition",
     "u1": "U(1) gauge theory, where Markov chains freeze",
     "schwinger": "The Schwinger model near its critical kappa",
+    "su3-2d": "SU(3) gauge theory in two dimensions, beside its exact solution",
+    "su3-4d": "SU(3) gauge theory on 8 x 8 x 8 x 8 sites",
     "gauge-flow": "A gauge-equivariant flow, from uniform links",
     "flow-poor": "A barely trained flow, whose weights have a heavy tail",
     "flow-better": "The same flow, symmetric and better trained",

@@ -130,13 +130,13 @@ def test_trajectories_are_reversible_and_their_error_is_of_second_order():
 @pytest.mark.parametrize(
     ("name", "settings", "plaquette", "error"),
     [
-        ("heat-bath", {"name": "yang-mills", "N": 2, "shape": [10] * 4, "beta": 1}, 0.24320, 5e-5),
-        ("heat-bath", {"name": "yang-mills", "N": 2, "shape": [10] * 4, "beta": 2}, 0.50133, 12e-5),
-        ("hmc", {"name": "yang-mills", "N": 2, "shape": [6] * 4, "beta": 1}, 0.24320, 5e-5),
+        ("heat-bath", {"N": 2, "shape": [10] * 4, "beta": 1}, 0.24320, 5e-5),
+        ("heat-bath", {"N": 2, "shape": [10] * 4, "beta": 2}, 0.50133, 12e-5),
+        ("hmc", {"N": 2, "shape": [6] * 4, "beta": 1}, 0.24320, 5e-5),
     ],
 )
 def test_plaquettes_agree_with_other_programs(name, settings, plaquette, error):
-    lattice = nelsa.create("lattice", **settings)
+    lattice = nelsa.create("lattice", "yang-mills" if "N" in settings else "u1", **settings)
     assert pull(lattice.traces(walked(lattice, name, 300)).mean(0), plaquette, error) < 4
 
 

@@ -42,7 +42,7 @@ class LinkRule(Rule):
             staples = layout.staple_sum(
                 tile, slot, 2 * self.dimensions - 2, places, strengths, turns, order.shape[0]
             )
-            link = layout.read(tile, slot)
+            link = old = layout.read(tile, slot)
             product = link @ staples
             product = product.completed() if layout.N == 2 else product
             for i, k in itertools.combinations(range(layout.N), 2):
@@ -50,7 +50,9 @@ class LinkRule(Rule):
                 pull = Matrix([[w[i][i] + w[k][k].conj(), w[i][k] - w[k][i].conj()]]).completed()
                 element = turn(tile, pull)
                 link, product = (_turned(each, element, i, k) for each in (link, product))
-            layout.write(tile, slot, link.unitarised())
+            layout.write(tile, slot, link := link.unitarised())
+            # Taken from the stored numbers, so that the bias of their rounding does not add up.
+            tile.add(((old - link) @ staples).trace().re)
 
 
 def _turned(m: Matrix, element: Matrix, i: int, k: int) -> Matrix:
@@ -72,11 +74,6 @@ def _square(pull: Matrix) -> Value:
     return pull.rows[0][0].square() + pull.rows[0][1].square()
 
 
-def _rise(element: Matrix, pull: Matrix) -> Value:
-    """The change of the action, which is -Re tr(element pull) / 2."""
-    return pull.rows[0][0].re - (element @ pull).rows[0][0].re
-
-
 def _overrelaxation(tile: Tile, pull: Matrix) -> Matrix:
     square = _square(pull)
     return _or_identity(square > TINY, (pull @ pull).H * (1 / square))
@@ -85,7 +82,10 @@ def _overrelaxation(tile: Tile, pull: Matrix) -> Matrix:
 def _metropolis(tile: Tile, pull: Matrix) -> Matrix:
     steps: Any = tile.noise.signed(3) * (tile.step * 0.5)
     element = _element(tile.filled(1.0), *steps.elements()).unitarised()
-    accepted = tile.accepts(_rise(element, pull))
+    rise = pull.rows[0][0].re - (element @ pull).rows[0][0].re
+    accepted = tile.accepts(rise)
+    # The sweep reports the change of the whole link.
+    tile.add(where(accepted, -rise, 0.0))
     tile.accepted.value += where(accepted, 1.0, 0.0)
     return _or_identity(accepted, element)
 
@@ -100,9 +100,7 @@ def _heat_bath(tile: Tile, pull: Matrix) -> Matrix:
     drawn = _element(
         *(each.item() for each in (1 - fall, radius * height, across * angle.cos(), across * angle.sin()))
     )
-    element = _or_identity((fall < np.inf).item(), drawn @ _or_identity(square > TINY, pull * (1 / size)).H)
-    tile.add(_rise(element, pull))
-    return element
+    return _or_identity((fall < np.inf).item(), drawn @ _or_identity(square > TINY, pull * (1 / size)).H)
 
 
 def _fall(strength: Any, noise: Any) -> Any:
