@@ -7,9 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from nelsa import Density, Draw, GaugeField, InputError, Lattice, Target
+from nelsa import Density, Draw, GaugeField, InputError, Lattice, NonAbelianField, Target
 from nelsa.toolkit import wrap
 from nelsa_samplers.plaquette.learned import LearnedFluxes
+from nelsa_samplers.plaquette.non_abelian.torus import Torus, torus
 from nelsa_samplers.plaquette.phases import LearnedPhases
 from nelsa_samplers.plaquette.pure import PureFluxes
 from nelsa_samplers.plaquette.variables import links_from, phases_of
@@ -20,6 +21,8 @@ MOST_LEARNED_SITES = 96**2
 ADDED_COUPLING = 0.3
 # The default `defence` falls as 1 / V: the larger the lattice, the less matter resembles pure gauge theory.
 LARGEST_DEFENCE, DEFENDED_SITES = 0.15, 10
+# For SU(N), in draws of a plaquette: the most work of a batch, and of a default run. About 1 s and 30 s.
+WORK_OF_A_BATCH, WORK_OF_A_RUN = 2**22, 2**27
 
 Context = Annotated[int, Field(ge=1, le=512, description="Nearby plaquettes that each sees, if drawn before")]
 Width = Annotated[int, Field(ge=1, le=1024)]
@@ -30,10 +33,10 @@ Defence = Annotated[Share | None, Field(description="The share of pure-gauge dra
 
 
 class Plaquette(Density):
-    """Draws the plaquettes and two Polyakov phases, and returns links in a random gauge.
+    """Draws the plaquettes and two holonomies in two dimensions, and returns links in a random gauge.
 
-    In pure gauge theory it is nearly exact, and has nothing to learn. With matter it draws the topological
-    charge first, so no sector is lost, and then learns the rest; the settings are for that case.
+    In pure U(1), SU(2) and SU(3) it is nearly exact, and has nothing to learn. For U(1) with matter it draws
+    the topological charge first, so no sector is lost, and then learns the rest; the settings are for that.
     """
 
     concurrent = threaded_kernels = True
@@ -41,7 +44,7 @@ class Plaquette(Density):
 
     def __init__(
         self,
-        lattice: GaugeField,
+        lattice: GaugeField | NonAbelianField,
         *,
         context: Context = 8,
         hidden: Hidden = [32, 32],  # noqa: B006
@@ -49,9 +52,11 @@ class Plaquette(Density):
         defence: Defence = None,
     ) -> None:
         super().__init__()
+        lattice.require_two_dimensions("plaquette")
         self.plaquettes = lattice.plaquettes
         self.extents, self.volume = lattice.extents, lattice.geometry.volume
-        self.quenched = self.reparameterizable = lattice.quenched
+        self.quenched, self.torus = not self.learns(lattice), _torus(Target.of(lattice))
+        self.reparameterizable = self.quenched and self.torus is None
         self.floats = self.volume * (3 * context + 3 * sum(hidden) + 20 * modes)
         if self.quenched:
             return
@@ -69,9 +74,20 @@ class Plaquette(Density):
 
     @classmethod
     def learns(cls, lattice: Lattice) -> bool:
-        return not (isinstance(lattice, GaugeField) and lattice.quenched)
+        return isinstance(lattice, GaugeField) and not lattice.quenched
+
+    def check(self, target: Target) -> None:
+        _torus(target)
+
+    def batch_limit(self) -> int | None:
+        return self.torus and max(1, int(WORK_OF_A_BATCH / self.torus.work))
 
     def defaults(self) -> dict[str, Any]:
+        if self.torus:
+            # At four bytes a number, the file stays under half a gigabyte.
+            most = min(WORK_OF_A_RUN / self.torus.work, 1.2e8 / (4 * self.volume * self.torus.N**2))
+            n = next((n for n in (10**5, 10**4) if n <= most), 10**3)
+            return super().defaults() | {"train": {}, "sample": {"n": n}}
         if self.quenched:
             return super().defaults() | {"train": {}}
         # The determinant's zeros make KL(q || p) avoid regions that p still needs.
@@ -99,6 +115,9 @@ class Plaquette(Density):
         return log_q - (self.volume - 1 + 2 * self.quenched) * math.log(math.tau)
 
     def training_sample(self, n: int, target: Target, rng: torch.Generator, explore: float = 0.0) -> Draw:
+        if non_abelian := _torus(target):
+            x = non_abelian.draw(n, rng)
+            return Draw(x, self.log_prob(x, target))
         pure = n
         if not self.quenched:
             pure = int((torch.rand(n, generator=rng, device=rng.device) < self.defence).sum())
@@ -122,12 +141,21 @@ class Plaquette(Density):
         return self.sample(n, target, rng)
 
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
+        if non_abelian := _torus(target):
+            return non_abelian.log_prob(x, target.lattice)
         links = x.double()
         fluxes = wrap(self.plaquettes(links))
         if self.quenched:
             return self._on_links(self._pure(target).log_prob(fluxes))
         _, log_q = self.phases(fluxes, wrap(phases_of(links, fluxes)), None)
         return self._defended(fluxes, self.fluxes.log_prob(fluxes) + log_q, target)
+
+
+def _torus(target: Target) -> Torus | None:
+    """What draws SU(N) links. There is none for U(1)."""
+    if not isinstance(lattice := target.lattice, NonAbelianField):
+        return None
+    return torus(lattice.extents, lattice.N, float(target.scale * lattice.plaquette_coupling(target.at)))
 
 
 def _undefended_unless_stored(_: Plaquette, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
