@@ -1,4 +1,4 @@
-"""The cubic +-J glass at T = 1.1, with 3,840 instances of each size: the results, and the time beside peapods.
+"""The cubic +-J glass at T = 1.1, 3,840 instances of each size: its results, and its time beside peapods.
 
 peapods is measured if it is importable. Its wheels need an older Python, so `PEER_PYTHON` may name another
 interpreter that has it. It runs a few instances on one core, and its time is scaled up to all of them, as if

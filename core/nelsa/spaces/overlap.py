@@ -43,13 +43,13 @@ class Overlap:
 
     def __init__(self, geometry: Geometry, states: int) -> None:
         self.volume, self.states = geometry.volume, states
-        phases, self._momentum = geometry.lowest_momenta() or (np.empty((0, self.volume)), None)
+        phases, self._momentum = geometry.lowest_momenta() or (np.empty((0, self.volume)), 0.0)
         #: The rows sum over the sites, plainly and with the cosine and the sine of each lowest momentum.
         self._waves = np.vstack([np.ones(self.volume), np.cos(phases), np.sin(phases)]).astype(
             np.float32, "C"
         )
         #: What `moments` averages, and what `derive` makes of it.
-        self.averaged = ["overlap2", "overlap4", *["overlap_wave2"] * (self._momentum is not None)]
+        self.averaged = ["overlap2", "overlap4", *["overlap_wave2"] * bool(self._momentum)]
         self.reported = list(self.derive(dict.fromkeys(self.averaged, np.ones(1))))
         self.bins = self._bin_centres()
 

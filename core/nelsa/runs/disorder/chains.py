@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Lattice, Target
+from nelsa.interfaces.local import Local
 from nelsa.recipes.settings import build
 from nelsa.runs.disorder import mixing
 from nelsa.runs.disorder.plan import GROUPS, WINDOW, Plan
@@ -91,14 +92,15 @@ class ChainWork:
         self._bonds = SignedBonds.of(lattice) if self._sweeps and fitting else None
         #: How many instances are best run together.
         self.together = fitting if self._bonds else 1
-        bonds = len(lattice.geometry.bonds) if hasattr(lattice, "geometry") else 0
+        bonds = len(lattice.geometry.bonds) if isinstance(lattice, Local) else 0
         self._kept: dict[int, Lattice] = {}
         self._most_kept = KEPT_BYTES // (
             BYTES_OF_A_LATTICE + BYTES_OF_A_SITE * max(lattice.space.size, bonds // 3)
         )
 
     def _instances(self, seeds: np.ndarray, keep: bool) -> list[Lattice]:
-        found = {seed: self._kept.pop(seed, None) or self.plan.instance(seed) for seed in seeds.tolist()}
+        kept = {seed: self._kept.pop(seed, None) for seed in seeds.tolist()}
+        found = {seed: self.plan.instance(seed) if each is None else each for seed, each in kept.items()}
         if keep and len(self._kept) < self._most_kept:
             self._kept.update(found)
         return list(found.values())
@@ -129,7 +131,7 @@ class ChainWork:
 
     def pilot(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[bool]]:
         """Whether so many sweeps are enough for each instance: whether its chains mix in half as many."""
-        found = []
+        found: list[bool] = []
         for lattices, chains in self._begin(self._instances(seeds, keep=True), rng):
             yield from _thermalize(chains, sweeps // 2)
             samples = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
