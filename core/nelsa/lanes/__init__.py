@@ -13,6 +13,7 @@ from nelsa.lanes.bits import (
 )
 from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as repeated, when as when
 from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
+from nelsa.lanes.matrices import Complex as Complex, Matrix as Matrix
 from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise
 from nelsa.lanes.sums import summed as summed
 from nelsa.lanes.symbols import Symbols as Symbols, Table as Table
