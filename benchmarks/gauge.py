@@ -55,12 +55,16 @@ def started(extent, beta, overrelaxation, **settings):
     return lattice, lambda moves: chain.advance(1, nelsa.Target.of(lattice), rng, spacing=moves)
 
 
+def children_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def peer_seconds(sweeps, overrelaxation):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input").write_text(PEER_INPUT.format(sweeps=sweeps, overrelaxation=overrelaxation))
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        before = children_seconds()
         subprocess.run(["yang_mills_local", "input"], cwd=folder, check=True)
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+        return children_seconds() - before
 
 
 def sweeps():
@@ -79,10 +83,10 @@ def sweeps():
 
 
 def plaquettes():
-    header("Default run", "plaquette", "wilson_2x2", "samples", "verdict", "seconds", "GB")
+    header("Default run", "plaquette", "wilson_2x2", "samples", "verdict", "CPU seconds", "GB")
     for title, words in PLAQUETTES:
         if wanted(f"plaquette {title}"):
-            timed = timed_run(words)
+            before, timed = children_seconds(), timed_run(words)
             report = timed.report
             found = (nelsa.Observable(**report["observables"][name]) for name in ("plaquette", "wilson_2x2"))
             row(
@@ -90,7 +94,7 @@ def plaquettes():
                 *found,
                 report["n"],
                 report["verdict"],
-                rounded(timed.seconds),
+                rounded(children_seconds() - before),
                 rounded(timed.gigabytes),
             )
 

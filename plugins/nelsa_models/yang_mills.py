@@ -124,4 +124,9 @@ class YangMills(NonAbelianField):
         return with_exact_ratios(self.wilson_loops, known)
 
     def defaults(self) -> dict[str, Any]:
-        return {"sampler": "heat-bath", "chain": "heat-bath"}
+        # On a small lattice, `plaquette` refuses an SU(3) field that is colder than this.
+        warm = self.N == 2 or self.couplings["beta"] <= 100 * self.links.volume**0.4
+        return {
+            "sampler": "plaquette" if self.links.dimensions == 2 and warm else "heat-bath",
+            "chain": "heat-bath",
+        }

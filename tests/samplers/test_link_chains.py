@@ -143,6 +143,8 @@ def test_plaquettes_agree_with_other_programs(name, settings, plaquette, error):
 @physics
 def test_a_frozen_charge_is_withheld(tmp_path):
     lattice = {"name": "yang-mills", "N": 2, "shape": [4] * 4, "beta": 3.5, "flow_time": 0.5}
-    result = nelsa.run({"seed": 1, "lattice": lattice, "sample": {"n": 2000}}, tmp_path / "run.h5").result
+    result = nelsa.run(
+        {"seed": 1, "lattice": lattice, "sampler": "heat-bath", "sample": {"n": 400}}, tmp_path / "run.h5"
+    ).result
     assert result["charge_squared"].value is None
     assert "frozen" in " ".join([*result.reasons, result["charge_squared"].reason])

@@ -9,6 +9,8 @@ EXPONENTIAL_ORDER = 18
 
 @dataclass(frozen=True)
 class Complex:
+    """The right operand of a product may be real. That of a sum may not."""
+
     re: Any
     im: Any
 
@@ -26,6 +28,15 @@ class Complex:
             return Complex(self.re * other, self.im * other)
         return Complex(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
 
+    def plus_product(self, a: Complex, b: Any) -> Complex:
+        """self + a b, in an order that compiles to fused multiply-adds alone."""
+        if not isinstance(b, Complex):
+            return self + a * b
+        return Complex(self.re + a.re * b.re - a.im * b.im, self.im + a.re * b.im + a.im * b.re)
+
+    def inverse(self) -> Complex:
+        return self.conj() * (1 / self.square())
+
     def conj(self) -> Complex:
         return Complex(self.re, -self.im)
 
@@ -35,13 +46,10 @@ class Complex:
 
 
 def dot(left: Iterable[Complex], right: Iterable[Complex], start: Complex | None = None) -> Complex:
-    """`start` plus the sum of the products, in an order that compiles to fused multiply-adds."""
+    """`start` plus the sum of the products."""
     total = start
     for a, b in zip(left, right, strict=True):
-        if total is None:
-            total = a * b
-        else:
-            total = Complex(total.re + a.re * b.re - a.im * b.im, total.im + a.re * b.im + a.im * b.re)
+        total = a * b if total is None else total.plus_product(a, b)
     assert total is not None
     return total
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from nelsa import lanes
 from nelsa.lanes import Array, Lanes, Value, Variable, constant, loop, when, where
-from nelsa_models.wilson.complex_values import ONE, Complex, ComplexVariable, double, log, sqrt
+from nelsa.toolkit import Complex
+from nelsa_models.wilson.complex_values import ONE, ComplexVariable, double, log, sqrt
 
 
 def column_lanes() -> int:
@@ -34,7 +35,7 @@ class Matrix:
 
     def __setitem__(self, index: tuple[Any, Any], number: Complex) -> None:
         row, column = index
-        self._array[row, 0, column], self._array[row, 1, column] = number.real, number.imag
+        self._array[row, 0, column], self._array[row, 1, column] = number.re, number.im
 
     def after(self, rows: Any) -> Matrix:
         return Matrix(self._array.after(rows))
@@ -93,7 +94,7 @@ class Matrix:
         for p in loop(pivots.shape[0]):
             found, largest = Variable(p), Variable(double(-1))
             for row in loop(candidates):
-                size = self[row, p].norm()
+                size = self[row, p].square()
                 better = (size > largest.value) & (settled[row] == 0)
                 found.value, largest.value = (
                     where(better, row, found.value),
@@ -107,7 +108,7 @@ class Matrix:
             self.set_row(best, -inverse, self, best)
             for row in loop(rows):
                 factor = self[row, p]
-                with when(((factor.real != 0) | (factor.imag != 0)) & (settled[row] == 0)):
+                with when(((factor.re != 0) | (factor.im != 0)) & (settled[row] == 0)):
                     self.add_row(row, factor, self, best)
                     self[row, p] = factor * inverse
             self.clear(best)

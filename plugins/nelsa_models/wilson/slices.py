@@ -9,7 +9,8 @@ the rows v and then u; a column is one field.
 """
 
 from nelsa.lanes import Array, Value, loop, where
-from nelsa_models.wilson.complex_values import ONE, Complex, ComplexVariable, sqrt
+from nelsa.toolkit import Complex
+from nelsa_models.wilson.complex_values import ONE, ComplexVariable, sqrt
 from nelsa_models.wilson.rows import Matrix
 
 
@@ -37,7 +38,7 @@ class Slice:
         return Complex(*(part[direction, self._t, x] for part in self._links))
 
     def hop(self, x: Value) -> Complex:
-        return self.link(x, 1).conjugate() if self._conjugated else self.link(x, 1)
+        return self.link(x, 1).conj() if self._conjugated else self.link(x, 1)
 
     def ahead(self, x: Value) -> Value:
         return where(x + 1 < self.size, x + 1, 0)
@@ -52,7 +53,7 @@ class Slice:
         scale = decay / kappa
         for x in loop(size):
             ahead, behind = self.ahead(x), self.behind(x)
-            forth, back = self.hop(x) * -decay, self.hop(behind).conjugate() * decay
+            forth, back = self.hop(x) * -decay, self.hop(behind).conj() * decay
             for some in a.columns():
                 total = (u[x, some] * scale).plus_product(v[ahead, some], forth)
                 a[x, some] = total.plus_product(v[behind, some], back)
@@ -60,7 +61,7 @@ class Slice:
         self._invert(a, w, backwards=False)
         for x in loop(size):
             ahead, behind = self.ahead(x), self.behind(x)
-            forth, back = self.hop(x) * kappa, self.hop(behind).conjugate() * -kappa
+            forth, back = self.hop(x) * kappa, self.hop(behind).conj() * -kappa
             for some in w.columns():
                 total = v[x, some].plus_product(a[ahead, some] - v[ahead, some], forth)
                 w[x, some] = total.plus_product(a[behind, some] + v[behind, some], back)
@@ -73,12 +74,12 @@ class Slice:
             return last - turn if backwards else turn
 
         def factor(x: Value) -> Complex:
-            return (self.hop(x) if backwards else self.hop(self.behind(x)).conjugate()) * self.decay
+            return (self.hop(x) if backwards else self.hop(self.behind(x)).conj()) * self.decay
 
         for turn in loop(1, self.size):
             rows.add_row(site(turn), factor(site(turn)), rows, site(turn - 1))
         closing = (ONE - self.winding).inverse()
-        spare.set_row(0, closing if backwards else closing.conjugate(), rows, site(last))
+        spare.set_row(0, closing if backwards else closing.conj(), rows, site(last))
         reach = ComplexVariable(ONE)
         for turn in loop(self.size):
             reach.value *= factor(site(turn))
@@ -89,6 +90,6 @@ class Slice:
         rise, size = 2 * self.kappa, self.size
         fall = 1 / rise
         for x in loop(size):
-            link = self.link(x).conjugate()
+            link = self.link(x).conj()
             state.set_row(x, link * fall, solved, x)
             state.set_row(size + x, link * rise, solved, size + x)

@@ -117,7 +117,7 @@ class Sweeps:
                 log_det.value += log_size
                 phase.value *= turn
                 state.copy(start, span)
-            log_det.value += log((ONE - here.winding).norm())
+            log_det.value += log((ONE - here.winding).square())
             for x in loop(size):
                 phase.value *= here.link(x)
             here.solve(state, solved)
@@ -133,7 +133,7 @@ class Sweeps:
         if keep:
             self.turned.set_transpose(gap, span)
             self.closing.set_product(gap.after(span), self.turned, span, span)
-        sign = where((phase.value * turn).real < 0, -1, 1)
+        sign = where((phase.value * turn).re < 0, -1, 1)
         return log_det.value + log_size, parity(self.pivots[0]) * sign
 
     def backward(self, gradient: Array) -> Value:
@@ -150,9 +150,9 @@ class Sweeps:
             here, v, w = self._slice(t, conjugated=True), Matrix(self.entering[t]), Matrix(self.solved[t])
             here.step(adjoint, stepped)
             here.solve(stepped, adjoint)
-            winding, a, a_adjoint = here.winding.conjugate(), w.after(size), adjoint.after(size)
+            winding, a, a_adjoint = here.winding.conj(), w.after(size), adjoint.after(size)
             round_trips = winding * (ONE - winding).inverse()
-            trace.value += size * (1 + 2 * round_trips.real) / sqrt(1 - 4 * kappa * kappa)
+            trace.value += size * (1 + 2 * round_trips.re) / sqrt(1 - 4 * kappa * kappa)
             for x in loop(size):
                 y, hop = here.ahead(x), here.link(x, 1)
                 sums = [ComplexVariable(zero()) for _ in range(3)]
@@ -161,12 +161,12 @@ class Sweeps:
                     forth = (stepped[x, c] + a_adjoint[x, c]) * (a[y, c] - v[y, c])
                     behind = (a_adjoint[y, c] - stepped[y, c]) * (a[x, c] + v[x, c])
                     diagonal = stepped[x, c] * v[x, c] - a_adjoint[x, c] * a[x, c]
-                    terms = in_time, hop.conjugate() * behind - hop * forth, diagonal
+                    terms = in_time, hop.conj() * behind - hop * forth, diagonal
                     for each, term in zip(sums, terms, strict=True):
                         each.value += term
-                gradient[0, t, x] = sums[0].value.imag.across_lanes()
-                gradient[1, t, x] = kappa * sums[1].value.imag.across_lanes() + 2 * round_trips.imag
-                trace.value += sums[2].value.real.across_lanes()
+                gradient[0, t, x] = sums[0].value.im.across_lanes()
+                gradient[1, t, x] = kappa * sums[1].value.im.across_lanes() + 2 * round_trips.im
+                trace.value += sums[2].value.re.across_lanes()
             with when(self._normalises(t)):
                 self._before_normalising(
                     Matrix(self.starts[t // self.stretch]), self.pivots[t // self.stretch]
@@ -209,7 +209,7 @@ class Sweeps:
                 for x in loop(size):
                     for c in loop(size):
                         for total, column in (lower, c), (upper, size + c):
-                            total.value += state[x, column].norm() + solved[size + x, column].norm()
+                            total.value += state[x, column].square() + solved[size + x, column].square()
                 correlator[t] += upper.value
                 correlator[(t + 1) % time] += lower.value / (4 * self.kappa * self.kappa)
                 here.step(solved, state)

@@ -10,10 +10,11 @@ FEWEST_FOLDED_LINKS = 4096
 # A default draw takes about this much work, in spins drawn: a minute of one core.
 USUAL_WORK = 1.2e10
 # The checks ask for 100 independent samples, so a default draw has several times as many.
-FEWEST_SAMPLES, MOST_SAMPLES = 1000, 100_000
-MOST_STORED_BYTES = 1e9
+FEWEST_SAMPLES, MOST_SAMPLES = 500, 100_000
+MOST_STORED_BYTES = 5e8
 # One sweep, in draws of a network.
 SWEEP_COST = 0.15
+COSTLY_SWEEPS = 50
 
 
 def fills_lanes(lattice: LinkField) -> bool:
@@ -25,9 +26,15 @@ def sample_defaults(lattice: Lattice, cost: float) -> dict[str, Any]:
     if not isinstance(lattice, LinkField) or (lattice.links.dimensions == 2 and not lattice.space.element):
         return {}
     affordable = USUAL_WORK / (lattice.space.work * (cost + SWEEP_COST * lattice.measuring_sweeps))
-    counts = (digit * 10**power for power in range(6) for digit in (1, 2, 5))
-    n = max(FEWEST_SAMPLES, *(each for each in counts if each <= min(affordable, MOST_SAMPLES)), 0)
-    stored = 4 * lattice.space.size
-    if FEWEST_SAMPLES * stored > MOST_STORED_BYTES:
-        return {"n": n, "configurations": False}
-    return {"n": min(n, int(MOST_STORED_BYTES / stored) // FEWEST_SAMPLES * FEWEST_SAMPLES)}
+    # A costly measurement spaces the samples so widely that each is independent.
+    fewest = FEWEST_SAMPLES * (1 if lattice.measuring_sweeps > COSTLY_SWEEPS else 2)
+    n, storable = max(fewest, min(affordable, MOST_SAMPLES)), MOST_STORED_BYTES / (4 * lattice.space.size)
+    if storable < fewest:
+        return {"n": _rounded_down(n), "configurations": False}
+    return {"n": _rounded_down(min(n, storable))}
+
+
+def _rounded_down(count: float) -> int:
+    """To one digit."""
+    unit = 10 ** (len(str(int(count))) - 1)
+    return int(count) // unit * unit

@@ -127,9 +127,7 @@ class LocalChain(BundledChain):
         self.in_lanes, self.longest_spacing = True, 1 if sweeps else LONGEST_SPACING
         if update is LinkSweeps:
             self._fit_to_links(lattice, 1 + self.overrelaxation, spaced=not sweeps)  # type: ignore[arg-type]
-        self._sample = sample_defaults(
-            lattice, self.cost * max(2, getattr(self, "shortest_spacing", 1)) / LANE_GAIN
-        )
+        self._sample = sample_defaults(lattice, self.cost * max(2, self.shortest_spacing) / LANE_GAIN)
 
     def _fit_to_links(self, lattice: LinkField, sweeps: int, spaced: bool) -> None:
         self.fills_lanes = fills_lanes(lattice)
