@@ -87,7 +87,7 @@ def plaquettes():
     for title, words in PLAQUETTES:
         if wanted(f"plaquette {title}"):
             before, timed = children_seconds(), timed_run(words)
-            report = timed.report
+            (report,) = timed.report["results"]
             found = (nelsa.Observable(**report["observables"][name]) for name in ("plaquette", "wilson_2x2"))
             row(
                 title,

@@ -56,14 +56,14 @@ class WilsonGauge(GaugeField):
         grids = flux.float().view(len(axes), *self.extents, -1)
         for name, (height, width) in self._loops.items():
             enclosed = (_window_sums(_window_sums(grids[k - 1], height, 0), width, k) for k in axes)
-            measured[name] = sum(_mean(each.cos()) for each in enclosed) / len(axes)
+            measured[name] = torch.stack([_mean(each.cos()) for each in enclosed]).mean(0)
         winding = links[:, 0].sum(1).movedim(0, -1)
         measured["polyakov_loop"] = _mean(winding.cos())
         if not self.planar:
             measured["abs_polyakov_loop"] = measured["polyakov_loop"].hypot(_mean(winding.sin()))
         # Only adjacent Polyakov loops are paired: more distant ones give nothing but noise.
-        pairs = sum(_mean((winding - winding.roll(1, k - 1)).cos()) for k in axes)
-        return measured | {"polyakov_pair": pairs / len(axes)}
+        pairs = [_mean((winding - winding.roll(1, k - 1)).cos()) for k in axes]
+        return measured | {"polyakov_pair": torch.stack(pairs).mean(0)}
 
     def averaged(self, measured: Named, terms: Named, at: Couplings) -> Named:
         return measured | {"charge_squared": measured["charge"].square()} if self.planar else measured

@@ -103,7 +103,7 @@ class YangMills(NonAbelianField):
         return measured | {"charge_squared": charge.square(), "charge_sector": charge.round()}
 
     def derive(self, means: Means, at: Couplings) -> Means:
-        derived = {name: means[name] for name in ("log_z", "plaquette") if name in means}
+        derived: Means = {name: means[name] for name in ("log_z", "plaquette") if name in means}
         if self.flow:
             derived["t0"] = self.flow.scale(means["flowed_energy"], self.N)
             derived |= {name: means[name] for name in ("charge", "charge_squared")}

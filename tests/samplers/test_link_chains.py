@@ -133,9 +133,14 @@ def test_trajectories_are_reversible_and_their_error_is_of_second_order():
         ("heat-bath", {"N": 2, "shape": [10] * 4, "beta": 1}, 0.24320, 5e-5),
         ("heat-bath", {"N": 2, "shape": [10] * 4, "beta": 2}, 0.50133, 12e-5),
         ("hmc", {"N": 2, "shape": [6] * 4, "beta": 1}, 0.24320, 5e-5),
+        ("heat-bath", {"shape": [8] * 3, "beta": 2}, 0.8068, 6e-4),
+        ("heat-bath", {"shape": [6] * 4, "beta": 0.9}, 0.4690, 6e-4),
+        ("metropolis", {"shape": [6] * 4, "beta": 0.9}, 0.4690, 6e-4),
+        ("hmc", {"shape": [8] * 3, "beta": 2}, 0.8068, 6e-4),
     ],
 )
 def test_plaquettes_agree_with_other_programs(name, settings, plaquette, error):
+    """The values are from urbach/su2."""
     lattice = nelsa.create("lattice", "yang-mills" if "N" in settings else "u1", **settings)
     assert pull(lattice.traces(walked(lattice, name, 300)).mean(0), plaquette, error) < 4
 

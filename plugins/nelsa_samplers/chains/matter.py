@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa import GaugeField, Target
+from nelsa import LinkField, Target
 from nelsa.toolkit import KernelUpdate, Stretch, TiledReplicas, draw_seed
 from nelsa_samplers.chains.sweeps import FieldSweeps, Schedule
 from nelsa_samplers.chains.tuning import Steps, TunedUpdate
@@ -22,7 +22,7 @@ class MatterUpdate(TunedUpdate, KernelUpdate):
 
     compiles = False
 
-    def __init__(self, lattice: GaugeField, sweeps: int, cache: dict, replicas: int) -> None:
+    def __init__(self, lattice: LinkField, sweeps: int, cache: dict, replicas: int) -> None:
         super().__init__(lattice)
         self.links = FieldSweeps(lattice, Schedule(heat_bath=False, sweeps=1), cache, replicas)
         self.offers, self.steps = sweeps * self.width, self.links.steps
