@@ -1,6 +1,6 @@
 """One `scan` and one `scaling` against known critical points, and errors against the scatter over seeds.
 
-Arguments pick cases by their titles. The last, "seeds", repeats a small study 20 times.
+Arguments pick cases by their titles. The last, "seeds", repeats two small studies 20 times.
 """
 
 import math
@@ -30,7 +30,7 @@ class Study(NamedTuple):
 STUDIES = {
     "Honeycomb Ising": Study(
         'name = "ising"\ngeometry = "honeycomb"',
-        "0.650:0.666:9",
+        "0.650:0.666:5",
         "6,8,12,16,24,32,48,64",
         150_000,
         {
@@ -80,23 +80,22 @@ def measure(title, study, folder):
         row(title, name, found, f"{known:.7g}", f"{found.pull or 0:+.1f}", *times, "yes" if met else "NO")
 
 
-def scatter():
-    """The square Ising model, whose values are exact."""
-    known, found = {"critical": math.log(1 + math.sqrt(2)) / 2, "nu": 1, "gamma_over_nu": 1.75}, []
-    for seed in range(100, 100 + SEEDS):
-        recipe = {"seed": seed, "lattice": {"name": "ising"}, "sample": {"n": 30_000, "reference": False}}
+def scatter(title, shape, over, known):
+    found = []
+    for seed in range(SEEDS):
+        lattice, sample = {"name": "ising", "shape": shape}, {"n": 30_000, "reference": False}
         with tempfile.TemporaryDirectory() as folder:
             found.append(
-                nelsa.scaling(nelsa.scan(recipe, {"beta": [0.43, 0.45], "L": [6, 8, 12, 16, 24, 32]}, folder))
+                nelsa.scaling(nelsa.scan({"seed": seed, "lattice": lattice, "sample": sample}, over, folder))
             )
-    header("Estimate", "Mean less exact", "Scatter", "Mean error", "RMS of deviation / error", "Largest")
-    for name, exact in known.items():
+    for name, exact in zip(("critical", "nu", "gamma_over_nu"), known, strict=True):
         values, errors = np.array(
             [[each.estimates[name].value, each.estimates[name].error] for each in found], float
         ).T
         pulls = (values - exact) / errors
         sizes = values.mean() - exact, values.std(ddof=1), errors.mean()
         row(
+            title,
             name,
             *(f"{each:.2g}" for each in sizes),
             f"{np.mean(pulls**2) ** 0.5:.2f}",
@@ -110,4 +109,24 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             measure(title, STUDIES[title], folder)
     if wanted("seeds"):
-        scatter()
+        header(
+            "Model",
+            "Estimate",
+            "Mean less known",
+            "Scatter",
+            "Mean error",
+            "RMS deviation / error",
+            "Largest",
+        )
+        scatter(
+            "Square",
+            [4, 4],
+            {"beta": [0.43, 0.45], "L": [6, 8, 12, 16, 24, 32]},
+            (math.asinh(1) / 2, 1, 1.75),
+        )
+        scatter(
+            "Cubic",
+            [4, 4, 4],
+            {"beta": [0.219, 0.224], "L": [4, 6, 8, 12, 16]},
+            (0.221654626, 0.62997, 1.9637),
+        )

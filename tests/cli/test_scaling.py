@@ -153,7 +153,12 @@ def test_the_potts_model_is_continuous_with_three_states():
 
 @pytest.mark.physics
 def test_the_potts_model_is_first_order_with_ten_states():
-    found = study({"name": "potts", "q": 10}, {"beta": [1.38, 1.41, 1.44], "L": [6, 8, 12, 16]}, 100_000)
+    found = study(
+        {"name": "potts", "q": 10},
+        {"beta": [1.38, 1.41, 1.44], "L": [6, 8, 10, 12]},
+        100_000,
+        sampler="wolff",
+    )
     assert (found.transition, found.nu.value) == ("first-order", None)
 
 
@@ -168,6 +173,7 @@ def test_the_potts_model_is_first_order_with_ten_states():
     ids=["xy", "clock", "triangular"],
 )
 def test_planar_spins_have_a_kosterlitz_thouless_transition(lattice, betas, known):
+    """Only the first value is precise. The others are the literature's, to about their last digit."""
     found = study(lattice, {"beta": betas, "L": SMALL}, 20_000)
     assert (found.transition, found.nu.value) == ("kosterlitz-thouless", None)
     assert_agrees(found.critical, known, 0.02)
