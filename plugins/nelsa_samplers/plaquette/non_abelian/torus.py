@@ -83,7 +83,7 @@ class Torus:
     def log_prob(self, x: Tensor, lattice: Any) -> Tensor:
         loops = trace_from(lattice.space.matrices(x.detach()), self.closing).cpu().numpy()
         closures = torch.from_numpy(closures_at(self._of_closing, self.N, loops)).to(x.device)
-        free = self.beta * lattice.traces(x.double()).sum(0) - self.volume * self.characters.log_norm
+        free = self.beta * lattice.traces(x).sum(0) - self.volume * self.characters.log_norm
         return free - closures.log()
 
 
