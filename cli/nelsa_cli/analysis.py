@@ -15,7 +15,10 @@ from nelsa_cli.display import console, show_verdict
 from nelsa_cli.figure_options import EVERY_FORMAT, Form, Width
 from nelsa_cli.work import show_estimates
 
-DATA_FORMATS = "A .npy or text file of chains, or a .npz or HDF5 file of configurations, with log_q if known."
+DATA_FORMATS = (
+    "A .npy or text file of chains; a .npz or HDF5 file of configurations, with log_q if known; "
+    "or the NERSC or ILDG files of one chain."
+)
 
 
 def diagnose(
@@ -108,7 +111,7 @@ def report(
 
 def import_(
     recipe: options.Recipe,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help=DATA_FORMATS)],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=DATA_FORMATS)],
     overrides: options.Overrides = None,
     out: Annotated[Path | None, options.out("By default DATA-run.h5.")] = None,
     overwrite: options.Overwrite = False,
@@ -122,15 +125,29 @@ def import_(
 
 def export(
     path: options.RunFile,
-    out: Annotated[Path, options.out("Ends in .csv, .npz, or .json.gz for pyerrors.")],
+    out: Annotated[Path, options.out("Ends in .csv, .npz, .json.gz for pyerrors, .nersc or .ildg.")],
     at: options.At = None,
     overwrite: options.Overwrite = False,
     unchecked: options.Unchecked = False,
+    count: Annotated[int | None, typer.Option(help="NERSC and ILDG: so many files. By default all.")] = None,
+    precision: Annotated[
+        int | None, typer.Option(help="NERSC and ILDG: 32 bits, the default, or 64.")
+    ] = None,
+    rows: Annotated[int | None, typer.Option(help="NERSC and ILDG: N, the default, or N - 1.")] = None,
 ) -> None:
     """Write a run's samples and weights in another format."""
     run, couplings = nelsa.open(path, "cpu"), options.one_point(at)
-    nelsa.export(run, out, at=couplings, unchecked=unchecked, overwrite=overwrite)
+    written = nelsa.export(
+        run,
+        out,
+        at=couplings,
+        unchecked=unchecked,
+        overwrite=overwrite,
+        count=count,
+        precision=precision,
+        rows=rows,
+    )
     result = nelsa.estimate([run], [couplings], "importance")[0]
-    typer.echo(f"Wrote {out}.")
+    typer.echo(f"Wrote {written}.")
     show_verdict(result)
     options.exit_if_unreliable(result.verdict)

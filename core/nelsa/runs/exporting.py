@@ -25,6 +25,7 @@ from nelsa.interfaces.estimator import reported
 from nelsa.interfaces.lattice import Target
 from nelsa.interfaces.own import OWN_MEAN
 from nelsa.recipes.inputs import PathName
+from nelsa.runs.gauge_files import FORMATS, export_links
 from nelsa.runs.run import Run, as_run
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
@@ -47,8 +48,15 @@ def export(
     at: Mapping[str, float] | None = None,
     unchecked: bool = False,
     overwrite: bool = False,
+    count: int | None = None,
+    precision: int | None = None,
+    rows: int | None = None,
 ) -> Path:
-    """Write a .csv, .npz or .json.gz file, as `out` ends, with the weights at the couplings `at`."""
+    """Write a .csv, .npz or .json.gz file, as `out` ends, with the weights at the couplings `at`.
+
+    With .nersc, .ildg or .lime, `count` SU(N) configurations are chosen by their weights, by default as many
+    as there are. Each gets a numbered file, with so many `rows` of each matrix in `precision` bits.
+    """
     run, out = as_run(run), Path(out)
     writers: dict[str, Callable[[Run, Target, Path], None]] = {
         ".csv": _write_csv,
@@ -56,9 +64,17 @@ def export(
         ".json.gz": partial(_write_pyerrors, unchecked=unchecked),
     }
     ending = next((each for each in writers if out.name.casefold().endswith(each)), None)
-    if ending is None:
-        raise InputError(f"Cannot tell a format from the name {out}. End it in {', '.join(writers)}.")
     target = Target(run.lattice, run.couplings(at or {}))
+    if out.suffix.casefold() in FORMATS:
+        with interrupts.deferred():
+            return export_links(
+                run, target, out, count, 32 if precision is None else precision, rows, overwrite
+            )
+    if ending is None:
+        endings = ", ".join([*writers, *FORMATS])
+        raise InputError(f"Cannot tell a format from the name {out}. End it in {endings}.")
+    if (count, precision, rows) != (None, None, None):
+        raise InputError(f"The count, precision and rows are for NERSC and ILDG files. Omit them for {out}.")
     with interrupts.deferred(), replacing(out, overwrite, [run.path]) as draft:
         writers[ending](run, target, draft)
     return out

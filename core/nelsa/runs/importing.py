@@ -3,9 +3,12 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -14,11 +17,12 @@ from torch import Tensor, nn
 
 from nelsa.analysis.imports.arrays import opening
 from nelsa.analysis.imports.findings import examine, surveyed
+from nelsa.analysis.imports.links import LinkFiles, holds_links
 from nelsa.analysis.imports.order import interleaving, steps_axis
-from nelsa.analysis.imports.populations import read_populations
+from nelsa.analysis.imports.populations import Populations, read_populations
 from nelsa.analysis.imports.repeats import copies_in_sequence
-from nelsa.analysis.imports.samples import Samples, row_batches
-from nelsa.interfaces.lattice import Target
+from nelsa.analysis.imports.samples import NUMBERS_AT_ONCE, Samples, Take, row_batches
+from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.recipes.inputs import Inputs, PathName, collecting_paths
 from nelsa.recipes.observables import attach_observables
 from nelsa.recipes.recipe import Choice, Estimate, Recipe, RecipeSource, Sample, load_recipe
@@ -42,7 +46,7 @@ from nelsa.storage.writing import write_group, write_model
 @reporting_exhaustion()
 def import_ensemble(
     recipe: RecipeSource,
-    data: PathName,
+    data: PathName | Iterable[PathName],
     out: PathName | None = None,
     *,
     overrides: Iterable[str] = (),
@@ -51,10 +55,12 @@ def import_ensemble(
     """`data` is a .npy or text file of Markov chains, or a .npz or HDF5 file with `configurations`.
 
     If that also has `log_q`, they are independent draws with that normalised density, or with `population`
-    too, annealed populations. Of the recipe, only the lattice, the estimator, your own observables,
-    `sample.configurations` and `sample.reference` count.
+    too, annealed populations. `data` may also be one or many NERSC or ILDG files, which make one chain.
+    Of the recipe, only the lattice, the estimator, your own observables, `sample.configurations` and
+    `sample.reference` count.
     """
-    given, data = load_recipe(recipe, overrides), Path(data)
+    given = load_recipe(recipe, overrides)
+    paths = [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data))
     if given.disorder is not None:
         raise InputError("An import holds one instance of the disorder. Remove [disorder] from the recipe.")
     inputs = Inputs(Path() if isinstance(recipe, Mapping) else Path(recipe).parent)
@@ -63,32 +69,26 @@ def import_ensemble(
         lattice, choice = build("lattice", given.lattice, inputs)
         attach_observables(given, lattice, drawing=True, inputs=inputs)
     lattice.check_local_action()
-    destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
-    with opening(data, "configurations") as arrays, interrupts.deferred():
-        array, target, keep = arrays["configurations"], Target.of(lattice), given.sample.configurations
-        leading = _leading_axes(array.shape, lattice.space, data)
-        n, size = math.prod(leading), batch_size(lattice, torch.device("cpu"))
-        log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
-        populations = read_populations(arrays, leading, log_q is not None)
+    with interrupts.deferred(), _opened(paths, lattice) as source:
+        target, keep, data = Target.of(lattice), given.sample.configurations, source.files[0]
+        leading, log_q, populations, size = source.leading, source.log_q, source.populations, source.batch
+        n = math.prod(leading)
+        destination = Destination(data.with_name(f"{data.stem}-run.h5") if out is None else Path(out))
         correlated = log_q is None or populations is not None
         destination.require_place()
-        destination.require_apart([*arrays.files, *read_files])
+        destination.require_apart([*source.files, *read_files])
         if not overwrite:
             destination.require_new()
         destination.require_writable()
         estimator, filled = build("estimator", given.estimate.estimator or Choice(name="importance"))
         estimator.check(correlated)
-
-        def read(rows: np.ndarray) -> np.ndarray:
-            return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
-
-        values = ((rows[0], read(rows)) for rows in row_batches(range(n), size))
-        convert, fingerprint = _check_values(values, lattice.space, data)
-        samples = surveyed(target, lambda rows: convert(read(rows)), n, log_q, str(data))
-        if log_q is None:
+        take, digest = source.checked()
+        samples, fingerprint = surveyed(target, take, n, log_q, str(data)), int.from_bytes(digest[:8]) >> 1
+        if log_q is None and n > 1:
             samples = _by_walker(samples, leading, data)
         samples, row = replace(samples, in_populations=populations is not None), example_row(lattice, keep)
-        settings = Sample(n=n, configurations=keep, reference=given.sample.reference)
+        # A recipe cannot ask for one sample. The file's own count is `n` all the same.
+        settings = Sample(n=max(n, 2), configurations=keep, reference=given.sample.reference)
         kept = Recipe(lattice=choice, sample=settings, estimate=Estimate(estimator=filled))
         kept.observables, kept.derived = given.observables, given.derived
         attributes = {
@@ -126,6 +126,51 @@ def import_ensemble(
             destination.require_space(n * row_bytes(row))
             destination.write(lay_out, fill)
     return Run(destination.name, "cpu")
+
+
+class _Source(NamedTuple):
+    """The files of an import, before their configurations are read."""
+
+    files: list[Path]
+    #: The extents that count samples.
+    leading: tuple[int, ...]
+    #: How many configurations are measured at once.
+    batch: int
+    #: Refuses invalid configurations. Returns the way to them, and a digest of them.
+    checked: Callable[[], tuple[Take, bytes]]
+    log_q: np.ndarray | None = None
+    populations: Populations | None = None
+
+
+@contextmanager
+def _opened(paths: list[Path], lattice: Lattice) -> Iterator[_Source]:
+    if not paths:
+        raise InputError("There is nothing to import. Name at least one file.")
+    if (data := next((path for path in paths if not holds_links(path, lattice)), None)) is None:
+        links, batch = LinkFiles(paths, lattice), max(1, 4 * NUMBERS_AT_ONCE // lattice.space.size)
+        files = [each.path for each in links.payloads]
+        yield _Source(files, (len(files),), batch, lambda: (links.take, links.verify()))
+        return
+    if len(paths) > 1:
+        raise InputError(
+            f"Only NERSC and ILDG files are imported together, and {data} is neither. Leave it out, or "
+            "import it alone."
+        )
+    with opening(data, "configurations") as arrays:
+        array, batch = arrays["configurations"], batch_size(lattice, torch.device("cpu"))
+        n = math.prod(leading := _leading_axes(array.shape, lattice.space, data))
+        log_q = _checked_log_q(arrays.column("log_q", leading), n, data) if "log_q" in arrays else None
+        populations = read_populations(arrays, leading, log_q is not None)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return arrays.rows(array, leading, rows).reshape(-1, *lattice.space.shape)
+
+        def checked() -> tuple[Take, bytes]:
+            values = ((rows[0], read(rows)) for rows in row_batches(range(n), batch))
+            convert, digest = _check_values(values, lattice.space, data)
+            return lambda rows: convert(read(rows)), digest
+
+        yield _Source(arrays.files, leading, batch, checked, log_q, populations)
 
 
 def _leading_axes(shape: tuple[int, ...], space: Space, data: Path) -> tuple[int, ...]:
@@ -173,8 +218,8 @@ def _checked_log_q(log_q: np.ndarray, n: int, data: Path) -> np.ndarray:
 
 def _check_values(
     batches: Iterable[tuple[int, np.ndarray]], space: Space, data: Path
-) -> tuple[Callable[[np.ndarray], Tensor], int]:
-    """Refuses invalid values. Returns their conversion to configurations, and a fingerprint of them."""
+) -> tuple[Callable[[np.ndarray], Tensor], bytes]:
+    """Refuses invalid values. Returns their conversion to configurations, and a digest of them."""
     # Two states may also be written as 0 and 1. A file must keep to one spelling.
     spellings = [space.values, *[(0, 1)] * (space.q == 2)] if isinstance(space, Discrete) else []
     digest, possible = hashlib.sha256(), list(spellings)
@@ -200,4 +245,4 @@ def _check_values(
             return space.from_states((torch.from_numpy(values).to(torch.int8) - first) // (second - first))
         return space.canonical(torch.from_numpy(values))
 
-    return convert, int.from_bytes(digest.digest()[:8]) >> 1
+    return convert, digest.digest()

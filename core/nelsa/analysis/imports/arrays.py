@@ -16,6 +16,7 @@ from nelsa.runtime.devices import require_memory
 from nelsa.runtime.errors import InputError, spelling, suggest
 
 BINARY_ENDINGS = (".npy", ".npz", ".h5", ".hdf5")
+REMEDY = "Check the path, or save plain numbers with numpy.save, numpy.savez or h5py"
 
 
 class Arrays:
@@ -37,7 +38,7 @@ class Arrays:
         if isinstance(self._held, np.lib.npyio.NpzFile) and self._held.zip:
             size = sum(each.file_size for each in self._held.zip.infolist() if each.filename == f"{name}.npy")
             require_memory(2 * size, f"Reading {self.path}", "Save it as HDF5, which is read in parts.")
-        with _explaining(self.path):
+        with explaining(self.path):
             if isinstance(self._held, h5py.File):
                 self.files += stored_in(self._held, name)
             array = self._held[name]
@@ -53,12 +54,12 @@ class Arrays:
             raise InputError(
                 f"In {self.path}, '{name}' has the shape {array.shape}. Save one number for each sample."
             )
-        with _explaining(self.path):
+        with explaining(self.path):
             return np.asarray(array[...], float).ravel()
 
     def rows(self, array: Any, leading: tuple[int, ...], rows: np.ndarray) -> np.ndarray:
         """Entries of one of these arrays in float64, numbered in row-major order over its `leading` axes."""
-        with _explaining(self.path):
+        with explaining(self.path):
             if isinstance(array, np.ndarray):
                 return np.ascontiguousarray(array[np.unravel_index(rows, leading)], float)
             # h5py takes indices along one axis at a time, and only rising ones.
@@ -81,7 +82,7 @@ def _as_slice(rising: np.ndarray) -> slice | np.ndarray:
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining(path: Path, remedy: str = REMEDY) -> Iterator[None]:
     """Turns a failure to read into an InputError."""
     try:
         yield
@@ -91,13 +92,13 @@ def _explaining(path: Path) -> Iterator[None]:
         cause = getattr(error, "strerror", error)
         if "pickle" in str(error) or "Python objects" in str(error):
             cause = "it is pickled or is text, and nelsa unpickles nothing"
-        raise InputError(
-            f"Cannot read {path}: {cause or error}. Check the path, or save plain numbers with numpy.save, "
-            "numpy.savez or h5py."
-        ) from None
+        raise InputError(f"Cannot read {path}: {cause or error}. {remedy}.") from None
 
 
-def _is_numpy(path: Path) -> bool:
+def is_array_file(path: Path) -> bool:
+    """Whether it is named as a NumPy or HDF5 file, or begins as one."""
+    if path.suffix.casefold() in BINARY_ENDINGS or h5py.is_hdf5(path):
+        return True
     with path.open("rb") as file:
         return file.read(6).startswith((np.lib.format.MAGIC_PREFIX, b"PK\x03\x04"))
 
@@ -105,11 +106,11 @@ def _is_numpy(path: Path) -> bool:
 @contextmanager
 def opening(path: Path, only: str) -> Iterator[Arrays]:
     with ExitStack() as stack:
-        with _explaining(path):
+        with explaining(path):
             if h5py.is_hdf5(path):
                 # Only a file opened by its name can lead HDF5 to the other files that it refers to.
                 held = stack.enter_context(open_hdf5(path))
-            elif path.suffix.casefold() not in BINARY_ENDINGS and not _is_numpy(path):
+            elif not is_array_file(path):
                 held = read_table(path)
             elif not isinstance(held := np.load(path, mmap_mode="r", allow_pickle=False), np.ndarray):
                 stack.enter_context(held)

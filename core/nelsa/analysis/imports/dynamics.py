@@ -49,7 +49,11 @@ class Dynamics(ABC):
 
     def __init__(self, target: Target) -> None:
         self.lattice, self.at, self.rng = target.lattice, target.at, generator(0)
-        terms = self.lattice.terms(self.lattice.space.random(64, self.rng))
+        space = self.lattice.space
+        # A large lattice gets fewer states, one at a time.
+        counts = [64] if space.size <= 2**14 else [1] * (4 + 2 * len(self.at))
+        parts = [self.lattice.terms(space.random(count, self.rng)) for count in counts]
+        terms = {name: torch.cat([each[name] for each in parts]) for name in parts[0]}
         action = self.lattice.action(terms, self.at)
         columns, responses = [action - action.mean()], {}
         #: Each later feature is the action at these couplings, less the first.

@@ -145,12 +145,12 @@ def _fitting_coupling(sums: _Sums, tests: np.ndarray) -> str | None:
     All samples give the identities at the declared couplings. The pilot gives how they change from there.
     """
     samples, dynamics = sums.samples, sums.dynamics
-    batches = [x for _, x in in_batches(samples.take, sums.pilot, samples.target)]
     state = dynamics.rng.get_state()
 
     def flows(at: Couplings) -> np.ndarray:
         dynamics.rng.set_state(state)
-        return np.hstack([sums.generated(dynamics.motion(x, at)) for x in batches])
+        batches = in_batches(samples.take, sums.pilot, samples.target)
+        return np.hstack([sums.generated(dynamics.motion(x, at)) for _, x in batches])
 
     declared = flows(dynamics.at)
 

@@ -16,6 +16,7 @@ from nelsa.analysis.imports.samples import Samples, error_of_mean, in_batches, s
 from nelsa.interfaces.estimator import Chunk
 from nelsa.interfaces.lattice import Named, Symmetry, Target
 from nelsa.runtime.streams import generator
+from nelsa.spaces.groups import SpecialUnitary
 from nelsa.spaces.manifolds import Circle
 from nelsa.statistics.notation import with_error
 
@@ -28,9 +29,11 @@ LARGEST_LOG_ODDS = 30
 def imbalances(samples: Samples) -> Iterator[tuple[Symmetry, str]]:
     """Each reflection whose phases are out of balance, with any field that fits, as in "h = 0.0041(6)"."""
     lattice = samples.target.lattice
+    # The test rests on the sum of the variables, which means nothing for angles or links.
+    if isinstance(lattice.space, Circle | SpecialUnitary):
+        return
     example = lattice.space.random(4, generator(0))
-    # The test rests on the sum of the variables, which means nothing for angles.
-    for symmetry in () if isinstance(lattice.space, Circle) else lattice.symmetries():
+    for symmetry in lattice.symmetries():
         image = symmetry.apply(example)
         if torch.equal(symmetry.apply(image), example) and not torch.allclose(_sum(image), _sum(example)):
             fit = _imbalance(samples, symmetry, _odd_coupling(samples.target, example, image))

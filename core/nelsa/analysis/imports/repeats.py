@@ -16,7 +16,7 @@ from torch import Tensor
 
 from nelsa.analysis.ensembles import NUMBERS_PER_READ
 from nelsa.analysis.imports.moves import SiteMoves
-from nelsa.analysis.imports.samples import Samples, in_batches, spread_out
+from nelsa.analysis.imports.samples import Samples, Take, in_batches, spread_out
 from nelsa.interfaces.lattice import Lattice, Target
 from nelsa.runtime.streams import generator
 from nelsa.spaces.discrete import Discrete
@@ -57,7 +57,7 @@ class Queries(NamedTuple):
     """The samples whose recurrences are counted. Those of high action are least likely to recur by chance."""
 
     rows: np.ndarray
-    x: Tensor
+    take: Take
     #: Scaled to the mean 1 over the run.
     weights: np.ndarray
     #: The subsets that are tested, as indices in `rows`: first typical ones, and then rare ones.
@@ -80,7 +80,8 @@ class Recurrences:
 
     def __init__(self, queries: Queries, target: Target) -> None:
         self.queries, self._lattice = queries, target.lattice
-        own = hashes_of(target.lattice, queries.x)[:, None]
+        batches = in_batches(queries.take, queries.rows, target)
+        own = np.concatenate([hashes_of(target.lattice, x) for _, x in batches])[:, None]
         keys, self._shares = own, np.zeros((len(own), 0))
         if isinstance(target.lattice.space, Discrete):
             steps, costs = self._neighbours(target)
@@ -93,7 +94,7 @@ class Recurrences:
         """The changes of the hash and of the action, in each query's cheapest moves."""
         site_moves, rng, steps, costs = SiteMoves(target.lattice, [target.at]), generator(0), [], []
         multipliers = _multipliers(target.lattice.space.size)
-        for _, x in in_batches(lambda rows: self.queries.x[rows], range(len(self.queries.x)), target):
+        for _, x in in_batches(self.queries.take, self.queries.rows, target):
             sites, states, _, _, changes = site_moves(x, rng)
             every_cost = changes[0].flatten(0, 1)
             cost, move = every_cost.topk(min(MOST_NEIGHBOURS, len(every_cost)), 0, largest=False)
@@ -167,7 +168,7 @@ def copies_within(samples: Samples) -> float:
     action = samples.series["action"]
     highest = np.argpartition(-action, count - 1)[:count]
     rows, tiers = query_rows(samples.n, highest[np.argsort(-action[highest])])
-    found = Recurrences(Queries(rows, samples.take(rows), samples.weights[rows], tiers), samples.target)
+    found = Recurrences(Queries(rows, samples.take, samples.weights[rows], tiers), samples.target)
     # A chain stays where it is, and comes back to where it just was. Its errors allow for that.
     apart = 0 if samples.log_q is not None else round(20 * samples.tau)
     for start in range(0, samples.n, ROWS_AT_ONCE):

@@ -47,7 +47,7 @@ class _Sketch:
             rarest, actions = rarest[kept], actions[kept]
         rows, tiers = repeats.query_rows(self.ensemble.n, rarest)
         weights = [w[rows[(rows >= start) & (rows < start + len(w))] - start] for start, w in self.weights()]
-        return repeats.Queries(rows, self.ensemble.configurations_at(rows), np.concatenate(weights), tiers)
+        return repeats.Queries(rows, self.ensemble.configurations_at, np.concatenate(weights), tiers)
 
     def weights(self) -> Iterator[tuple[int, np.ndarray]]:
         """For each batch, its first row and its weights, whose mean over the run is 1."""
