@@ -26,10 +26,13 @@ calibration: $(INSTALLED)
 	$(BIN)/python benchmarks/hard_cases.py
 	$(BIN)/python benchmarks/import_calibration.py
 	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/mass_fits.py
 
 studies: $(INSTALLED)
 	$(BIN)/python benchmarks/spin_studies.py
 	$(BIN)/python benchmarks/weight_studies.py
+	$(BIN)/python benchmarks/antiperiodic.py
+	$(BIN)/python benchmarks/scaling.py
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/survey.py
@@ -40,6 +43,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py
 	$(BIN)/python benchmarks/methods.py
+	$(BIN)/python benchmarks/disorder.py
 
 benchmark-gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu.py
