@@ -61,7 +61,9 @@ def test_a_glass_is_not_reweighted_to_a_field_whose_ground_state_it_lacks(sample
 
 def test_a_chain_is_not_reweighted_into_a_phase_that_it_never_saw():
     done = run(POTTS, {"name": "metropolis", "sweeps": 1}, 200_000)
-    assert_caught(done, "energy", -1.57, 0.02, beta=1.68)
+    # The samples alone are far off. One heavy stretch of the chain makes their error as large.
+    assert abs(done.estimate(unchecked=True, beta=1.68)["energy"].value + 1.57) > 0.5
+    assert done.estimate(beta=1.68)["energy"].value is None
     assert done.estimate(beta=1.51).verdict == "ok"
 
 
@@ -113,7 +115,7 @@ def test_a_join_that_does_not_converge_is_refused_in_any_order():
 
 
 def test_a_solver_that_runs_out_of_iterations_refuses(monkeypatch):
-    monkeypatch.setattr("nelsa_estimators.multi_histogram.MOST_ITERATIONS", 1)
+    monkeypatch.setattr("nelsa.analysis.joining.MOST_ITERATIONS", 1)
     runs = [run({"name": "ising", "shape": [4, 4], "beta": beta}, "wolff", 2000) for beta in (0.3, 0.4)]
     with pytest.raises(nelsa.InputError, match="do not converge"):
         nelsa.estimate(runs, [{}], "multi-histogram")

@@ -85,7 +85,7 @@ def test_nothing_is_overwritten_unasked(cli):
         ("lattice.beta=0,44", "'beta' should be a valid number"),
         ("lattice.shape=[0,4]", "'shape' should be greater than or equal to 1"),
         ("lattice.shape=16", "'shape' should be a valid list"),
-        ("lattice.shape=[2,2,2,2]", "at most 3"),
+        ("lattice.shape=[2,2,2,2,2]", "at most 4"),
         ("lattice.shape=[100000,100000]", "memory"),
         ("lattice.boundary=['open']", "one for each"),
         ("lattice={name='ising'}", "'shape' is missing"),

@@ -4,7 +4,14 @@ import torch
 
 import nelsa
 from nelsa.analysis.results import make_result
-from oracles import all_configurations, assert_agrees, enumerate_ising, grid_bonds, ising_hamiltonian
+from oracles import (
+    all_configurations,
+    assert_agrees,
+    enumerate_ising,
+    grid_bonds,
+    ising_hamiltonian,
+    thermodynamic,
+)
 from toys import InMemory, ising
 
 EVERY = all_configurations((3, 3))
@@ -35,7 +42,7 @@ def estimate(rng, n, drawn_at=0.3, beta=0.4, estimator="importance", change=lamb
 def test_every_observable_matches_enumeration(make_run, model):
     result = make_run(lattice=model, train={"steps": 200}, sample={"n": 100_000}).result
     expected = enumerate_ising(**model)
-    assert set(result.observables) == set(expected)
+    assert set(thermodynamic(result)) == set(expected)
     assert_agrees(result, expected)
     assert result.diagnostics["ess"] > 0.9
 

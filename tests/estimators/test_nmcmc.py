@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 
 import nelsa
-from oracles import assert_agrees, enumerate_ising
+from oracles import assert_agrees, enumerate_ising, thermodynamic
 
 
 def test_a_poor_sampler_gives_exact_means_and_the_expected_acceptance(make_run):
     run = make_run(train={"steps": 25}, sample={"n": 150_000})
     result, expected = run.estimate("nmcmc"), enumerate_ising((4, 4), 0.4)
-    assert_agrees(result, {name: expected[name] for name in result.observables})
+    assert_agrees(result, {name: expected[name] for name in thermodynamic(result)})
     raw = run.estimate("raw")["energy"]
     assert abs(raw.value - expected["energy"]) > 10 * raw.error
 

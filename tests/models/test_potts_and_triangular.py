@@ -4,15 +4,21 @@ import numpy as np
 import pytest
 
 from nelsa_models.ising_exact import torus_density_of_states
-from oracles import all_configurations, assert_agrees, grid_bonds, ising_hamiltonian, thermodynamics
+from oracles import (
+    all_configurations,
+    assert_agrees,
+    grid_bonds,
+    ising_hamiltonian,
+    thermodynamic,
+    thermodynamics,
+)
 
 TRIANGULAR = [(1, 0), (0, 1), (1, 1)]
 SAMPLERS = ["multiscale", "van", "made", "metropolis", "wolff", "tempering"]
 
 
 def assert_matches(run, expected):
-    # test_lattices.py has the order parameter and the correlation length.
-    names = [name for name in run.result.observables if not name.startswith(("order", "correlation"))]
+    names = thermodynamic(run.result)
     assert len(names) >= 7
     assert_agrees(run.result, {name: expected[name] for name in names})
 

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 import nelsa
-from oracles import all_configurations, assert_agrees, ising_hamiltonian, thermodynamics, transfer_log_z
+from oracles import (
+    all_configurations,
+    assert_agrees,
+    ising_hamiltonian,
+    thermodynamic,
+    thermodynamics,
+    transfer_log_z,
+)
 
 SAMPLES = Path(__file__).parents[2] / "data/bonds"
 RING = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (0, 5), (0, 3), (1, 4)]
@@ -144,7 +151,7 @@ def test_stored_runs_with_fields_are_right_at_their_own_and_other_couplings(samp
     run = nelsa.open("run.h5").sample(20_000)
     for at in ({}, {"beta": 0.9}, {"J": 0.85}, {"h": -0.1}):
         result, expected = run.estimate(**at), coo_solution(vartype, **{"beta": 0.8} | at)
-        assert_agrees(result, {name: expected[name] for name in result.observables})
+        assert_agrees(result, {name: expected[name] for name in thermodynamic(result)})
 
 
 def test_a_spin_glass_of_format_1_opens_and_is_sampled_further():
@@ -165,7 +172,7 @@ def test_a_run_keeps_its_bonds(sampler):
     shutil.rmtree("recipes")
     expected = thermodynamics(ENERGIES, EVERY.numpy().mean(1), 1.0, 6)
     result = nelsa.open("ring.h5").sample(50_000, out="copy.h5").result
-    assert_agrees(result, {name: expected[name] for name in result.observables})
+    assert_agrees(result, {name: expected[name] for name in thermodynamic(result)})
 
 
 def test_van_refuses_a_graph():

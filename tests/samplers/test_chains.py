@@ -8,7 +8,7 @@ import torch
 import nelsa
 from nelsa import toolkit
 from nelsa_samplers.clusters import random
-from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising
+from oracles import all_configurations, assert_agrees, chi_square_p, enumerate_ising, thermodynamic
 from toys import Tabulated, fitting, ising
 
 CHAINS = [
@@ -101,7 +101,7 @@ def test_a_chain_is_reweighted_and_raw_means_are_unlabelled(make_run):
     run = make_run(sampler="metropolis", sample={"n": 100_001})
     for result in (run.estimate(beta=0.44), run.estimate("raw")):
         expected = enumerate_ising((4, 4), result.at["beta"])
-        assert_agrees(result, {name: expected[name] for name in result.observables})
+        assert_agrees(result, {name: expected[name] for name in thermodynamic(result)})
         assert result.label is None
 
 

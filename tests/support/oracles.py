@@ -45,6 +45,11 @@ def thermodynamics(hamiltonian, m, beta, volume):
     }
 
 
+def thermodynamic(result):
+    """The names of all its observables but those of the order and of overlaps, which have their own oracles."""
+    return [name for name in result.observables if not name.startswith(("order", "correlation", "overlap"))]
+
+
 def ising_hamiltonian(x, bonds, J=1.0, h=0.0):
     s = np.asarray(x, float).reshape(len(x), -1)
     strengths = np.broadcast_to(J, len(bonds))

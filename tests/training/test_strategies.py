@@ -13,6 +13,7 @@ from oracles import (
     enumerate_ising,
     grid_bonds,
     ising_hamiltonian,
+    thermodynamic,
 )
 
 RANGE = {"name": "range", "beta": [0.0, 0.8]}
@@ -75,7 +76,7 @@ def test_multicanonical_gives_the_density_of_states_and_every_beta(make_run, sam
     assert found.raw.min() > 0.1 / len(LEVELS)
     for beta in (0.05, 0.44, 1.0):
         result, expected = run.estimate(beta=beta), enumerate_ising((4, 4), beta)
-        assert_agrees(result, {name: expected[name] for name in result.observables})
+        assert_agrees(result, {name: expected[name] for name in thermodynamic(result)})
 
 
 def test_multicanonical_metropolis_on_a_continuous_spectrum(make_run):

@@ -182,6 +182,8 @@ def _fill_defaults(recipe: Recipe, model: Model, warm: bool) -> None:
     if recipe.train.seconds is not None:
         del train["steps"]
     given = recipe.model_dump(exclude_none=True)
+    if "configurations" not in recipe.sample.model_fields_set:
+        del given["sample"]["configurations"]
     recipe.train = Train.read(train | given["train"], "[train]")
     recipe.sample = Sample.read(sample | given["sample"], "[sample]")
     recipe.estimate = Estimate.read(fragment.get("estimate", {}) | given["estimate"], "[estimate]")
