@@ -18,6 +18,8 @@ from nelsa_cli.display import console, live_progress
 # The terminal shows the first MOST_SHOWN of these observables that the model has. table.csv has them all.
 USUAL = (
     "energy",
+    "overlap_binder",
+    "overlap_correlation_length",
     "specific_heat",
     "plaquette",
     "charge_squared",

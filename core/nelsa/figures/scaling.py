@@ -59,7 +59,8 @@ def by_size(
     ax = ax or panels()[0]
     for size, own in results.items():
         points = [(at, each[name].value, each[name].error) for at, each in own if name in each.observables]
-        series(ax, *np.array(points, float).reshape(-1, 3).T, setting("L", size), joined=True)
+        x, values, errors = np.array(points, float).reshape(-1, 3).T
+        series(ax, x, values, errors, setting("L", size), joined=True)
     return labelled(ax, coupling, _symbol(results, name))
 
 
@@ -84,7 +85,8 @@ def drift(found: Scaling, ax: Axes | None = None) -> Figure:
     for key in parts.dimensionless:
         own = [each for each in found.crossings if each.observable == parts.labels[key]]
         points = [(np.prod(each.sizes) ** -0.5, each.at.value, each.at.error) for each in own]
-        series(ax, *np.reshape(points, (-1, 3)).T, _label(found, key))
+        x, values, errors = np.array(points, float).reshape(-1, 3).T
+        series(ax, x, values, errors, _label(found, key))
     if found.critical.value is not None:
         guide(ax, y=found.critical.value, error=found.critical.error, label=_critical(found))
     ax.set_xlim(left=0)

@@ -41,7 +41,7 @@ def spin_waves(binder: Mapping[int, Curve], order: Mapping[int, Curve]) -> SpinW
         return None
     large = sizes[-1]
     small = min(sizes[:-1], key=lambda size: abs(np.log(2 * size / large)))
-    x = np.linspace(*order[large].couplings[[0, -1]], SEARCHED)
+    x = np.linspace(order[large].couplings[0], order[large].couplings[-1], SEARCHED)
     eta = (order[small].sampled(x)[0] - order[large].sampled(x)[0]) / np.log(large / small)
     if np.isnan(eta).all():
         return None

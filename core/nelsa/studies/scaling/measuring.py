@@ -257,7 +257,9 @@ def _needed_means(target: Target, sample: Chunk, names: Collection[str]) -> list
 
 def _entries(derived: Means) -> Means:
     return {
-        key: rows[:, *index] for name, rows in derived.items() for key, index in entries(name, rows.shape[1:])
+        key: np.moveaxis(rows, 0, -1)[index]
+        for name, rows in derived.items()
+        for key, index in entries(name, rows.shape[1:])
     }
 
 
@@ -292,7 +294,7 @@ def _disorder_part(
 ) -> Part:
     """A disorder average spans a range of beta by itself, and its noise is that of its instances."""
     nodes = np.linspace(*run.span, NODES_OF_A_SPAN) if coupling == "beta" else np.array([member.coupling])
-    places = [{"beta": node} for node in nodes.tolist()] if coupling == "beta" else [{}]
+    places: list[dict[str, Any]] = [{"beta": node} for node in nodes.tolist()] if coupling == "beta" else [{}]
     results, replicas = [run.estimate(**at) for at in places], [_entries(run.replicas(**at)) for at in places]
     found = {}
     for key, quantity in quantities.items():

@@ -71,7 +71,7 @@ def choose_parts(study: Study, observables: Sequence[str], order: str | None) ->
     if order is not None:
         usual["order"] = Quantity((_known(order, reported),), order=True)
     quantities = {key: each for key, each in usual.items() if each.name_in(reported)}
-    dimensionless = [key for key in ("length", "binder") if key in quantities and not observables]
+    dimensionless: list[str] = [key for key in ("length", "binder") if key in quantities and not observables]
     for text in observables:
         per_size = text.strip().casefold().endswith(PER_SIZE.casefold())
         name = _known(text.strip()[: -len(PER_SIZE)] if per_size else text, reported)
