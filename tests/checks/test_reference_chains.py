@@ -63,11 +63,12 @@ def test_the_chains_of_a_large_critical_lattice_do_bounded_work(monkeypatch, rng
     assert 0 < sum(swept) < evidence.LARGEST_OVERDRAFT * evidence.LEAST_WORK
 
 
-def test_chains_that_are_still_relaxing_condemn_nothing(monkeypatch):
+@pytest.mark.parametrize("seed", [1, *(pytest.param(each, marks=pytest.mark.physics) for each in (2, 3, 4))])
+def test_chains_that_are_still_relaxing_condemn_nothing(monkeypatch, seed):
     """Local updates take far longer than the chains' budget to leave the ordered start."""
     monkeypatch.setattr(Ising, "defaults", lambda _: {"chain": "metropolis"})
     lattice = {"name": "ising", "shape": [192, 192], "beta": 0.432}
-    run = nelsa.run({"seed": 1, "lattice": lattice, "sampler": "wolff", "sample": {"n": 1500}})
+    run = nelsa.run({"seed": seed, "lattice": lattice, "sampler": "wolff", "sample": {"n": 2500}})
     assert run.result.verdict == "ok"
     monkeypatch.setattr(Comparison, "_is_relaxing", lambda *_: False)
     assert "dropped a mode" in run.estimate().reasons[0]

@@ -46,7 +46,7 @@ def thermodynamics(hamiltonian, m, beta, volume):
 
 
 def thermodynamic(result):
-    """The names of all its observables but those of the order and of overlaps, which have their own oracles."""
+    """The names of all its observables but the order and overlaps, which have their own oracles."""
     return [name for name in result.observables if not name.startswith(("order", "correlation", "overlap"))]
 
 

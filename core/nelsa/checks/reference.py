@@ -28,6 +28,8 @@ FEWEST_AGREEING = 4
 LARGEST_GAP_IN_ERRORS = 6
 # Each chain is cut into so many stretches. Visits in one stretch count once.
 STRETCHES = 16
+# Within a valley like the run's own, a chain would have about the run's variance.
+CREEPING_VARIANCE = 0.1
 FEWEST_VISITS = 5
 MOST_RARE_LEVELS = 16
 # A chain enters a phase with less of p than this so seldom that it may well have too little of it.
@@ -175,13 +177,19 @@ class Comparison:
                 yield Missed.among(values, mass * lost * math.exp(min(0, log_weight)), FOUND, measured=False)
 
     def _is_relaxing(self, values: Means) -> bool:
-        """Whether a slow quantity draws ever nearer to the run's mean, as on a large critical lattice."""
-        means = self.coverage.visited.mean
-        for name in (means.keys() & values.keys()) - self.coverage.ignored:
-            distances = [abs(quarter.mean() - means[name]) for quarter in np.array_split(values[name], 4)]
-            if (np.diff(distances) < 0).all() and STRETCHES * integrated_time(values[name]) > len(
-                values[name]
-            ):
+        """Whether a slow quantity shows that the chain is too short, as on a large critical lattice.
+
+        It then draws ever nearer to the run's mean. Or it creeps beyond the run's range, over a small part
+        of the run's own spread, while no gap in the action parts the two.
+        """
+        visited = self.coverage.visited
+        adjoins = values[ACTION].max() > visited.low[ACTION] and values[ACTION].min() < visited.high[ACTION]
+        for name in (visited.mean.keys() & values.keys()) - self.coverage.ignored:
+            own = values[name]
+            distances = [abs(quarter.mean() - visited.mean[name]) for quarter in np.array_split(own, 4)]
+            beyond = not visited.low[name] <= own.mean() <= visited.high[name]
+            creeps = adjoins and beyond and own.var() < CREEPING_VARIANCE * visited.variance[name]
+            if (creeps or (np.diff(distances) < 0).all()) and STRETCHES * integrated_time(own) > len(own):
                 return True
         return False
 
