@@ -68,6 +68,7 @@ def test_a_chain_is_not_reweighted_into_a_phase_that_it_never_saw():
 
 
 @pytest.mark.parametrize("n", [10_000, 40_000])
+@pytest.mark.physics
 def test_a_chain_that_keeps_its_winding_is_withheld(n):
     assert run(RING, "hmc", n).result["helicity_modulus"].value is None
     assert_agrees(run(RING, "wolff", n).result, {"helicity_modulus": 0.409173})
@@ -80,6 +81,7 @@ def test_a_chain_that_keeps_its_winding_is_withheld(n):
         ({"name": "phi4", "shape": [64], "mu2": -4, "lam": 2.4, "components": 2}, "magnetization_squared"),
     ],
 )
+@pytest.mark.physics
 def test_other_windings_are_right_or_withheld(lattice, name):
     clusters = run(lattice, "wolff", 30_000).result[name]
     assert_right_or_withheld(run(lattice, "hmc", 50_000).result, name, clusters.value, clusters.error)
@@ -105,6 +107,7 @@ def test_chains_stuck_between_two_walls_start_again_and_give_the_right_answer():
     assert_agrees(result, {name: result[name].exact for name in ("energy", "specific_heat")})
 
 
+@pytest.mark.physics
 def test_a_join_that_does_not_converge_is_refused_in_any_order():
     model = {"name": "ising", "shape": [16, 16]}
     runs = [run(model | {"beta": b}, "wolff", 10_000, seed) for seed, b in ((5, 0.2), (6, 0.22), (7, 0.7))]
@@ -140,6 +143,7 @@ class DoubleCosine(nelsa.GaugeField):
 
 
 @pytest.mark.parametrize(("sampler", "n"), [("metropolis", 3000), ("hmc", 600)])
+@pytest.mark.physics
 def test_a_gauge_action_with_more_than_plaquettes_takes_no_shortcut(install, sampler, n):
     chain = {"name": sampler, "thermalization": 50}
     done = run(install(DoubleCosine), chain, sample={"n": n, "reference": False})
@@ -292,6 +296,7 @@ def test_a_metastable_phase_without_weight_condemns_nothing():
     assert run(lattice, "metropolis", 100_000).result.verdict == "ok"
 
 
+@pytest.mark.physics
 def test_errors_allow_for_a_tail_that_only_reweighting_makes_important(monkeypatch):
     """The loss is too small to condemn a run, but it moves every one of them the same way."""
     lattice, chunks = POTTS | {"shape": [6, 4], "q": 10, "beta": 1.04}, StoredEnsemble.chunks

@@ -42,6 +42,7 @@ def test_spins_as_people_store_them(cli, make_run, spelled):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("container", ["npz", "h5"])
+@pytest.mark.physics
 def test_angles_with_their_log_q(cli, make_run, container, dtype):
     run = make_run(lattice={"name": "xy", "shape": [3, 4], "beta": 1.12})
     arrays = {
@@ -251,6 +252,7 @@ def test_a_report_of_a_scan_has_curves_and_withholds_what_is_unreliable(cli, mak
     ],
     ids=str,
 )
+@pytest.mark.physics
 def test_every_figure_can_be_drawn_for_other_kinds_of_model(make_run, lattice):
     figures = list(nelsa.figures.of_run(make_run(lattice=lattice, train={"steps": 5}, sample={"n": 500})))
     assert len(figures) >= 8

@@ -60,6 +60,7 @@ def test_a_failed_point_stops_no_other_and_is_tried_again(cli):
     assert [row["beta"] for row in table("[b]é s") if row["verdict"] == "failed"] == ["-1"]
 
 
+@pytest.mark.physics
 def test_a_scan_continues_and_is_the_same_in_several_processes():
     settings = {
         "over": {"beta": np.array([0.3, 0.4]), "L": [3, 4]},

@@ -29,6 +29,7 @@ POTTS = {"name": "potts", "shape": [3, 3], "beta": 1.0, "q": 3}
     ],
     ids=str,
 )
+@pytest.mark.physics
 def test_a_wrong_coupling_is_refused_with_the_one_that_fits(random, lattice, name, declared):
     model = model_of(lattice)
     x = model.draw(8000, random)

@@ -50,6 +50,7 @@ def test_axes_that_are_both_correlated_are_refused(paths):
 
 
 @pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.physics
 def test_walkers_from_random_starts_must_be_thermalised(random, flat):
     model = model_of(CRITICAL)
     x = model.walk(model.disordered(150, random), 150, random)
@@ -68,6 +69,7 @@ def test_a_chain_with_log_q_is_not_taken_for_independent_draws(paths):
 
 @pytest.mark.parametrize("lattice", [SMALL, CRITICAL, FREE], ids=str)
 @pytest.mark.parametrize("copied", ["in a row", "tiled", "shuffled", "bootstrapped"])
+@pytest.mark.physics
 def test_copies_never_shrink_the_errors(random, lattice, copied):
     x = model_of(lattice).draw(2000, random)
     name = "abs_magnetization"

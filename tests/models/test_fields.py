@@ -72,6 +72,7 @@ def test_the_free_field_s_exact_values_follow_from_its_dense_covariance(shape, c
 
 
 @pytest.mark.parametrize("components", [1, 3])
+@pytest.mark.physics
 def test_a_sampled_free_field_agrees_in_everything(make_run, components):
     model = {"name": "phi4", "shape": [6, 4], "mu2": 0.5, "lam": 0, "components": components}
     run = make_run(lattice=model, train={"steps": 150, "batch": 256}, sample={"n": 100_000})

@@ -25,6 +25,7 @@ def assert_matches(run, expected):
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize(("shape", "q", "J"), [((3, 3), 3, 1.0), ((2, 4), 4, -1.0)])
+@pytest.mark.physics
 def test_potts_matches_enumeration(make_run, sampler, shape, q, J):
     x = all_configurations(shape, range(q)).flatten(1).numpy()
     hamiltonian = -J * sum(x[:, i] == x[:, j] for i, j in grid_bonds(shape))

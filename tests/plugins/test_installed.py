@@ -98,6 +98,7 @@ def test_a_lattice_from_another_package_runs_on_multiscale(site):
         *(pytest.param(each, marks=pytest.mark.physics) for each in ("tempering", "sequential")),
     ],
 )
+@pytest.mark.physics
 def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monkeypatch, cli, sampler):
     assert (
         sum(len(path.read_text().splitlines()) for path in (site / "nelsa_unit_vectors").glob("*.py")) < 100

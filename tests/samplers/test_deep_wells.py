@@ -64,6 +64,7 @@ def test_the_normaliser_of_a_deep_well_is_that_of_laplaces_method(components):
 @pytest.mark.parametrize(
     "couplings", [{"mu2": -1e4, "lam": 1e-6}, {"mu2": -4, "lam": 1e-6, "components": 2}], ids=str
 )
+@pytest.mark.physics
 def test_a_run_in_a_very_deep_well_ends_and_shows_no_number(make_run, couplings):
     lattice = {"name": "phi4", "shape": [4, 4]} | couplings
     run = make_run(lattice=lattice, train={"steps": 3, "batch": 64}, sample={"n": 300, "reference": False})

@@ -49,6 +49,7 @@ def largest_pull(chain, drawn, judged, n):
 
 
 @pytest.mark.parametrize(("name", "model"), CASES)
+@pytest.mark.physics
 def test_samples_follow_the_distribution(name, model):
     target = nelsa.Target.of(LATTICES[model]())
     settings = (

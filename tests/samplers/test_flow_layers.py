@@ -127,6 +127,7 @@ def test_a_composed_flow_of_the_fourier_layer_alone_solves_the_free_field(rng):
 
 
 @pytest.mark.parametrize("coupling", ["spline", "ncp"])
+@pytest.mark.physics
 def test_a_gauge_flow_learns_the_exact_log_z(make_run, coupling):
     sampler = {"name": "gauge-flow", "coupling": coupling, "layers": 8}
     run = make_run(lattice={"name": "u1", "beta": 1.5}, sampler=sampler, train={"steps": 80})

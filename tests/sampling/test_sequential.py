@@ -37,6 +37,7 @@ def glass_energies(run):
     return x, ising_hamiltonian(x, run.lattice.pairs.numpy(), run.lattice.strengths.numpy())
 
 
+@pytest.mark.physics
 def test_every_observable_is_right_along_the_whole_path():
     run = nelsa.run(recipe(reference=True))
     for beta in (0.02, 0.1, 0.25, 0.4, 0.55, 0.6):
@@ -75,6 +76,7 @@ def test_the_path_can_be_read_with_h5py_and_extended():
         ),
     ],
 )
+@pytest.mark.physics
 def test_any_model_and_update_gives_the_exact_values(lattice, updates):
     result = nelsa.run(recipe(lattice, 8192, updates=updates, population=64)).result
     names = {"log_z", "energy", "field_squared", "plaquette"} & result.observables.keys()
@@ -82,6 +84,7 @@ def test_any_model_and_update_gives_the_exact_values(lattice, updates):
 
 
 @pytest.mark.parametrize("forgetful", [False, True])
+@pytest.mark.physics
 def test_the_mean_weight_is_z_even_for_tiny_populations(rng, monkeypatch, forgetful):
     if forgetful:
         monkeypatch.setattr(Annealing, "log_z", lambda self: float(self.log_w.mean()))

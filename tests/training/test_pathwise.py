@@ -35,6 +35,7 @@ def largest_gap(first, second):
         ("gauge-flow", schwinger(beta=1, kappa=0.2)),
     ],
 )
+@pytest.mark.physics
 def test_the_three_estimators_have_one_mean(name, lattice, rng):
     sampler = scramble(nelsa.create("sampler", name, lattice=lattice, layers=2, hidden=[4]), 0.05)
     first, *others = (
@@ -133,6 +134,7 @@ def test_a_sampler_that_is_no_flow_is_refused(make_run, gradient):
     ],
     ids=str,
 )
+@pytest.mark.physics
 def test_every_gradient_and_strategy_learns_the_free_field(make_run, sampler, train):
     choice = {"name": sampler} | ({"layers": 2, "hidden": [4]} if "flow" in sampler else {})
     run = make_run(lattice=FREE, sampler=choice, train={"steps": 150, "batch": 128} | train)

@@ -22,6 +22,7 @@ LEVELS, COUNTS = np.array(sorted(Counter(ising_hamiltonian(EVERY, grid_bonds((4,
 
 
 @pytest.mark.parametrize("sampler", ["multiscale", pytest.param("van", marks=pytest.mark.physics), "made"])
+@pytest.mark.physics
 def test_one_network_serves_a_range_of_beta(make_run, sampler):
     run = nelsa.open(make_run(sampler=sampler, train={"steps": 800, "strategies": [RANGE]}).path)
     for beta in (0.1, 0.45, 0.8):
