@@ -161,6 +161,7 @@ def test_exports_are_what_the_formats_ask_for_and_read_back_unchanged(N):
             assert (stated if ending == "nersc" else b"%x</sumb>" % scidac_sums(parts)[1]) in content
 
 
+@pytest.mark.physics
 def test_an_export_follows_the_weights():
     run = nelsa.run(recipe(2, [2, 2], 2.0, n=2000) | {"seed": 1}, "run.h5")
     paths = Path().glob(str(nelsa.export(run, "cold.nersc", at={"beta": 2.6}, count=200)))

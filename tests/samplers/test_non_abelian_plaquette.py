@@ -65,8 +65,8 @@ def slow(*values):
         (2, [2, 2], 5.0, 10_000),
         (2, [5, 3], 2.7, 3000),
         (2, [2, 3], 100.0, 3000),
-        (3, [3, 2], 12.0, 3000),
-        (3, [3, 5], 5.0, 2000),
+        slow(3, [3, 2], 12.0, 3000),
+        slow(3, [3, 5], 5.0, 2000),
         slow(2, [2, 2], 3.0, 500_000),
         slow(2, [7, 9], 400.0, 10_000),
         slow(3, [2, 2], 8.0, 200_000),
@@ -85,13 +85,15 @@ def test_the_comparison_catches_draws_without_their_weights():
     assert pulls(target.lattice, x, torch.full((len(x),), exact(2, 5.0, 4)[0] + 1e-3))[1:].max() > 4
 
 
-@pytest.mark.parametrize(("N", "shape", "beta"), [(2, [2, 3], 1.5), (3, [2, 2], 2.5)])
+@pytest.mark.parametrize(("N", "shape", "beta"), [(2, [2, 3], 1.5), slow(3, [2, 2], 2.5)])
 def test_contract(N, shape, beta):
     sampler, target, *_ = drawn(N, shape, beta, 1)
     check_density(sampler, target.lattice)
 
 
-@pytest.mark.parametrize(("N", "shape", "beta"), [(2, [5, 3], 2.7), (3, [4, 3], 12.0), (3, [2, 2], 9.0)])
+@pytest.mark.parametrize(
+    ("N", "shape", "beta"), [(2, [5, 3], 2.7), slow(3, [4, 3], 12.0), slow(3, [2, 2], 9.0)]
+)
 def test_the_density_is_gauge_invariant(N, shape, beta):
     sampler, target, x, log_q = drawn(N, shape, beta, 20)
     space = target.lattice.space
@@ -101,7 +103,7 @@ def test_the_density_is_gauge_invariant(N, shape, beta):
     assert sampler.log_prob(space.ordered(), target).isfinite().all()
 
 
-@pytest.mark.parametrize("N", [2, 3])
+@pytest.mark.parametrize("N", [2, slow(3)])
 def test_links_are_uniform_at_beta_zero(N):
     _, target, x, log_q = drawn(N, [3, 2], 0.0, 2000)
     assert log_q.abs().max() < 1e-12
