@@ -114,6 +114,11 @@ def test_curves_that_cross_only_by_their_noise_show_no_transition(seed):
     assert scaled(lambda x, _: power_laws(x, 8), (0.49, 0.51), seed, points=5).critical.value is None
 
 
+def test_an_error_as_wide_as_the_scan_locates_nothing(monkeypatch):
+    monkeypatch.setattr("nelsa.studies.scaling.fits.Average.spread", 0.01)
+    assert "cannot say where" in scaled(power_laws, (0.494, 0.507)).critical.reason
+
+
 def test_two_transitions_are_not_mixed():
     found = scaled(lambda x, size: power_laws(0.51 - 100 * (x - 0.5) ** 2, size), (0.485, 0.515))
     assert found.critical.value is None

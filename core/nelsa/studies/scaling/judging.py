@@ -218,6 +218,11 @@ def _located(found: Scaling, fits: Average, final: bool) -> float:
         raise _Withheld(str(estimate.reason))
     if not final:
         return float(np.clip(estimate.value, low, high))
+    if 2 * estimate.error > high - low:
+        raise _Withheld(
+            f"The curves cross, but the fits cannot say where {_range(found)} the transition lies, if there "
+            "is one. Draw more samples, or add larger sizes."
+        )
     if not low - estimate.error <= estimate.value <= high + estimate.error:
         raise _Withheld(
             f"{NO_TRANSITION} {_range(found)}, but the fits point to one near {estimate.value:.4g}. "
