@@ -204,6 +204,6 @@ def test_a_chain_of_files_faces_the_tests_of_an_import(N, beta):
     assert right["plaquette"].value == pytest.approx(run.result["plaquette"].value, abs=1e-12)
     wrong = nelsa.import_ensemble(recipe(N, shape, 1.1 * beta), paths, "wrong.h5").result
     assert wrong["plaquette"].value is None
-    assert f"They fit beta = {str(beta)[0]}." in " ".join(wrong.reasons)
+    assert "do not follow the declared model" in " ".join(wrong.reasons)
     with pytest.raises(nelsa.InputError, match="share samples"):
         nelsa.estimate([run, nelsa.open("right.h5")])

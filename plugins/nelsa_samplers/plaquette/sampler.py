@@ -80,7 +80,7 @@ class Plaquette(Density):
         _torus(target)
 
     def batch_limit(self) -> int | None:
-        return self.torus and max(1, int(WORK_OF_A_BATCH / self.torus.work))
+        return max(1, int(WORK_OF_A_BATCH / self.torus.work)) if self.torus else None
 
     def defaults(self) -> dict[str, Any]:
         if self.torus:
