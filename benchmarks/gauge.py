@@ -99,6 +99,15 @@ def plaquettes():
             )
 
 
+def short_chain(samples=100):
+    header("One short chain, SU(3) at 12^4, beta 6", "plaquette")
+    lattice, advance = started(12, 6.0, 4)
+    advance(50)
+    series = np.array([float(lattice.traces(advance(1)).mean()) for _ in range(samples)])
+    error = (2 * toolkit.integrated_time(series) * series.var() / samples) ** 0.5
+    row(f"{samples} moves", nelsa.Observable(series.mean(), error))
+
+
 def scale(samples=32, spacing=10):
     """One short chain, with errors from four blocks. A run would ask for several times as many samples."""
     start, (lattice, advance) = time.process_time(), started(16, 5.96, 4, flow_time=3.25)
@@ -127,5 +136,7 @@ if __name__ == "__main__":
     with toolkit.single_threaded():
         if wanted("sweeps"):
             sweeps()
+        if wanted("short chain"):
+            short_chain()
         if wanted("t0"):
             scale()

@@ -24,7 +24,7 @@ from nelsa_models.common.loops import (
 from nelsa_models.common.wilson_flow import WilsonFlow
 
 # At its peak, a run holds about so many float32 configurations.
-COPIES = 60
+COPIES = 90
 # With its share of the measurements, a stage of the flow takes about as long as so many sweeps.
 SWEEPS_PER_STAGE = 1.5
 

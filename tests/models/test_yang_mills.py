@@ -102,7 +102,8 @@ def test_the_exponential_of_the_algebra(N):
     )
 
 
-@pytest.mark.parametrize("N", [pytest.param(2, marks=physics), 3])
+@physics
+@pytest.mark.parametrize("N", [2, 3])
 def test_the_flow_is_that_of_a_plain_integrator_in_any_gauge(N):
     lattice = model(N, [4, 3, 4, 2], flow_time=0.5)
     x = warm(lattice, 1, 0.25)

@@ -43,7 +43,7 @@ def pulls(lattice, x):
     [
         ("heat-bath", 2, [4, 4], 2.7, 1),
         ("heat-bath", 2, [3, 2], 0.3, 16),
-        ("heat-bath", 3, [8, 4], 8.0, 1),
+        pytest.param("heat-bath", 3, [8, 4], 8.0, 1, marks=physics),
         pytest.param("heat-bath", 3, [3, 3], 60.0, 16, marks=physics),
         pytest.param("heat-bath", 3, [2, 3], 0.0, 16, marks=physics),
         pytest.param("metropolis", 2, [3, 4], 9.0, 16, marks=physics),
@@ -67,7 +67,7 @@ def test_a_heat_bath_with_a_slightly_wrong_weight_would_be_caught(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "count"), [("heat-bath", 1), ("heat-bath", 16), pytest.param("hmc", 1, marks=physics)]
 )
-@pytest.mark.parametrize("group", ["u1", "su2"])
+@pytest.mark.parametrize("group", [pytest.param("u1", marks=physics), "su2"])
 def test_a_defect_has_its_own_coupling(name, count, group):
     """With one plaquette at zero coupling, all plaquettes of a two-dimensional torus are independent."""
     shape, marked = [4, 4], np.arange(16) == 6
@@ -84,7 +84,7 @@ def test_a_defect_has_its_own_coupling(name, count, group):
     assert pull(traces[~marked].mean(0), made([16, 16]).exact({"beta": 2.0})["plaquette"]) < 4
 
 
-@pytest.mark.parametrize("N", [2, 3])
+@pytest.mark.parametrize("N", [2, pytest.param(3, marks=physics)])
 def test_links_stay_in_the_group_and_the_kernel_follows_the_action(N):
     lattice, rng = model(N, [3, 2], 4.0), generator(0)
     update, target = (
@@ -143,6 +143,22 @@ def test_plaquettes_agree_with_other_programs(name, settings, plaquette, error):
     """The values are from urbach/su2."""
     lattice = nelsa.create("lattice", "yang-mills" if "N" in settings else "u1", **settings)
     assert pull(lattice.traces(walked(lattice, name, 300)).mean(0), plaquette, error) < 4
+
+
+def test_a_sampler_of_two_dimensions_refuses_more_and_is_not_the_default():
+    for lattice in (model(2, [2, 2, 2], 1.0), nelsa.create("lattice", "u1", shape=[2] * 4, beta=1.0)):
+        with pytest.raises(nelsa.InputError, match="two dimensions"):
+            nelsa.create("sampler", "plaquette", lattice=lattice)
+        nelsa.create("sampler", lattice.defaults()["sampler"], lattice=lattice)
+
+
+@pytest.mark.parametrize("name", ["heat-bath", "hmc"])
+@pytest.mark.parametrize("extent", [4, 6, 8, 16])
+def test_a_default_draw_has_enough_samples_and_a_small_file(name, extent):
+    lattice = model(3, [extent] * 4, 6.0)
+    sample = nelsa.create("sampler", name, lattice=lattice).defaults()["sample"]
+    assert sample["n"] >= 1000
+    assert sample.get("configurations", True) * sample["n"] * 4 * lattice.space.size <= 5e8
 
 
 @physics

@@ -69,7 +69,7 @@ class LinkField(Continuous):
         if self.quenched and not self._is_plaquette_action():
             raise InputError(
                 f"{type(self).__name__} is taken to be quenched, but at these couplings its action is more "
-                "than -plaquette_coupling * sum cos P. Set quenched = False in the class."
+                "than -plaquette_coupling * sum cos P, or Re tr P / N. Set quenched = False in the class."
             )
 
     def total_vector(self, x: Tensor) -> None:
