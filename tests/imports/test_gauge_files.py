@@ -122,6 +122,13 @@ def test_a_faulty_file_is_refused_and_nothing_is_written(fault):
     assert sorted(Path().iterdir()) == paths
 
 
+def test_one_configuration_shows_its_plaquette_only_unchecked():
+    run = nelsa.import_ensemble(recipe(), saved(ildg(U))[0])
+    found = run.estimate(unchecked=True)["plaquette"]
+    assert (found.value, found.error) == (pytest.approx(plaquette(U), abs=1e-8), None)
+    assert run.result["plaquette"].value is None
+
+
 def test_wrong_arguments_are_refused():
     paths = saved(nersc(U), ildg(U))
     for given, data, out, message in [

@@ -44,9 +44,9 @@ class Observable:
         return (self.value - self.exact) / self.error
 
     def __str__(self) -> str:
-        if self.value is None or self.error is None:
+        if self.value is None:
             return "withheld"
-        return with_error(self.value, self.error)
+        return f"{self.value:.8g}" if self.error is None else with_error(self.value, self.error)
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,10 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
             shown = finite and (unchecked or reason is None)
             reason = reason or (derived.doubt and derived.doubt.reason)
             observable = Observable(value, error, exact.get(key), reason)
-            observables[key] = observable if shown else replace(observable, value=None, error=None)
+            # One sample has a value, but nothing to tell its error.
+            lone = value if unchecked and replicas.n == 1 and math.isfinite(value) else None
+            shown = shown and replicas.n > 1
+            observables[key] = observable if shown else replace(observable, value=lone, error=None)
     judgement = assessment.verdict, assessment.reasons, assessment.diagnostics
     found = Result(
         dict(target.at), estimator, replicas.n, *judgement, observables, replicas.label, frozenset(own)

@@ -128,7 +128,8 @@ class StoredEnsemble(Ensemble):
         with reading(path) as file:
             self.rows = present_rows(file["samples"]) if "samples" in file else []
             self.n, self.imported = sum(map(len, self.rows)), "imported" in file.attrs
-            if self.n < 2:
+            # An import may be one configuration.
+            if self.n < (1 if self.imported else 2):
                 advice = "Draw some with `nelsa sample`."
                 if "samples" in file or "checkpoint" in file:
                     advice = "It is unfinished: wait, or repeat its command."
