@@ -54,6 +54,12 @@ class Joined:
     """
 
     def __init__(self, ensembles: Sequence[Ensemble], blocks: Sequence[int] = ()) -> None:
+        # The mean weight of these is a ratio of Z, where that of a chain is 1.
+        ratios = [each.name for each in ensembles if not (each.normalised or each.serial)]
+        if ratios and len(ensembles) > 1:
+            raise InputError(
+                f"{ratios[0]} was annealed from equilibrium, so it cannot be joined. Use it alone."
+            )
         self.ensembles, self.blocks = list(ensembles), blocks or [BLOCKS] * len(ensembles)
         self.chains = np.array([not each.normalised for each in ensembles])
         self.counts = np.array([each.n for each in ensembles], float)

@@ -36,6 +36,10 @@ class Curve:
     value: np.ndarray
     error: np.ndarray
 
+    def as_dict(self) -> dict[str, Any]:
+        """Lists, with None for what is withheld."""
+        return {key: np.ma.masked_invalid(each).tolist() for key, each in vars(self).items()}
+
 
 @dataclass(frozen=True)
 class Correlations:
@@ -54,11 +58,7 @@ class Correlations:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for strict JSON."""
-        curves = {
-            name: {key: np.where(np.isnan(each), None, each).tolist() for key, each in vars(curve).items()}  # type: ignore[call-overload]
-            for name, curve in vars(self).items()
-            if isinstance(curve, Curve)
-        }
+        curves = {name: each.as_dict() for name, each in vars(self).items() if isinstance(each, Curve)}
         return vars(self) | curves | {"sublattices": self.sublattices.tolist()}
 
 

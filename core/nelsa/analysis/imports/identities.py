@@ -171,6 +171,8 @@ def _fitting_coupling(sums: _Sums, tests: np.ndarray) -> str | None:
         moved = changes(value)
         widened = np.sqrt(errors**2 + np.square([error_of_mean(each) for each in moved]))
         error = unit * widened[0] / errors[0] / max(abs(root.jac.item()), 1e-100)
+        # The other identities move with the value, which is known only to that error.
+        widened = np.hypot(widened, moved.mean(1) * error / max(abs(value - start), error))
         misfit = float(np.max(abs(means + moved.mean(1)) / widened))
         fits = misfit < LARGEST_GAP_IN_ERRORS and error < abs(value - start) / 2
         return (misfit, f"{name} = {with_error(value, error)}") if fits else (math.inf, "")
