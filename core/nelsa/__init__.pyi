@@ -26,6 +26,7 @@ from .recipes.registry import Component as Component, hookimpl as hookimpl
 from .recipes.settings import create as create
 from .reports.page import report as report
 from .runs.api import open as open, run as run, train as train
+from .runs.changes import log_z_change as log_z_change
 from .runs.correlations import Correlations as Correlations, correlations as correlations
 from .runs.diagnosis import Diagnosis as Diagnosis, diagnose as diagnose
 from .runs.differences import log_z_difference as log_z_difference

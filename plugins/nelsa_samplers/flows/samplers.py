@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
-from nelsa import Density, Flow, GaugeField, InputError, Noise, ScalarField
+from nelsa import Density, Flow, GaugeField, InputError, LinkField, Noise, NonAbelianField, ScalarField
 from nelsa.toolkit import Choice, build, require_memory, training_bytes
 from nelsa_samplers.flows.conditioner import Network
 from nelsa_samplers.flows.coupling import Coupling, PlaquetteCoupling
 from nelsa_samplers.flows.fourier import FourierScaling
 from nelsa_samplers.flows.masks import LinkMask, SiteMask, link_mask, site_mask
+from nelsa_samplers.flows.spectral import spectral_layers
 from nelsa_samplers.flows.splines import CircularSpline, Spline
 from nelsa_samplers.flows.stencils.kernels import block_lanes
 from nelsa_samplers.flows.transforms import Affine, Projections, Transform
@@ -20,6 +21,11 @@ from nelsa_samplers.invariance import is_isotropic, keeps_action
 FLOATS_AT_ONCE, FLOATS_AT_ONCE_ON_GPU = 2**22, 2**30
 # With fewer activations in a batch, two threads would mostly wait for Python's lock.
 LEAST_SHARED_FLOATS = 2**21
+# Spectral layers have few weights, which must move far, and each sample teaches them at every plaquette.
+SPECTRAL_DEFAULTS: dict[str, Any] = {
+    "train": {"steps": 300, "batch": 32, "learning_rate": 0.05},
+    "sample": {"n": 20_000},
+}
 
 Layers = Annotated[int, Field(ge=1, le=512, description="Coupling layers")]
 Width = Annotated[int, Field(ge=1, le=1024)]
@@ -35,6 +41,12 @@ Bins = Annotated[int, Field(ge=2, le=64, description="The bins of each spline")]
 Kind = Annotated[Literal["spline", "ncp"], Field(description="Circular splines, or non-compact projections")]
 Mixed = Annotated[int, Field(ge=1, le=64, description="How many projections are mixed")]
 Rectangles = Annotated[bool, Field(description="Give the networks the 2 x 1 loops too")]
+GaugeLayers = Annotated[
+    int | None, Field(ge=1, le=512, description="Coupling layers; by default 16, or 4 for SU(N)")
+]
+GaugeBins = Annotated[
+    int | None, Field(ge=2, le=64, description="The bins of each spline; by default 4, or 8 for SU(N)")
+]
 Prior = Annotated[Choice | None, Field(description="A sampler, such as plaquette; by default uniform links")]
 
 
@@ -139,31 +151,52 @@ class SplineFlow(ScalarFlow):
 class GaugeFlow(LatticeFlow):
     """Gauge-equivariant coupling layers that transform plaquettes (Kanwar et al., arXiv:2003.06413).
 
-    Both extents must be multiples of 4.
+    For U(1), both extents must be multiples of 4. For SU(N), splines move the plaquettes' eigenvalues, any
+    extents will do, and only `layers`, `hidden`, `bins` and `prior` apply.
     """
 
-    steps = 500
+    steps, spectral = 500, False
 
     def __init__(
         self,
-        lattice: GaugeField,
+        lattice: LinkField,
         *,
-        layers: Layers = 16,
+        layers: GaugeLayers = None,
         hidden: Hidden = [16],  # noqa: B006
         kernel: Kernel = 3,
         dilation: Dilation = 1,
         coupling: Kind = "spline",
-        bins: Bins = 4,
+        bins: GaugeBins = None,
         projections: Mixed = 3,
         mask: Links = "stripes",
         rectangles: Rectangles = False,
         prior: Prior = None,
     ) -> None:
-        transform = CircularSpline(bins) if coupling == "spline" else Projections(projections)
-        network = _checked(Network(hidden, kernel, dilation), lattice, layers)
-        masks = [link_mask(mask, lattice.extents, index) for index in range(layers)]
+        lattice.require_two_dimensions("gauge-flow")
         source = Noise(lattice.space) if prior is None else build("sampler", prior, lattice=lattice)[0]
         if not isinstance(source, Density):
             raise InputError("A flow's prior needs an exact density, which a chain lacks. Use 'plaquette'.")
+        if isinstance(lattice, NonAbelianField):
+            abelian = kernel, dilation, coupling, projections, mask, rectangles
+            if abelian != (3, 1, "spline", 3, "stripes", False):
+                raise InputError(
+                    "For SU(N), 'gauge-flow' takes only `layers`, `hidden`, `bins` and `prior`. "
+                    "Omit its other settings, which are for U(1)."
+                )
+            super().__init__(source, spectral_layers(lattice, layers or 4, hidden, bins or 8))
+            # torch's eigensolver waits for the GPU.
+            self.spectral, self.replayable = True, False
+            return
+        if not isinstance(lattice, GaugeField):
+            raise InputError("'gauge-flow' takes a GaugeField or a NonAbelianField. Use 'sequential'.")
+        layers = layers or 16
+        transform = CircularSpline(bins or 4) if coupling == "spline" else Projections(projections)
+        network = _checked(Network(hidden, kernel, dilation), lattice, layers)
+        masks = [link_mask(mask, lattice.extents, index) for index in range(layers)]
         couplings = [PlaquetteCoupling(lattice, active, transform, network, rectangles) for active in masks]
         super().__init__(source, couplings)
+
+    def defaults(self) -> dict[str, Any]:
+        defaults = super().defaults()
+        own = SPECTRAL_DEFAULTS if self.spectral else {}
+        return defaults | {table: defaults[table] | values for table, values in own.items()}

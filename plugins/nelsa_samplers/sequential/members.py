@@ -1,6 +1,8 @@
 """The members of a population, held in the form that their update moves fastest."""
 
+import itertools
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from nelsa import Targets, Update
 from nelsa.toolkit import LaneUpdate, TiledReplicas, anneal, check_interrupts
 from nelsa_samplers.sequential.paths import Path
+from nelsa_samplers.sequential.smearing import smearing_program
 
 # The kernel follows the action in float32, so it is computed afresh after so many moves.
 MOVES_BETWEEN_EXACT_ACTIONS = 1024
@@ -26,7 +29,7 @@ class Members(ABC):
     @staticmethod
     def of(path: Path, update: Update, x: Tensor, rng: torch.Generator) -> Members:
         if isinstance(update, LaneUpdate) and path.cools:
-            return InLanes(path, update, x, rng)
+            return (Smeared if path.layers else InLanes)(path, update, x, rng)
         return AsTensor(path, update, x, rng)
 
     @abstractmethod
@@ -108,3 +111,23 @@ class InLanes(Members):
 
     def configurations(self, rows: np.ndarray) -> Tensor:
         return self.update.samples(self._decoded(self._replicas.states_of(rows)), self.rng)
+
+
+class Smeared(InLanes):
+    """SU(N) links, which a layer carries towards each position before they move there."""
+
+    def __init__(self, path: Path, update: LaneUpdate, x: Tensor, rng: torch.Generator) -> None:
+        super().__init__(path, update, x, rng)
+        lattice: Any = path.target.lattice
+        self._layer = smearing_program(lattice, lattice.plaquette_coupling(path.target.at))
+
+    def advance(self, positions: np.ndarray) -> np.ndarray:
+        replicas, log_w = self._replicas, np.zeros(self.count)
+        assert self.path.layers
+        for before, after in itertools.pairwise(positions):
+            if rho := self.path.layers.rho(before, after):
+                old = replicas.actions
+                replicas.cool(self._layer, np.ones(2), np.full(self.count, rho), self.rng)
+                log_w += replicas.accepted + before * (old - replicas.actions)
+            log_w += super().advance(np.array([before, after]))
+        return log_w

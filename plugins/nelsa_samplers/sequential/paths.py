@@ -5,7 +5,9 @@ Along each, the action is linear in a *position* that ends at 1. Its slope is th
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +16,19 @@ from nelsa import Continuous, Couplings, Density, FieldAction, Lattice, LocalFie
 #: The coupling of a `Bridge` that holds the position.
 SHARE = "share of the model"
 DRAWS_TO_PLACE_A_NETWORK = 256
+SMALLEST_POPULATION = 128
+
+
+class Layers(NamedTuple):
+    """The smearing before each move: d rho / d position at some rising positions, and the limit of rho."""
+
+    knots: np.ndarray
+    rates: np.ndarray
+    limit: float
+
+    def rho(self, before: float, after: float) -> float:
+        rho = (after - before) * np.interp((before + after) / 2, self.knots, self.rates)
+        return float(np.clip(rho, -self.limit, self.limit))
 
 
 class Path(ABC):
@@ -21,6 +36,8 @@ class Path(ABC):
     first = 0.0
     #: Whether the position is a factor on the model's action.
     cools = True
+    smallest_population = SMALLEST_POPULATION
+    layers: Layers | None = None
 
     def __init__(self, target: Target) -> None:
         self.target = target

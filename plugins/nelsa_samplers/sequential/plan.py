@@ -21,7 +21,6 @@ SEGMENTS, FEWEST_MOVES, MOST_PILOTS = 32, 64, 12
 TUNINGS = 4
 # The moves are lengthened until a family has at most so many members. A population has so many families.
 AIMED_FAMILY_SIZE, AIMED_FAMILIES = 16, 8
-SMALLEST_POPULATION, PILOT_POPULATION = 128, 256
 # A population has at least so many variables, or Python's overhead would dominate, and at most so many.
 FEWEST_VARIABLES, MOST_VARIABLES = 2**12, 2**26
 # The CPU seconds that one pilot, and by default one population, may take on the reference machine.
@@ -66,7 +65,7 @@ class Planner:
         self.knots = path.first + (1 - path.first) * np.linspace(0, 1, SEGMENTS + 1) ** 1.5
 
     def plan(self, population: int | None, moves: int | None) -> Plan:
-        size = 16 * int(np.clip(2**18 // self.space.size, 2, PILOT_POPULATION // 16))
+        size = 16 * int(np.clip(2**18 // self.space.size, 2, self.path.smallest_population // 8))
         longest = min(moves or math.inf, max(FEWEST_MOVES, PILOT_SECONDS / self._seconds(size)))
         tried = FEWEST_MOVES
         for done in range(MOST_PILOTS):
@@ -77,7 +76,7 @@ class Planner:
             self._respace(found)
             tried = _whole_segments(np.clip(min(1.3 * wanted, longest), tried, 4 * tried))
         if moves is None:
-            affordable = POPULATION_SECONDS / self._seconds(population or SMALLEST_POPULATION)
+            affordable = POPULATION_SECONDS / self._seconds(population or self.path.smallest_population)
             moves = _whole_segments(max(tried, min(wanted, affordable)))
         family_size = 1 + (found.family_size - 1) * tried / moves
         population = population or self._population(family_size, moves)
@@ -86,7 +85,7 @@ class Planner:
             tunings = self._pilot(population, min(tried, 16 * SEGMENTS)).tunings
         ends = np.linspace(0, moves, SEGMENTS + 1)
         stops = _evenly(np.append(0, found.variances.cumsum() * tried / moves) / VARIANCE_BETWEEN_STOPS, ends)
-        lengths = np.append(0, (np.diff(self.knots) * found.spreads).cumsum()) / RUNG_SPACING
+        lengths = np.append(0, (abs(np.diff(self.knots)) * found.spreads).cumsum()) / RUNG_SPACING
         rungs = _evenly(lengths * min(1, MOST_RUNGS / max(1, lengths[-1])), ends)
         stops = np.union1d(np.union1d(stops, rungs), ends.round().astype(int))
         return Plan(population, self._positions(moves), stops, rungs, tunings, population / family_size)
@@ -95,8 +94,9 @@ class Planner:
         return self.chain.seconds_of_a_move(self.space, size)
 
     def _population(self, family_size: float, moves: int) -> int:
-        affordable = SMALLEST_POPULATION * POPULATION_SECONDS / (moves * self._seconds(SMALLEST_POPULATION))
-        wanted = max(SMALLEST_POPULATION, min(AIMED_FAMILIES * family_size, affordable))
+        smallest = self.path.smallest_population
+        affordable = smallest * POPULATION_SECONDS / (moves * self._seconds(smallest))
+        wanted = max(smallest, min(AIMED_FAMILIES * family_size, affordable))
         size = self.space.size
         return 16 * math.ceil(np.clip(wanted, FEWEST_VARIABLES / size, MOST_VARIABLES / size) / 16)
 

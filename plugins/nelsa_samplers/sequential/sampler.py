@@ -13,10 +13,21 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import nelsa
-from nelsa import Density, Draw, InputError, Lattice, Population, PopulationSampler, Target
+from nelsa import (
+    Density,
+    Draw,
+    InputError,
+    Lattice,
+    LinkField,
+    NonAbelianField,
+    Population,
+    PopulationSampler,
+    Target,
+)
 from nelsa.toolkit import (
     Choice,
     InputPath,
+    LaneUpdate,
     PathSamples,
     Resumable,
     Snapshot,
@@ -26,6 +37,8 @@ from nelsa.toolkit import (
 )
 from nelsa_samplers.chains.samplers import Updates, replica_chain
 from nelsa_samplers.sequential.annealing import Annealing
+from nelsa_samplers.sequential.equilibrium import FromCoupling, FromOpenBoundary, opened
+from nelsa_samplers.sequential.layers import trained_layers
 from nelsa_samplers.sequential.paths import Bridge, FromNetwork, FromNoise, FromUniform, Path
 from nelsa_samplers.sequential.plan import AIMED_FAMILIES, SEGMENTS, Plan, Planner
 
@@ -41,6 +54,13 @@ Moves = Annotated[
     Field(ge=SEGMENTS, le=10**7, description="Moves along the path; by default chosen by pilot populations"),
 ]
 Start = Annotated[InputPath | None, Field(description="A run whose network draws the first members")]
+FromBeta = Annotated[
+    float | None, Field(gt=0, le=1e6, description="Start a gauge field in equilibrium at this beta")
+]
+Defect = Annotated[
+    int | None, Field(ge=1, description="Start a gauge field with an open boundary, of so many sites a side")
+]
+Layers = Annotated[bool, Field(description="Smear SU(N) links between the moves, by trained layers")]
 KeepAll = Annotated[bool, Field(description="Also store samples from along the path")]
 
 
@@ -49,7 +69,7 @@ class Sequential(PopulationSampler, Resumable):
 
     Each population is cooled from infinite temperature, or from a network's draws, a little before each move.
     Members are copied or dropped by the weights that this gives them. The mean weight is Z, so ln Z is known
-    along the whole path.
+    along the whole path. With `from_beta` or `defect` it is a ratio of two Z, which `log_z_change` reports.
     """
 
     def __init__(
@@ -60,18 +80,31 @@ class Sequential(PopulationSampler, Resumable):
         population: Size = None,
         moves: Moves = None,
         start: Start = None,
+        from_beta: FromBeta = None,
+        defect: Defect = None,
+        layers: Layers = False,
         keep_all: KeepAll = True,
     ) -> None:
         super().__init__()
-        bridge = None if lattice.space.compact or start else Bridge.of(lattice)
+        _check_gauge_settings(lattice, start, from_beta, defect, layers)
+        self.normalised = not (from_beta or defect)
+        bridge: Any = None if lattice.space.compact or start else Bridge.of(lattice)
+        if defect:
+            bridge = opened(lattice, defect)  # type: ignore[arg-type]
+            updates = updates or Choice(name="heat-bath", sweeps=SWEEPS_ON_A_BRIDGE)
+        elif from_beta or (isinstance(lattice, NonAbelianField) and lattice.quenched):
+            updates = updates or Choice(name="heat-bath")
         if isinstance(bridge, nelsa.LocalField):
             updates = updates or Choice(name="metropolis", sweeps=SWEEPS_ON_A_BRIDGE)
         chain, self.updates = replica_chain("sequential", bridge or lattice, updates)
+        if layers and not isinstance(chain.update(1), LaneUpdate):
+            raise InputError("The `layers` need the `updates` 'heat-bath' or 'metropolis'. Choose one.")
         # As plain attributes, these would put a second copy of the lattice into the run file.
         self._parts, self.concurrent = (chain, bridge), chain.concurrent
         self._population, self._moves, self._start = population, moves, start
-        self._space = lattice.space
-        self.keeps_path = keep_all and not bridge and bool(inverse_temperature(Target.of(lattice)))
+        self._space, self._from_beta, self._layers = lattice.space, from_beta, layers
+        on_path = keep_all and self.normalised and not bridge
+        self.keeps_path = on_path and bool(inverse_temperature(Target.of(lattice)))
         self._anchor = nn.Buffer(torch.empty(0), persistent=False)
         #: By the couplings.
         self._paths: dict[str, Path] = {}
@@ -85,6 +118,8 @@ class Sequential(PopulationSampler, Resumable):
     def check(self, target: Target) -> None:
         if target.bias is not None or target.scale != 1:
             raise InputError("'sequential' cools to the model itself. Omit train.strategies.")
+        if self._from_beta and target.lattice.plaquette_coupling(target.at) <= 0:  # type: ignore[attr-defined]
+            raise InputError("Annealing from `from_beta` needs a positive beta. Omit `from_beta`.")
         if self._start and not self._network_run.same_model(target.lattice):
             raise InputError(f"{self._start} is a run of another model. Only its couplings may differ.")
 
@@ -102,7 +137,11 @@ class Sequential(PopulationSampler, Resumable):
         if self._start:
             run = self._network_run
             return FromNetwork(target, run.model.sampler, run.model.final_target(run.at), rng)  # type: ignore[arg-type]
-        return FromNoise(target, bridge) if (bridge := self._parts[1]) else FromUniform(target)
+        if self._from_beta:
+            return FromCoupling(target, self._from_beta, rng)
+        if (bridge := self._parts[1]) is None:
+            return FromUniform(target)
+        return FromNoise(target, bridge) if self.normalised else FromOpenBoundary(target, bridge, rng)
 
     @torch.no_grad()
     def _planned(self, target: Target) -> tuple[Path, Plan]:
@@ -112,6 +151,8 @@ class Sequential(PopulationSampler, Resumable):
             if key not in self._paths:
                 self.check(target)
                 path = self._path(target, rng := torch.Generator(self._anchor.device).manual_seed(0))
+                if self._layers:
+                    path.layers = trained_layers(path, self._parts[0], rng)
                 if key not in self._plans:
                     self._plans[key] = Planner(path, self._parts[0], rng).plan(self._population, self._moves)
                 self._paths[key] = path
@@ -164,6 +205,21 @@ class Sequential(PopulationSampler, Resumable):
 
 
 _planning = threading.Lock()
+
+
+def _check_gauge_settings(
+    lattice: Lattice, start: object, from_beta: float | None, defect: int | None, layers: bool
+) -> None:
+    if sum(each is not None for each in (start, from_beta, defect)) > 1:
+        raise InputError("`start`, `from_beta` and `defect` each say where annealing begins. Keep only one.")
+    if (from_beta or defect or layers) and not (isinstance(lattice, LinkField) and lattice.quenched):
+        raise InputError(
+            "`from_beta`, `defect` and `layers` are for gauge fields without fermions. Omit them."
+        )
+    if layers and (defect or not isinstance(lattice, NonAbelianField)):
+        raise InputError(
+            "The `layers` smear SU(N) links while beta changes. Omit them for U(1) or a `defect`."
+        )
 
 
 def _path_samples(annealing: Annealing, count: int) -> PathSamples:
