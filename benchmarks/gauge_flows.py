@@ -29,7 +29,7 @@ def spent(work, *arguments):
 
 def run(recipe, read=lambda run: run.result):
     with tempfile.TemporaryDirectory() as folder:
-        return spent(lambda: read(nelsa.run(recipe, Path(folder, "run.h5"))))
+        return spent(lambda: read(nelsa.run({"seed": 1} | recipe, Path(folder, "run.h5"))))
 
 
 def flow():
@@ -56,12 +56,10 @@ def variance(count=512, moves=16):
 
 
 def difference():
-    header("Layers", "Change of ln Z", "Seconds in all")
-    for layers in (True, False):
-        sampler = {"name": "sequential", "from_beta": FROM_BETA, "layers": layers}
-        recipe = {"lattice": SU3, "sampler": sampler | {"population": 16, "moves": 32}, "sample": {"n": 1024}}
-        result, seconds = run(recipe, nelsa.log_z_change)
-        row(layers, result["log_z_change"], rounded(seconds))
+    header("Change of ln Z", "Verdict", "Seconds in all")
+    sampler = {"name": "sequential", "from_beta": FROM_BETA, "layers": True, "population": 16, "moves": 32}
+    result, seconds = run({"lattice": SU3, "sampler": sampler, "sample": {"n": 1024}}, nelsa.log_z_change)
+    row(result["log_z_change"], result.verdict, rounded(seconds))
 
 
 @torch.no_grad()
@@ -109,6 +107,6 @@ def boundary():
 
 
 if __name__ == "__main__":
-    for case in (flow, variance, difference, peer, boundary):
+    for case in (variance, peer, difference, boundary, flow):
         if wanted(case.__name__):
             case()

@@ -23,7 +23,7 @@ def create(table):
 
 
 def recipe(lattice, **sampler):
-    return {"lattice": lattice, "sampler": SMALL | sampler, "sample": {"n": 2048}}
+    return {"seed": 1, "lattice": lattice, "sampler": SMALL | sampler, "sample": {"n": 2048}}
 
 
 def exact_change(table, beta):

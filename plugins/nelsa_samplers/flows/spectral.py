@@ -124,11 +124,11 @@ class SpectralCoupling(Layer):
         for stage in reversed(self.stages) if inverse else self.stages:
             reads, upper = self.reads[stage, : 7 if self.conditioned else 4], self.upper[stage]
             link, *others = space.matrices(space.canonical(field[:, reads].double())).unbind(2)
-            own = staple(*others[:3], upper)
+            own = staple(others[:3], upper)
             vectors, angles = spectrum((link @ own).flatten(0, 1))
             features = angles.new_empty(0, len(angles))
             if self.conditioned:
-                loop = (own.mH @ staple(*others[3:], ~upper)).flatten(0, 1)
+                loop = (own.mH @ staple(others[3:], ~upper)).flatten(0, 1)
                 features = torch.view_as_real(_diagonal(vectors, loop)).flatten(1).T
             new, log_dets = self.map(angles, features, inverse)
             turn = (vectors * (1j * (new - angles)).exp()[:, None]) @ vectors.mH

@@ -1,7 +1,5 @@
 """Paths of gauge fields that begin at a chain in equilibrium. Their mean weight is a ratio of two Z."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -62,8 +60,8 @@ class FromEquilibrium(Path):
             if ((cold - hot).mean(1).abs() <= AGREEMENT * errors).all():
                 return done
         raise RunError(
-            f"'sequential' cannot start from {self.origin}: after {done:,} moves there, chains from ordered and "
-            f"from random links still disagree. {self.remedy}"
+            f"'sequential' cannot start from {self.origin}: after {done:,} moves there, chains from "
+            f"ordered and from random links still disagree. {self.remedy}"
         )
 
     def _witnesses(self, x: Tensor) -> Tensor:
@@ -107,12 +105,10 @@ class FromOpenBoundary(FromEquilibrium):
 
 def opened(lattice: LinkField, side: int) -> WithDefect:
     """The defect is the plaquettes of the links that close the time axis, within a spatial cube."""
-    time, *space = lattice.extents
-    if side > max(space):
-        raise InputError(f"`defect` is {side}, but {max(space)} already opens the whole boundary. Use that.")
-    cut = np.arange(math.prod(lattice.extents)).reshape(lattice.extents)[
-        time - 1, *[slice(side)] * len(space)
-    ]
+    if side > (widest := max(lattice.extents[1:])):
+        raise InputError(f"`defect` is {side}, but {widest} already opens the whole boundary. Use that.")
+    time, *space = np.indices(lattice.extents)
+    cut = np.flatnonzero((time == time.max()) & (np.max(space, 0) < side))
     marked = np.zeros(lattice.links.plaquette_count, bool)
-    marked[lattice.links.staple_plaquettes[cut.ravel()]] = True
+    marked[lattice.links.staple_plaquettes[cut]] = True
     return WithDefect(lattice, marked)

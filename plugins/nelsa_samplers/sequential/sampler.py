@@ -91,11 +91,11 @@ class Sequential(PopulationSampler, Resumable):
         bridge: Any = None if lattice.space.compact or start else Bridge.of(lattice)
         if defect:
             bridge = opened(lattice, defect)  # type: ignore[arg-type]
-            updates = updates or Choice(name="heat-bath", sweeps=SWEEPS_ON_A_BRIDGE)
+            updates = updates or Choice.model_validate({"name": "heat-bath", "sweeps": SWEEPS_ON_A_BRIDGE})
         elif from_beta or (isinstance(lattice, NonAbelianField) and lattice.quenched):
             updates = updates or Choice(name="heat-bath")
         if isinstance(bridge, nelsa.LocalField):
-            updates = updates or Choice(name="metropolis", sweeps=SWEEPS_ON_A_BRIDGE)
+            updates = updates or Choice.model_validate({"name": "metropolis", "sweeps": SWEEPS_ON_A_BRIDGE})
         chain, self.updates = replica_chain("sequential", bridge or lattice, updates)
         if layers and not isinstance(chain.update(1), LaneUpdate):
             raise InputError("The `layers` need the `updates` 'heat-bath' or 'metropolis'. Choose one.")
@@ -118,7 +118,8 @@ class Sequential(PopulationSampler, Resumable):
     def check(self, target: Target) -> None:
         if target.bias is not None or target.scale != 1:
             raise InputError("'sequential' cools to the model itself. Omit train.strategies.")
-        if self._from_beta and target.lattice.plaquette_coupling(target.at) <= 0:  # type: ignore[attr-defined]
+        lattice = target.lattice
+        if self._from_beta and isinstance(lattice, LinkField) and lattice.plaquette_coupling(target.at) <= 0:
             raise InputError("Annealing from `from_beta` needs a positive beta. Omit `from_beta`.")
         if self._start and not self._network_run.same_model(target.lattice):
             raise InputError(f"{self._start} is a run of another model. Only its couplings may differ.")

@@ -59,7 +59,7 @@ def smeared(lattice: NonAbelianField, x: Tensor, rho: Tensor) -> tuple[Tensor, T
     )
     upper = (torch.arange(links.staples.shape[1], device=x.device) % 2 == 0)[:, None, None]
     for active in links.checkerboards:
-        staples = staple(*u[:, links.staples[active]].unbind(3), upper).sum(2)
+        staples = staple(u[:, links.staples[active]].unbind(3), upper).sum(2)
         w = rho * torch.view_as_real(u[:, active] @ staples).flatten(2)
         q = w @ of_q.T
         series = m = torch.einsum("abk,...k->...ab", of_m, w)
@@ -138,4 +138,4 @@ def _log_det(excess: list[list[Value]]) -> Value:
         inverse = 1 / (1 + pivot)
         top = [each * inverse for each in top]
         excess = [[each - left * above for each, above in zip(row, top, strict=True)] for left, *row in rows]
-    return Symbols([total]).log1p().item()  # type: ignore[return-value]
+    return Symbols([total]).log1p().item()
