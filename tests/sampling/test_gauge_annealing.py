@@ -31,7 +31,8 @@ def exact_change(table, beta):
     return lattice.exact(lattice.couplings)["log_z"] - lattice.exact({"beta": beta})["log_z"]
 
 
-@pytest.mark.parametrize("N", [2, pytest.param(3, marks=pytest.mark.physics)])
+@pytest.mark.physics
+@pytest.mark.parametrize("N", [2, 3])
 def test_layers_keep_the_mean_weight_and_lower_its_variance(N):
     table, count, rng = SU2 | {"N": N, "beta": 2.0 * N}, 4096, torch.Generator().manual_seed(0)
     lattice, variances = create(table), []
