@@ -44,6 +44,9 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/targets.py
 	$(BIN)/python benchmarks/methods.py
 	$(BIN)/python benchmarks/disorder.py
+	$(BIN)/python benchmarks/gauge.py
+	$(BIN)/python benchmarks/planar_gauge.py
+	$(BIN)/python benchmarks/gauge_flows.py
 
 benchmark-gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu.py

@@ -30,9 +30,9 @@ class Study(NamedTuple):
 STUDIES = {
     "Honeycomb Ising": Study(
         'name = "ising"\ngeometry = "honeycomb"',
-        "0.650:0.666:5",
-        "6,8,12,16,24,32,48,64",
-        150_000,
+        "0.653:0.664:3",
+        "6,8,12,16,24,32,48",
+        1_000_000,
         {
             "critical": (math.log(2 + math.sqrt(3)) / 2, 2e-4),
             "nu": (1, 0.01),

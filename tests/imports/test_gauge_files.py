@@ -212,5 +212,6 @@ def test_a_chain_of_files_faces_the_tests_of_an_import(N, beta):
     wrong = nelsa.import_ensemble(recipe(N, shape, 1.1 * beta), paths, "wrong.h5").result
     assert wrong["plaquette"].value is None
     assert "do not follow the declared model" in " ".join(wrong.reasons)
+    assert N == 3 or "They fit beta = 2.3" in " ".join(wrong.reasons)
     with pytest.raises(nelsa.InputError, match="share samples"):
         nelsa.estimate([run, nelsa.open("right.h5")])

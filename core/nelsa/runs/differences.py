@@ -12,6 +12,7 @@ from nelsa.analysis.results import Observable, Result, make_result
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.lattice import Target
 from nelsa.recipes.inputs import PathName
+from nelsa.runs.changes import log_z_change
 from nelsa.runs.run import Run, as_run
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
@@ -35,6 +36,8 @@ class _Side:
         if not self.whole.normalised:
             raise InputError(
                 f"{run.path} is a Markov chain, which gives no ln Z. Run it with a network, or 'sequential'."
+                if self.whole.serial
+                else f"{run.path} was annealed from equilibrium, and gives no ln Z. Name it alone."
             )
         self.ensemble = self.whole.nearest(self.target.at)
 
@@ -65,8 +68,11 @@ def log_z_difference(
     """ln Z of `run` less that of `reference`, the ratio of their Z, and any interface tension.
 
     Both are reweighted to `at`, unless the reference has its own `reference_at`. Without a `reference`, the
-    run at `at` is compared with itself at `reference_at`, or at its own couplings.
+    run at `at` is compared with itself at `reference_at`, or at its own couplings. A run that was annealed from
+    equilibrium gives its `log_z_change`.
     """
+    if reference is None and not at and not reference_at and _began_in_equilibrium(run := as_run(run)):
+        return log_z_change(run, unchecked=unchecked)
     if reference_at is None:
         reference_at = {} if reference is None else at or {}
     one, other = _Side(run, at or {}), _Side(run if reference is None else reference, reference_at)
@@ -85,6 +91,10 @@ def log_z_difference(
     return Result(
         dict(one.target.at), "importance", n, max(verdicts, key=VERDICTS.index), reasons, {}, observables
     )
+
+
+def _began_in_equilibrium(run: Run) -> bool:
+    return run.recipe.disorder is None and not ((whole := run.ensemble()).normalised or whole.serial)
 
 
 def _same_samples(one: _Side, other: _Side) -> bool:
