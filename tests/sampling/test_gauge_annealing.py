@@ -51,6 +51,9 @@ def test_layers_keep_the_mean_weight_and_lower_its_variance(N):
 def test_a_change_of_log_z_is_right_and_never_shown_as_log_z(beta):
     run = nelsa.run(recipe(SU2, from_beta=beta, layers=True), "run.h5")
     change, plaquette = nelsa.log_z_change(run)["log_z_change"], run.result["plaquette"]
+    assert nelsa.log_z_difference(run)["log_z_change"] == change
+    with pytest.raises(nelsa.InputError, match="lose its weights"):
+        nelsa.export(run, "arrays.npz")
     assert abs(change.value - exact_change(SU2, beta)) < 4 * change.error < 0.05
     assert abs(plaquette.value - plaquette.exact) < 4 * plaquette.error
     assert "log_z" not in run.result.observables | run.estimate(beta=2.9).observables

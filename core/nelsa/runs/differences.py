@@ -68,8 +68,8 @@ def log_z_difference(
     """ln Z of `run` less that of `reference`, the ratio of their Z, and any interface tension.
 
     Both are reweighted to `at`, unless the reference has its own `reference_at`. Without a `reference`, the
-    run at `at` is compared with itself at `reference_at`, or at its own couplings. A run that was annealed from
-    equilibrium gives its `log_z_change`.
+    run at `at` is compared with itself at `reference_at`, or at its own couplings. A run that was annealed
+    from equilibrium gives its `log_z_change`.
     """
     if reference is None and not at and not reference_at and _began_in_equilibrium(run := as_run(run)):
         return log_z_change(run, unchecked=unchecked)

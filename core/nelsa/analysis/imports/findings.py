@@ -139,8 +139,8 @@ def _fault_of_model(samples: Samples, violation: identities.Violation | None, la
             cause = f"They fit {violation.fit}. Check the recipe's couplings and conventions."
         else:
             cause = (
-                "No other value of one coupling was found to fit. Check the recipe's model and couplings, and "
-                "that they are thermalised. A network's draws need their log_q."
+                "No other value of one coupling was found to fit. Check the recipe's model and couplings, "
+                "and that they are thermalised. A network's draws need their log_q."
             )
         return (
             "The samples do not follow the declared model: an identity that holds under it fails by "
