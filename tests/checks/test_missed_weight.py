@@ -87,6 +87,7 @@ def test_other_windings_are_right_or_withheld(lattice, name):
     assert_right_or_withheld(run(lattice, "hmc", 50_000).result, name, clusters.value, clusters.error)
 
 
+@pytest.mark.physics
 def test_a_winding_too_rare_to_be_drawn_still_enters_the_error():
     # One winding has the weight 7e-5, and lowers the helicity modulus by 1.4e-3.
     n = np.arange(-30, 31)
@@ -245,6 +246,7 @@ def test_a_charge_that_rightly_almost_never_changes_is_not_frozen(sampler, estim
     assert result["charge_squared"].error < 0.01
 
 
+@pytest.mark.physics
 def test_a_sign_that_never_changes_is_shown_with_an_error():
     lattice = {"name": "schwinger", "shape": [4, 4], "beta": 2, "kappa": 0.2}
     sign = run(lattice, "plaquette", 4000, train={"steps": 10, "batch": 128}).result["sign"]

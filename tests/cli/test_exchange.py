@@ -228,6 +228,7 @@ def test_the_report_is_one_page_with_the_verdict_first_and_markup_as_text(cli):
     )
 
 
+@pytest.mark.physics
 def test_a_report_of_a_scan_has_curves_and_withholds_what_is_unreliable(cli, make_run):
     runs = [
         make_run(lattice={"beta": 0.1 * k}, sampler="wolff", sample={"n": 5000 if k > 1 else 20})

@@ -39,6 +39,7 @@ def srun(*command):
     return done.stdout
 
 
+@pytest.mark.physics
 def test_the_tasks_of_a_plain_srun_share_one_run(cluster, cli):
     printed = srun(sys.executable, "-m", "nelsa_cli", "run", "ising", *CHAIN, "--json")
     assert json.loads(printed)["files"] == [each.name for each in Path().glob("*.h5")] == ["ising.h5"]

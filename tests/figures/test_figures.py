@@ -135,6 +135,7 @@ SETTINGS = {"shape": [4, 4], "beta": 1}
 MODELS = {
     "phi4": [{"shape": [4, 4], "lam": 1, name: 0.1} for name in ("mu2", "m2", "kappa")],
     "schwinger": [SETTINGS | {"kappa": 0.2}],
+    "yang-mills": [SETTINGS | {"N": 2}, {"shape": [2] * 4, "beta": 2, "N": 2, "flow_time": 0.25}],
     "potts": [SETTINGS | {"q": 3}],
     "clock-model": [SETTINGS | {"q": 6}],
     "ising": [SETTINGS, SETTINGS | {"J2": -0.7, "J3": 0.1, "random_field": 1, "correlator": True}],

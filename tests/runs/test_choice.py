@@ -93,6 +93,7 @@ def test_a_named_sampler_or_a_training_setting_keeps_the_network(monkeypatch, ta
     ("limit", "value", "cause"),
     [("LONGEST_DEFAULT_SECONDS", 0, "would train for"), ("FEWEST_EFFECTIVE_IN_A_BATCH", 1e9, "ESS stays")],
 )
+@pytest.mark.physics
 def test_an_unpromising_default_gives_way_to_a_method_with_ln_z(monkeypatch, limit, value, cause):
     monkeypatch.setattr(choice, limit, value)
     run = nelsa.run({"seed": 1, "lattice": ISING, "sample": {"n": 8192, "reference": False}}, checkpoint=0)

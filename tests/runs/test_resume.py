@@ -86,7 +86,9 @@ def stopping(after, number=signal.SIGTERM):
 
 
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.physics] * (k % 2)) for k, name in enumerate(RECIPES)]
+)
 def test_a_run_that_is_stopped_again_and_again_ends_bit_for_bit_the_same(name):
     nelsa.run(recipe_of(name), "whole.h5")
     stops = 0
@@ -165,6 +167,7 @@ def test_added_samples_continue_too(name, out):
 
 
 @pytest.mark.parametrize("name", ["anneal", "wolff"])
+@pytest.mark.physics
 def test_a_run_is_read_while_it_is_written_and_a_second_writer_is_refused(name, cli):
     counts = []
 
@@ -260,7 +263,12 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monk
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)]
+    ("number", "status"),
+    [
+        pytest.param(signal.SIGTERM, 143, marks=pytest.mark.physics),
+        pytest.param(signal.SIGINT, 130, marks=pytest.mark.physics),
+        (signal.SIGKILL, -9),
+    ],
 )
 def test_the_command_stops_on_a_signal_and_continues(number, status, cli):
     arguments = ["run", "ising", "--set=lattice.shape=[4,4]", "--set=train.steps=150", "--set=sample.n=2e4"]

@@ -75,6 +75,7 @@ def test_the_stand_in_refuses_what_cuda_would(gpu, mistake):
 
 
 @pytest.mark.parametrize("case", NETWORKS)
+@pytest.mark.physics
 def test_networks_keep_to_their_device_and_the_cpu_scores_their_draws_alike(any_gpu, case):
     lattice, sampler, train = NETWORKS[case]
     recipe = {"seed": 1, "lattice": lattice, "sampler": sampler, "train": {"steps": 3, "batch": 16} | train}

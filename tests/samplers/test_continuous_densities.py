@@ -72,6 +72,7 @@ def largest_pull(sampler, drawn, judged, rng):
 
 
 @pytest.mark.parametrize(("name", "model"), pairs(TINY))
+@pytest.mark.physics
 def test_q_integrates_to_one_and_draws_follow_it(name, model, rng):
     sampler, target = prepared({"name": name} | ({"layers": 2} if "flow" in name else {}), TINY[model]())
     assert largest_pull(sampler, target, target, rng) < 4.5

@@ -67,6 +67,7 @@ def test_a_population_covers_the_phase_that_one_network_drops(make_run):
 
 
 @pytest.mark.parametrize("sampler", ["multiscale", "made", "metropolis"])
+@pytest.mark.physics
 def test_multicanonical_gives_the_density_of_states_and_every_beta(make_run, sampler):
     train = {"steps": 400, "batch": 256, "strategies": ["multicanonical"]}
     run = make_run(sampler=sampler, train=train, sample={"n": 100_000})

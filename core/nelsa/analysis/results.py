@@ -170,7 +170,7 @@ def make_result(replicas: Replicas, target: Target, estimator: str, unchecked: b
             observable = Observable(value, error, exact.get(key), reason)
             # One sample has a value, but nothing to tell its error.
             lone = value if unchecked and replicas.n == 1 and math.isfinite(value) else None
-            shown = shown and replicas.n > 1
+            shown = shown and replicas.n != 1
             observables[key] = observable if shown else replace(observable, value=lone, error=None)
     judgement = assessment.verdict, assessment.reasons, assessment.diagnostics
     found = Result(
