@@ -55,7 +55,7 @@ class Joined:
 
     def __init__(self, ensembles: Sequence[Ensemble], blocks: Sequence[int] = ()) -> None:
         # The mean weight of these is a ratio of Z, where that of a chain is 1.
-        ratios = [each.name for each in ensembles if not (each.normalised or each.serial)]
+        ratios = [each.name for each in ensembles if each.began_in_equilibrium]
         if ratios and len(ensembles) > 1:
             raise InputError(
                 f"{ratios[0]} was annealed from equilibrium, so it cannot be joined. Use it alone."

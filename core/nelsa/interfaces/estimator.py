@@ -105,6 +105,11 @@ class Ensemble(ABC):
     def correlated(self) -> bool:
         return bool(self.groups)
 
+    @property
+    def began_in_equilibrium(self) -> bool:
+        """Whether it was annealed from equilibrium, so that its mean weight is a ratio of two Z."""
+        return not (self.normalised or self.serial)
+
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
 

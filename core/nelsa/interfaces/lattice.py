@@ -78,11 +78,6 @@ class Lattice(nn.Module, ABC):
     def extents(self) -> tuple[int, ...]:
         return self.space.sites
 
-    @property
-    def slice_spacing(self) -> float:
-        """How far apart the slices of its correlators are, in distances between nearest neighbours."""
-        return 1.0
-
     def check(self, at: Couplings) -> None:
         """Raise InputError if these couplings, each valid alone, do not make a model."""
 

@@ -16,8 +16,7 @@ def log_z_change(run: Run | PathName, *, unchecked: bool = False) -> Result:
     run = as_run(run)
     if (
         run.recipe.disorder is not None
-        or (whole := run.ensemble()).normalised
-        or whole.serial
+        or not (whole := run.ensemble()).began_in_equilibrium
         or whole.imported
     ):
         raise InputError(

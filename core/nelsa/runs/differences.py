@@ -94,7 +94,7 @@ def log_z_difference(
 
 
 def _began_in_equilibrium(run: Run) -> bool:
-    return run.recipe.disorder is None and not ((whole := run.ensemble()).normalised or whole.serial)
+    return run.recipe.disorder is None and run.ensemble().began_in_equilibrium
 
 
 def _same_samples(one: _Side, other: _Side) -> bool:

@@ -124,11 +124,11 @@ def _write_csv(run: Run, target: Target, path: Path) -> None:
 
 
 def _write_npz(run: Run, target: Target, path: Path) -> None:
-    if not ((whole := run.ensemble()).normalised or whole.serial):
+    ensemble = run.ensemble()
+    if ensemble.began_in_equilibrium:
         raise InputError(
             f"{run.path} was annealed from equilibrium, and arrays would lose its weights. Use CSV."
         )
-    ensemble = run.ensemble()
     with ExitStack() as stack, zipfile.ZipFile(path, "w") as archive:
 
         def write(name: str, pieces: Iterable[np.ndarray]) -> None:

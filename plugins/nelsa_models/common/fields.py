@@ -26,10 +26,6 @@ class VectorModel(LocalField):
     def bonds(self) -> BondSums:
         return BondSums(self.geometry)
 
-    @property
-    def slice_spacing(self) -> float:
-        return self.order.spacing
-
     def measure(self, x: Tensor, terms: Named, at: Couplings) -> Named:
         v = self.vectors(x)
         sums = self.order.sums(v.permute(1, 2, 0))

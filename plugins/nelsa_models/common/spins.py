@@ -83,10 +83,6 @@ class SpinModel(Local):
         plain.order = None
         return plain
 
-    @property
-    def slice_spacing(self) -> float:
-        return self.order.spacing if self.order else 1.0
-
     @abstractmethod
     def bond_sum(self, x: Tensor, bonds: BondSums) -> Tensor:
         """The sum of e over these bonds."""
