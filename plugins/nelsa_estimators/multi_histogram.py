@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from scipy.special import logsumexp, softmax
 
 from nelsa import Ensemble, Estimator, Replicas, Tally, Target
@@ -14,7 +13,6 @@ from nelsa.toolkit import (
     add_log_z,
     allow_for_rare_changes,
     assess,
-    by_replica,
     check_coverage,
 )
 
@@ -41,12 +39,10 @@ class MultiHistogram(Estimator):
                 tally.add(chunk, log_w)
                 weights.add(log_w - math.log(ensemble.n))
 
-        log_parts = by_replica([tally.sums.log_mean_weight() for tally in tallies]) + joined.log_corrections
-        shares, by_run = softmax(log_parts, 1), [tally.sums.means() for tally in tallies]
-        means = {
-            name: np.einsum("rk,rk...->r...", shares, by_replica([each[name] for each in by_run]))
-            for name in by_run[0]
-        }
+        log_parts, means = joined.combine(
+            [tally.sums.log_mean_weight() for tally in tallies], [tally.sums.means() for tally in tallies]
+        )
+        shares = softmax(log_parts, 1)
         main = tallies[int(shares[0].argmax())]
         replicas = Replicas(
             means,

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
 from torch import Tensor
 
 from nelsa.interfaces.estimator import Chunk, Ensemble
 from nelsa.runtime.errors import InputError
 from nelsa.statistics.blocks import BLOCKS, BlockSums
+from nelsa.statistics.jackknife import Means
 
 MOST_ITERATIONS = 50
 TOLERANCE = 1e-7
@@ -34,7 +36,7 @@ def _actions(ensembles: Sequence[Ensemble], chunk: Chunk) -> Tensor:
     return torch.stack([each.target.action(chunk.terms) for each in ensembles])
 
 
-def by_replica(by_run: Sequence[np.ndarray]) -> np.ndarray:
+def _by_replica(by_run: Sequence[np.ndarray]) -> np.ndarray:
     """(replica, run, ...), from each run's own mean and replicas: one run at a time leaves a block out."""
     rows = np.repeat(
         np.stack([each[0] for each in by_run])[None], 1 + sum(len(each) - 1 for each in by_run), 0
@@ -90,6 +92,15 @@ class Joined:
         log_shares = (log_p + torch.from_numpy(np.log(self.counts))[:, None]).log_softmax(0)
         return log_shares[run] + self.chains[run] * self.log_z[run], log_p
 
+    def combine(self, log_weights: Sequence[np.ndarray], means: Sequence[Means]) -> tuple[np.ndarray, Means]:
+        """From each run's ln <w> and means: ln of its part of Z as (replica, run), and joint means."""
+        log_parts = _by_replica(log_weights) + self.log_corrections
+        shares = softmax(log_parts, 1)
+        return log_parts, {
+            name: np.einsum("rk,rk...->r...", shares, _by_replica([each[name] for each in means]))
+            for name in means[0]
+        }
+
     def _first_guess(self) -> np.ndarray:
         """Walks from run to nearest run, with the mean difference of their actions as seen from both."""
         mean = mean_action_differences(self.ensembles)
@@ -115,7 +126,7 @@ class Joined:
                 log_share, log_p = self.log_shares(chunk, run)
                 sums.add(np.zeros(len(log_share)), {"part": (log_p + log_share - chunk.log_density).exp().T})
             by_run.append(sums.means()["part"])
-        return by_replica(by_run)
+        return _by_replica(by_run)
 
     def _log_ratios(self, overlaps: np.ndarray) -> np.ndarray:
         """ln(Z / guess) of each run's target, in each replica."""

@@ -129,8 +129,8 @@ def kosterlitz_thouless(found: Scaling) -> Figure:
     if found.transition != KOSTERLITZ_THOULESS:
         raise InputError("This scan shows no Kosterlitz-Thouless transition. Draw its `collapse`.")
     evidence, fit, sizes = found.evidence, found.fits["critical"].best, np.array(found.sizes)
-    dense, keys = np.geomspace(fit.smallest, sizes[-1], POINTS_OF_A_LINE), _fitted_form(found).keys
-    fitted = np.transpose([_fitted_form(found)(fit.parameters, size) for size in dense])
+    dense, formula = np.geomspace(fit.smallest, sizes[-1], POINTS_OF_A_LINE), _fitted_form(found)
+    keys, fitted = formula.keys, np.transpose([formula(fit.parameters, size) for size in dense])
     for key, form, ax in zip(keys, fitted, panels(len(keys)), strict=True):
         values, errors = np.hstack(
             [evidence.curves[key][size].sampled(np.array([fit.value])) for size in sizes]

@@ -83,7 +83,7 @@ def correlations(run: Run | PathName, *, unchecked: bool = False, **at: float) -
     assessment, result = replicas.assessment, make_result(replicas, target, "importance")
     doubts = [each for name, each in assessment.doubts.items() if name != "log_z"]
     widening = max([assessment.widening, *(each.widening for each in doubts if each.widening < math.inf)])
-    grave = [each.reason for each in doubts if each.widening == math.inf][:1]
+    grave = assessment.reasons_to_withhold_means()[:1]
     verdict, reasons = "unreliable" if grave else result.verdict, [*result.reasons, *grave]
     shown = 1.0 if unchecked or verdict != "unreliable" else math.nan
     worth = independent_samples(ensemble.n, assessment.diagnostics)

@@ -1,6 +1,5 @@
 """`Run`, through which users read a run file, add samples to it and estimate from it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -104,11 +103,15 @@ class Run(StoredRun):
             reasons = result.reasons
         else:
             # If a mean is withheld, as for a chain in one phase, the samples are not those of p either.
-            doubts = reweight([ensemble], target).assessment.doubts.items()
-            reasons = [each.reason for name, each in doubts if each.widening == math.inf and name != "log_z"]
+            reasons = reweight([ensemble], target).assessment.reasons_to_withhold_means()
         if reasons:
             raise InputError(f"{self.path} cannot give configurations distributed as p. {reasons[0]}")
         return ensemble.configurations_at(ensemble.stratified_rows(target, count, seed))
+
+    def _goals(self, errors: Errors | None) -> Errors:
+        goals = Sample.read({"errors": errors}, "the errors").errors or {}
+        require_known(goals, self.model, self.recipe)
+        return goals
 
     def sample(
         self,
@@ -126,8 +129,7 @@ class Run(StoredRun):
         With `errors`, it then draws until they are reached, and `n` may be omitted. Work is saved every
         `checkpoint` seconds, and the same call continues it.
         """
-        goals = Sample.read({"errors": errors}, "the errors").errors or {}
-        require_known(goals, self.model, self.recipe)
+        goals = self._goals(errors)
         enough = bool(goals) and n is None and out is None and self.n > 0
         n = sample_count(self.recipe.sample.n if n is None else n, "the number of samples")
         couplings = self.couplings(at or {})

@@ -1,5 +1,6 @@
 """Whether an estimate can be believed, and why not."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,6 +51,12 @@ class Assessment:
     undersampled: bool = False
     #: A symmetry that leads to states that the sampler has dropped.
     broken_symmetry: str | None = None
+
+    def reasons_to_withhold_means(self) -> list[str]:
+        """Why the means of observables are withheld, whatever the verdict. ln Z is not among them."""
+        return [
+            each.reason for name, each in self.doubts.items() if each.widening == math.inf and name != "log_z"
+        ]
 
     def widen(self, factor: float, reason: str) -> None:
         self.widening *= factor

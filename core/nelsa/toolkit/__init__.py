@@ -1,6 +1,6 @@
 """Helpers and ready-made base classes for plugins. No other package of the core uses this one."""
 
-from nelsa.analysis.joining import Joined as Joined, by_replica as by_replica
+from nelsa.analysis.joining import Joined as Joined
 from nelsa.analysis.reweighting import (
     add_log_z as add_log_z,
     allow_for_rare_changes as allow_for_rare_changes,

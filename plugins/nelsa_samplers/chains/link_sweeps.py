@@ -10,13 +10,12 @@ from torch import Tensor
 from nelsa import LinkField, Target, Targets
 from nelsa.lanes import width
 from nelsa.toolkit import SPARE_SLOTS, Fold, LinkLayout, Program, Stretch, TiledReplicas
-from nelsa_samplers.chains.field_updates import with_random_symmetry
 from nelsa_samplers.chains.link_rules import LinkRule
-from nelsa_samplers.chains.sweeps import LONGEST_TURN, Schedule, Sweeps
+from nelsa_samplers.chains.sweeps import LONGEST_TURN, ContinuousSweeps, Schedule
 from nelsa_samplers.chains.tuning import Steps
 
 
-class LinkSweeps(Sweeps):
+class LinkSweeps(ContinuousSweeps):
     lattice: LinkField
 
     def __init__(self, lattice: LinkField, schedule: Schedule, cache: dict, replicas: int) -> None:
@@ -49,15 +48,6 @@ class LinkSweeps(Sweeps):
     def decode(self, states: np.ndarray) -> Tensor:
         numbers = torch.from_numpy(states).reshape(-1, self.numbers)
         return LinkLayout(self.N, 1, False).whole(numbers).reshape(-1, *self.lattice.space.shape)
-
-    def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
-        return with_random_symmetry(x, self.lattice, rng)
-
-    def step_sizes(self, rows: slice) -> np.ndarray:
-        return self.steps.values[rows]
-
-    def observe(self, rows: slice, accepted: np.ndarray) -> None:
-        self.steps.seen[rows] += np.column_stack([accepted / self.offers, np.ones(len(accepted))])
 
     def walk(
         self, x: Tensor, targets: Targets, stretch: Stretch, rng: torch.Generator

@@ -67,10 +67,26 @@ class SpinSweeps(Sweeps):
         return x.view(-1, *space.shape)
 
 
-class FieldSweeps(Sweeps):
-    """Of real vectors, of angles on sites, or of links under the plaquettes' action."""
+class ContinuousSweeps(Sweeps):
+    """Each replica tunes the size of its steps by how many are accepted."""
 
     lattice: LocalField | LinkField
+    steps: Steps
+    #: How many steps a move offers.
+    offers: int
+
+    def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
+        return with_random_symmetry(x, self.lattice, rng)
+
+    def step_sizes(self, rows: slice) -> np.ndarray:
+        return self.steps.values[rows]
+
+    def observe(self, rows: slice, accepted: np.ndarray) -> None:
+        self.steps.seen[rows] += np.column_stack([accepted / self.offers, np.ones(len(accepted))])
+
+
+class FieldSweeps(ContinuousSweeps):
+    """Of real vectors, of angles on sites, or of links under the plaquettes' action."""
 
     def __init__(
         self, lattice: LocalField | LinkField, schedule: Schedule, cache: dict, replicas: int
@@ -79,7 +95,6 @@ class FieldSweeps(Sweeps):
         self.angles = isinstance(lattice.space, Circle)
         first, longest = (1, LONGEST_TURN) if lattice.space.compact else (lattice.spread, math.inf)
         self.steps = Steps(replicas, first, limits=(first, first) if schedule.heat_bath else (0, longest))
-        #: How many steps a move offers.
         self.offers = schedule.sweeps * math.prod(lattice.space.sites)
 
     def _program(self, target: Target) -> Program:
@@ -100,12 +115,3 @@ class FieldSweeps(Sweeps):
 
     def decode(self, states: np.ndarray) -> Tensor:
         return from_rows(torch.from_numpy(states), self.lattice, self.angles)
-
-    def samples(self, x: Tensor, rng: torch.Generator) -> Tensor:
-        return with_random_symmetry(x, self.lattice, rng)
-
-    def step_sizes(self, rows: slice) -> np.ndarray:
-        return self.steps.values[rows]
-
-    def observe(self, rows: slice, accepted: np.ndarray) -> None:
-        self.steps.seen[rows] += np.column_stack([accepted / self.offers, np.ones(len(accepted))])

@@ -13,14 +13,14 @@ from nelsa.analysis.results import Result
 from nelsa.interfaces.lattice import Lattice
 from nelsa.recipes.assembly import Model
 from nelsa.recipes.inputs import PathName
-from nelsa.recipes.recipe import Choice, Sample
+from nelsa.recipes.recipe import Choice
 from nelsa.runs.claim import IDENTITY
 from nelsa.runs.disorder.averages import ESTIMATOR, THERMAL, Averages
 from nelsa.runs.disorder.campaign import MEASURED
 from nelsa.runs.disorder.plan import Plan
 from nelsa.runs.disorder.writer import Writer
 from nelsa.runs.goals import Errors
-from nelsa.runs.run import CHECKPOINT_SECONDS, EstimatorChoice, Run, require_known, sample_count
+from nelsa.runs.run import CHECKPOINT_SECONDS, EstimatorChoice, Run, sample_count
 from nelsa.runtime import interrupts
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.process_group import ProcessGroup
@@ -163,8 +163,7 @@ class DisorderRun(Run):
             raise InputError(
                 "A disorder average only grows in place. Omit --at and --out, or make a new run."
             )
-        goals = Sample.read({"errors": errors}, "the errors").errors or {}
-        require_known(goals, self.model, self.recipe)
+        goals = self._goals(errors)
         count = (
             self._plan.disorder.instances * (not goals)
             if n is None

@@ -6,11 +6,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 from torch import Tensor
 
 from nelsa.analysis.imports.sharing import require_independent
-from nelsa.analysis.joining import Joined, by_replica, mean_action_differences
+from nelsa.analysis.joining import Joined, mean_action_differences
 from nelsa.analysis.observables import require_same_observables
 from nelsa.analysis.reweighting import reweight
 from nelsa.interfaces.estimator import Chunk, reported
@@ -19,6 +18,7 @@ from nelsa.runs.disorder.run import DisorderRun
 from nelsa.runtime.errors import InputError
 from nelsa.statistics.jackknife import Means
 from nelsa.statistics.notation import entries
+from nelsa.statistics.weights import correlation, independent_samples
 from nelsa.studies.scaling.curves import Curve, joined_curves
 from nelsa.studies.scaling.quantities import Quantity
 from nelsa.studies.scaling.selection import Member
@@ -110,7 +110,7 @@ class _Island:
         self.positions = np.array([each.coupling for each in members])
         self.reweightable = coupling in self.run.lattice.reweightable
         self.ensembles = [each.ensemble for each in members]
-        self.times = np.array([max(0.5, each.result.diagnostics.get("tau") or 0) for each in members])
+        self.times = np.array([correlation(each.result.diagnostics) / 2 for each in members])
         self.counts = np.array([each.n for each in self.ensembles])
         blocks = (self.counts // (TIMES_IN_A_BLOCK * self.times)).clip(FEWEST_BLOCKS, MOST_BLOCKS)
         self.joined = Joined(self.ensembles, blocks.astype(int).tolist())
@@ -141,7 +141,7 @@ class _Island:
         for node, (position, target) in enumerate(targets.items()):
             nearest = int(abs(self.positions - position).argmin())
             means, effective = self._means([each[node] for each in sums], blocks)
-            own = self._effective_samples(nearest)
+            own = independent_samples(self.counts[nearest], self.members[nearest].result.diagnostics)
             if effective < max(min(FEWEST_EFFECTIVE, own / 2), LEAST_EFFECTIVE_SHARE * own):
                 continue
             moments = [means.pop(name) for name in POWERS]
@@ -212,17 +212,12 @@ class _Island:
         """The joint means at one coupling with their replicas, and their worth in independent samples."""
         shapes = {name: mean.shape[1:] for name, mean in next(filter(None, by_run)).means.items()}
         sums = [own or _Sums.empty(1 + count, shapes) for own, count in zip(by_run, blocks, strict=True)]
-        log_parts = by_replica([each.log_weight for each in sums]) + self.joined.log_corrections
+        log_parts, means = self.joined.combine(
+            [each.log_weight for each in sums], [each.means for each in sums]
+        )
         log_squares = [each.log_squares for each in sums] + np.log(2 * self.times / self.counts**2)
         effective = math.exp(2 * np.logaddexp.reduce(log_parts[0]) - np.logaddexp.reduce(log_squares))
-        shares = softmax(log_parts, 1)
-        by_name = {name: by_replica([each.means[name] for each in sums]) for name in shapes}
-        return {name: np.einsum("rk,rk...->r...", shares, each) for name, each in by_name.items()}, effective
-
-    def _effective_samples(self, run: int) -> float:
-        """At the run's own coupling."""
-        ess = self.members[run].result.diagnostics.get("ess") or 1
-        return float(ess * self.counts[run] / (2 * self.times[run]))
+        return means, effective
 
 
 def _derived(target: Target, sample: Chunk, means: Means) -> Means:
