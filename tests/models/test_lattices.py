@@ -106,9 +106,7 @@ def test_a_sum_over_all_states_gives_the_exact_means(case):
 
 def agrees(name, settings, sampler, exact, tmp_path):
     recipe = {"seed": 1, "lattice": {"name": name, **settings}, "sampler": sampler, "sample": {"n": 60_000}}
-    # Circular splines learn slowly on any lattice, and need half of their default training.
-    steps = 600 if (name, sampler) == ("xy", "spline-flow") else 150
-    result = nelsa.run(recipe | {"train": {"steps": steps}}, tmp_path / "run.h5").result
+    result = nelsa.run(recipe | {"train": {"steps": 150}}, tmp_path / "run.h5").result
     assert_agrees(
         result,
         {key: value for key, value in exact.items() if key != "log_z" or sampler not in (*CHAINS, "hmc")},

@@ -101,7 +101,7 @@ def test_a_file_of_format_1_opens_with_its_samples_and_its_network():
 
 
 @pytest.mark.parametrize(
-    "name", ["phi4", "vectors", "xy", "affine-flow", "spline-flow", "gauge-flow", "schwinger"]
+    "name", ["phi4", "vectors", "xy", "affine-flow", "spline-flow", "xy-flow", "gauge-flow", "schwinger"]
 )
 def test_stored_networks_of_fields_give_the_density_that_they_gave(name):
     run = nelsa.open(Path(__file__).parents[2] / f"data/runs/format-1-{name}.h5")

@@ -138,3 +138,14 @@ def test_a_gauge_flow_learns_the_exact_log_z(make_run, coupling):
 def test_affine_layers_refuse_angles():
     with pytest.raises(nelsa.InputError, match="spline-flow"):
         nelsa.create("sampler", "affine-flow", lattice=xy())
+
+
+@pytest.mark.parametrize(("fading", "jumps"), [(flows.coupling.FADING, False), (0.0, True)])
+def test_a_rotating_layer_does_not_jump_where_the_other_angles_cancel(monkeypatch, fading, jumps):
+    monkeypatch.setattr(flows.coupling, "FADING", fading)
+    active = np.array([True, False, True, False])
+    layer = scramble(flows.Coupling(xy((4,)), active, flows.CircularSpline(5), SMALL, True, True)).double()
+    before, after = layer(
+        torch.tensor([[0.7, 0.3, -2, 0.3 - math.pi + gap] for gap in (-1e-6, 1e-6)]).double()
+    )[0]
+    assert (toolkit.wrap(after - before).abs().max() > 1e-4) == jumps

@@ -1,16 +1,20 @@
 """Coupling layers, for scalar fields and for gauge fields."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nelsa import Bijection, GaugeField, InputError, ScalarField
 from nelsa.toolkit import wrap
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.flows.conditioner import Conditioner, Network
 from nelsa_samplers.flows.transforms import Transform
+
+# A rotating layer has half its strength where the other sites' sum has this share of its random square.
+FADING = 0.25
 
 
 class Layer(Bijection):
@@ -30,7 +34,8 @@ class Coupling(Layer):
     """Transforms the `active` sites, given the others.
 
     With `sign_flip` it commutes with x -> -x. With `rotation` it commutes with a global rotation of angles,
-    by measuring them from the mean of the other sites.
+    by measuring them from the direction of the other sites' sum. That direction jumps where the sum vanishes,
+    which would bias a pathwise gradient. So the layer fades to the identity there.
     """
 
     def __init__(
@@ -63,6 +68,14 @@ class Coupling(Layer):
         self.frozen = constant(1.0 - active.ravel())
         self.rotation = rotation and lattice.angular and not active.all()
         self.floats = (1 + sign_flip) * self.conditioner.floats + 12 * len(self.rows) * transform.size
+        if self.rotation:
+            self.fading = nn.Buffer(FADING * self.frozen.sum())
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # The layers in files of format 1 do not fade.
+        if self.rotation:
+            state_dict.setdefault(f"{prefix}fading", torch.zeros(()))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _transform_parameters(self, values: Tensor) -> Tensor:
         n = values.shape[1]
@@ -74,13 +87,22 @@ class Coupling(Layer):
         direct, flipped = (half.flatten(1) for half in outputs.view(self.transform.size, -1, 2, n).unbind(2))
         return (direct + self.transform.mirrored(flipped)) / 2
 
+    def _frame(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The direction that angles are measured from, and the factor on the transform's parameters."""
+        sines, cosines = self.frozen @ values.sin(), self.frozen @ values.cos()
+        squares = sines.square() + cosines.square()
+        return torch.atan2(sines, cosines), squares / (squares + self.fading)
+
     def _map(self, x: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         values, n = x.flatten(1).T.contiguous(), len(x)
         mapping = self.transform.inverse if inverse else self.transform.forward
-        origin = torch.atan2(self.frozen @ values.sin(), self.frozen @ values.cos()) if self.rotation else 0
+        origin, strength = self._frame(values) if self.rotation else (0, 1)
         seen = values - origin if self.rotation else values
         old = seen.index_select(0, self.rows).ravel() / self.unit
-        new, log_slopes = mapping(old, self._transform_parameters(seen))
+        parameters = self._transform_parameters(seen)
+        if self.rotation:
+            parameters = (parameters.view(-1, n) * strength).view_as(parameters)
+        new, log_slopes = mapping(old, parameters)
         new = new.view(-1, n) * self.unit
         values = values.index_copy(0, self.rows, wrap(new + origin) if self.rotation else new)
         return values.T.view(x.shape), log_slopes.view(-1, n).sum(0)
