@@ -176,3 +176,13 @@ def test_a_formula_that_is_defined_again_in_a_notebook_is_compiled_again():
         cell = {}
         exec(f"def formula(v): return {factor} * v", cell)
         assert lanes.summed(cell["formula"], values, sites).unique().tolist() == [256 * factor]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.float32, torch.float64])
+def test_a_transposed_matrix_is_copied_as_torch_does_at_any_extents(dtype, rng, monkeypatch):
+    monkeypatch.setattr("nelsa.lanes.transposes.LEAST_COMPILED_ENTRIES", 0)
+    for shape in [(16, 16), (3, 90), *torch.randint(1, 150, (30, 2), generator=rng).tolist()]:
+        matrix = torch.randint(127, shape, generator=rng).to(dtype).T
+        copy = lanes.row_major(matrix)
+        assert copy.is_contiguous()
+        assert torch.equal(copy, matrix)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Symmetry, Target
+from nelsa.lanes import row_major
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
 from nelsa.spaces.manifolds import Circle, Manifold, Real, Sphere, wrap
@@ -81,7 +82,8 @@ class ScalarField(Continuous):
 
     def vectors(self, x: Tensor) -> Tensor:
         """The field as (site, component, sample), with an angle as its cosine and sine."""
-        by_site = self.by_component(x).permute(2, 1, 0).contiguous()
+        by_site = self.by_component(x).permute(2, 1, 0)
+        by_site = row_major(by_site.flatten(0, 1)).view(by_site.shape)
         return torch.cat([by_site.cos(), by_site.sin()], 1) if self.angular else by_site
 
     def total_vector(self, x: Tensor) -> Tensor | None:

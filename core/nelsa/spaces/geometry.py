@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from nelsa.lanes import row_major
 from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.cells import Bond, Cell
@@ -152,8 +153,7 @@ class Geometry:
 
     def by_site(self, x: Tensor) -> Tensor:
         """The configurations as (site, *element, batch)."""
-        # torch has a quick copy only for the transpose of a matrix.
-        return x.flatten(1).T.contiguous().view(self.volume, *x.shape[1 + len(self.shape) :], len(x))
+        return row_major(x.flatten(1).T).view(self.volume, *x.shape[1 + len(self.shape) :], len(x))
 
     def bond_ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values at the two ends of every bond, each of shape (bonds, *element, batch)."""

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nelsa.lanes import row_major
+
 # Below so many numbers, a configuration takes no less time.
 SMALLEST_SIZE = 64
 
@@ -85,7 +87,7 @@ class Space(ABC):
 
     def pack(self, x: Tensor) -> np.ndarray:
         """The form that run files keep."""
-        return x.float().contiguous().cpu().numpy()
+        return row_major(x.float().flatten(1)).view(x.shape).cpu().numpy()
 
     def unpack(self, stored: np.ndarray) -> Tensor:
         return torch.from_numpy(stored)

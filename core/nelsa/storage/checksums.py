@@ -8,12 +8,12 @@ after a kill or while another process is writing.
 
 import json
 import posixpath
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import h5py
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from nelsa.sampling.ladder import LADDER
 from nelsa.storage.draft import write_at
@@ -49,7 +49,7 @@ def path_of(column: str) -> str:
 def _crc(value: Any) -> int:
     array = np.asarray(value)
     content = repr(array.tolist()).encode() if array.dtype.kind in "OU" else array.tobytes()
-    return zlib.crc32(content, zlib.crc32(f"{array.dtype.kind}{array.shape}".encode()))
+    return crc32(content, crc32(f"{array.dtype.kind}{array.shape}".encode()))
 
 
 def _contents(file: h5py.File) -> Iterator[tuple[str, Any]]:
@@ -143,7 +143,7 @@ class Blocks:
         """Writes the block's entries, from what the file holds now."""
         if self.table is not None:
             found = self.read(block, self.columns)
-            entries = np.array([(len(found[name]), zlib.crc32(found[name])) for name in self.columns], "<u4")
+            entries = np.array([(len(found[name]), crc32(found[name])) for name in self.columns], "<u4")
             write_at(descriptor, entries, self.table.id.get_offset() + block * entries.nbytes)
 
     def check(self, block: int, names: Iterable[str]) -> bool:
@@ -155,7 +155,7 @@ class Blocks:
             count, crc = entries[name]
             if count != len(column) and rows.stop > self.unfinished_from:
                 return False
-            if (count, crc) != (len(column), zlib.crc32(column)):
+            if (count, crc) != (len(column), crc32(column)):
                 where = f"in rows {rows[0]:,} to {rows[-1]:,}"
                 raise Mismatch(f"'{path_of(name)}' does not match its checksum {where}")
         return True

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nelsa.interfaces.continuous import Continuous
 from nelsa.interfaces.lattice import Couplings, Named, Symmetry, Target, shifts
-from nelsa.lanes import kernel, run_parallel, shares
+from nelsa.lanes import kernel, row_major, run_parallel, shares
 from nelsa.runtime.devices import resident
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.geometry import Geometry
@@ -188,7 +188,7 @@ class GaugeField(LinkField):
 
     def plaquettes(self, x: Tensor) -> Tensor:
         """The angles P, not wrapped, as (plaquette, sample)."""
-        sides = x.flatten(1).T.contiguous().index_select(0, resident(self.sides, x.device).ravel())
+        sides = row_major(x.flatten(1).T).index_select(0, resident(self.sides, x.device).ravel())
         return (resident(self._signs, x.device).to(x.dtype) @ sides.view(4, -1)).view(-1, len(x))
 
     def picture(self, x: Tensor) -> Picture:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nelsa import Couplings, Geometry, Means, Named
+from nelsa.lanes import row_major
 from nelsa.toolkit import resident
 from nelsa_models.common import wavevectors
 from nelsa_models.common.correlators import effective_mass, slice_correlator
@@ -108,7 +109,7 @@ class Order:
         if plain and values.is_contiguous() and values.shape[-1] == 1:
             return count(values[..., 0], 3).sum(1).T[:, None, None]
         if plain:
-            return count(values.flatten(1).T.contiguous().view(by_site.shape), 2).sum(0)[:, :, None]
+            return count(row_major(values.flatten(1).T).view(by_site.shape), 2).sum(0)[:, :, None]
         real = values if values.is_floating_point() else values.float()
         weights = self._sliced(resident(self._weights, values.device)).to(real.dtype)
         return torch.einsum("pasbc,nasbc->scpn", weights, real).double()

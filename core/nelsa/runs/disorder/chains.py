@@ -5,7 +5,9 @@ looks settled would favour those that stay in one valley, and so bias the overla
 """
 
 import math
+import threading
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -31,6 +33,9 @@ SITES_AT_ONCE = 2**22
 SHORTEST_SECONDS = 3e-4
 # Instances are kept from their pilots to their measurement, up to about so many bytes.
 KEPT_BYTES, BYTES_OF_A_SITE, BYTES_OF_A_LATTICE = 2**27, 200, 2**14
+# The analysis of a smaller lattice is mostly Python's work. Two threads that interleave it are slower than
+# one, since each small array operation hands over Python's lock. So they take turns, while others run chains.
+SMALLEST_SHARED_ANALYSIS = 2048
 
 #: Work that yields whenever it may pause, and returns its outcome.
 type Steps[Outcome] = Generator[None, None, Outcome]
@@ -93,6 +98,7 @@ class ChainWork:
         #: How many instances are best run together.
         self.together = fitting if self._bonds else 1
         bonds = len(lattice.geometry.bonds) if isinstance(lattice, Local) else 0
+        self._turn = threading.Lock() if lattice.space.size < SMALLEST_SHARED_ANALYSIS else nullcontext()
         self._kept: dict[int, Lattice] = {}
         self._most_kept = KEPT_BYTES // (
             BYTES_OF_A_LATTICE + BYTES_OF_A_SITE * max(lattice.space.size, bonds // 3)
@@ -132,10 +138,13 @@ class ChainWork:
     def pilot(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[bool]]:
         """Whether so many sweeps are enough for each instance: whether its chains mix in half as many."""
         found: list[bool] = []
-        for lattices, chains in self._begin(self._instances(seeds, keep=True), rng):
+        with self._turn:
+            begun = self._begin(self._instances(seeds, keep=True), rng)
+        for lattices, chains in begun:
             yield from _thermalize(chains, sweeps // 2)
             samples = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
-            found += map(self._has_mixed, lattices, samples, strict=True)
+            with self._turn:
+                found += map(self._has_mixed, lattices, samples, strict=True)
         return found
 
     def _has_mixed(self, lattice: Lattice, x: Tensor) -> bool:
@@ -146,7 +155,9 @@ class ChainWork:
     def measure(self, seeds: np.ndarray, sweeps: int, rng: torch.Generator) -> Steps[list[Columns]]:
         """The row of each instance."""
         n, rungs, rows = (self.plan.recipe.sample.n or 0) // GROUPS, len(self.plan.ladder), []
-        for lattices, chains in self._begin(self._instances(seeds, keep=False), rng):
+        with self._turn:
+            begun = self._begin(self._instances(seeds, keep=False), rng)
+        for lattices, chains in begun:
             yield from _thermalize(chains, sweeps // 2)
             earlier = yield from _collect(chains, WINDOW, sweeps // (2 * WINDOW), 1)
             tallies = [Tally(self.quantities, lattice) for lattice in lattices]
@@ -154,11 +165,13 @@ class ChainWork:
             for done in range(0, n, most):
                 samples = yield from _collect(chains, min(most, n - done), sweeps // WINDOW, rungs)
                 first += [[x[0, :, :WINDOW].clone() for x in samples]] if done < WINDOW else []
-                for tally, x in zip(tallies, samples, strict=True):
-                    tally.add(x)
-                    yield
-            for tally, before, *parts in zip(tallies, earlier, *first, strict=True):
-                rows.append(tally.row() | self.evidence(tally, before, torch.cat(parts, 1)))
+                with self._turn:
+                    for tally, x in zip(tallies, samples, strict=True):
+                        tally.add(x)
+                yield
+            with self._turn:
+                for tally, before, *parts in zip(tallies, earlier, *first, strict=True):
+                    rows.append(tally.row() | self.evidence(tally, before, torch.cat(parts, 1)))
         return rows
 
     def blank_evidence(self, x: Tensor) -> Columns:
