@@ -62,11 +62,12 @@ RACES = {
     "phi4 16 x 16": ("phi4 shape=[16,16] mu2=-4 lam=27", "abs_magnetization=5e-4", ["wolff"]),
     "U(1) 16 x 16": ("u1 shape=[16,16] beta=7", "charge_squared=5e-3", ["plaquette"]),
 }
-# The seed in a bond file's name, the lowest energy in its authors' logs, the time aimed at, and the search.
+# The seed in a bond file's name, the lowest energy in its authors' logs, the time aimed at, and the searches.
 GLASSES = {
-    1736329224: (-1753.3756, 8, "sampler.moves=2048 sampler.population=512 sample.n=4"),
-    310411727: (-1693.0028, 140, "sampler.moves=8192 sampler.population=1024 sample.n=24"),
+    1736329224: (-1753.3756, 8, "sample.n=3"),
+    310411727: (-1693.0028, 140, "sample.n=48"),
 }
+SEARCH = "sampler.generations=4 sampler.moves=64 sampler.population=16"
 
 
 def run(lattice, *words):
@@ -122,7 +123,8 @@ def ground_states(folder):
     for seed, (lowest, aim, search) in GLASSES.items():
         if wanted(f"Ground state: {seed}"):
             (path,) = Path(folder).rglob(f"*L10*{seed}*")
-            lattice, words = f"spin-glass bonds={path} format=sgs beta=8", f"sampler=sequential {search}"
+            lattice = f"spin-glass bonds={path} format=sgs beta=8"
+            words = f"sampler=sequential {SEARCH} {search}"
             runs = [run(lattice, words, f"sample.reference=false seed={k}") for k in range(10)]
             found = sum(
                 each.report["results"][0]["diagnostics"]["lowest_energy"] < lowest + 5e-4 for each in runs

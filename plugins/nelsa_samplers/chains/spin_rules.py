@@ -115,9 +115,11 @@ def _below(count: Value | int, tile: Tile) -> Value:
     return Symbols(tile.uniform() * count).floor().item()
 
 
-def spin_program(action: Interactions, order: np.ndarray, heat_bath: bool, sweeps: int) -> Program:
-    form, action = _simplified(action)
-    stencil, starts, places = Stencil.of(action.links.indptr)
+def spin_program(
+    action: Interactions, order: np.ndarray, heat_bath: bool, sweeps: int, unrolled: bool = True
+) -> Program:
+    form, action = simplified(action)
+    stencil, starts, places = Stencil.of(action.links.indptr, unrolled)
     q, site = len(action.pair), action.site - action.site[:, :1]
     rule = SpinRule(q, form, stencil, bool(site.any()), heat_bath)
     links = (padded(each, starts, places) for each in (action.links.indices, action.links.data))
@@ -126,7 +128,7 @@ def spin_program(action: Interactions, order: np.ndarray, heat_bath: bool, sweep
     return Program(rule, (order, starts, *links, *energies, *relabellings, np.array([sweeps], np.int32)))
 
 
-def _simplified(action: Interactions) -> tuple[Form, Interactions]:
+def simplified(action: Interactions) -> tuple[Form, Interactions]:
     """The same action, up to a constant, in the cheapest form."""
     pair, q = action.pair, len(action.pair)
     spins, means = np.arange(1.0 - q, q, 2), pair.mean(1) - pair.mean() / 2

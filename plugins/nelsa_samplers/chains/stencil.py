@@ -26,10 +26,10 @@ class Stencil(NamedTuple):
     regular: bool
 
     @classmethod
-    def of(cls, row_starts: np.ndarray) -> tuple[Stencil, np.ndarray, np.ndarray]:
+    def of(cls, row_starts: np.ndarray, unrolled: bool = True) -> tuple[Stencil, np.ndarray, np.ndarray]:
         """For a matrix in CSR form. Also returns where its rows start now, and each entry's new place."""
         lengths = np.diff(row_starts)
-        regular = bool(lengths.max() <= LONGEST_UNROLLED)
+        regular = unrolled and bool(lengths.max() <= LONGEST_UNROLLED)
         size = max(1, int(lengths.max())) if regular else CHUNK
         starts = size * np.append(0, np.maximum(1, -(-lengths // size)).cumsum())
         places = np.arange(row_starts[-1]) + (starts - row_starts)[:-1].repeat(lengths)

@@ -19,6 +19,7 @@ from nelsa import (
     InputError,
     Lattice,
     LinkField,
+    Local,
     NonAbelianField,
     Population,
     PopulationSampler,
@@ -41,6 +42,7 @@ from nelsa_samplers.sequential.equilibrium import FromCoupling, FromOpenBoundary
 from nelsa_samplers.sequential.layers import trained_layers
 from nelsa_samplers.sequential.paths import Bridge, FromNetwork, FromNoise, FromUniform, Path
 from nelsa_samplers.sequential.plan import AIMED_FAMILIES, SEGMENTS, Plan, Planner
+from nelsa_samplers.sequential.recombination import Search
 
 # At the end of the path each member gives up to so many samples. They take half as many moves as the path.
 SAMPLES_OF_A_MEMBER, FEWEST_MOVES_BETWEEN = 8, 4
@@ -61,6 +63,9 @@ Defect = Annotated[
     int | None, Field(ge=1, description="Start a gauge field with an open boundary, of so many sites a side")
 ]
 Layers = Annotated[bool, Field(description="Smear SU(N) links between the moves, by trained layers")]
+Generations = Annotated[
+    int, Field(ge=0, le=10**6, description="Of a search for the ground state, after each population")
+]
 KeepAll = Annotated[bool, Field(description="Also store samples from along the path")]
 
 
@@ -84,9 +89,13 @@ class Sequential(PopulationSampler, Resumable):
         defect: Defect = None,
         layers: Layers = False,
         keep_all: KeepAll = True,
+        generations: Generations = 0,
     ) -> None:
         super().__init__()
         _check_gauge_settings(lattice, start, from_beta, defect, layers)
+        if generations and not (isinstance(lattice, Local) and lattice.space.q == 2 and lattice.has_energy):
+            raise InputError("The search for a ground state takes spins with two states. Omit `generations`.")
+        self._generations = generations
         self.normalised = not (from_beta or defect)
         bridge: Any = None if lattice.space.compact or start else Bridge.of(lattice)
         if defect:
@@ -193,7 +202,17 @@ class Sequential(PopulationSampler, Resumable):
         x = self._final_samples(annealing, n, plan)
         draw = Draw(x, -target.action(target.lattice.terms(x)) - annealing.log_z())
         on_path = PathSamples(*map(torch.cat, zip(*kept, strict=True))) if kept else None
-        return Population(draw, families, annealing.lowest, on_path)
+        return Population(draw, families, self._lowest(annealing, target, rng), on_path)
+
+    def _lowest(self, annealing: Annealing, target: Target, rng: torch.Generator) -> Tensor | None:
+        if not self._generations or annealing.lowest is None:
+            return annealing.lowest
+        lattice = target.lattice
+        assert isinstance(lattice, Local)
+        states = torch.from_numpy(Search(lattice.interactions(target), rng).lowest(self._generations))
+        found = lattice.space.from_states(states).view_as(annealing.lowest).to(annealing.lowest.device)
+        both = torch.cat([annealing.lowest, found])
+        return both[target.action(lattice.terms(both)).argmin()][None]
 
     def _final_samples(self, annealing: Annealing, n: int, plan: Plan) -> Tensor:
         annealing.resample(always=True)
