@@ -143,6 +143,24 @@ def test_both_kinds_of_noise_follow_their_laws(name):
         assert stats.kstest(1.05 * drawn, LAWS[name].cdf).pvalue < 1e-3
 
 
+def fill_words(seeds, out):
+    for each in vectors(0, out.shape[1]):
+        with LaneNoise.of(seeds, each) as noise:
+            for row in loop(out.shape[0]):
+                out[row, each] = noise.word()
+
+
+def test_each_two_lanes_repeat_numpys_generator(width, rng):
+    seeds, out, theirs = LaneNoise.seeds(32, rng), np.empty((50, 32), np.uint32), np.random.SFC64()
+    states = seeds.view(np.uint64).T.copy()
+    # The second call goes on from the state that the first has written back.
+    for half in np.split(out, 2):
+        kernel(fill_words)(seeds, half)
+    for state, words in zip(states, out.view(np.uint64).T, strict=True):
+        theirs.state = theirs.state | {"state": {"state": state}}
+        assert np.array_equal(words, theirs.random_raw(50))
+
+
 def count_below(seeds, rounds, limits, counts):
     for each in vectors(0, seeds.shape[1]):
         with LaneNoise.of(seeds, each) as noise:

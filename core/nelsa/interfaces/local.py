@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+import scipy
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -54,6 +55,27 @@ class Interactions:
     def is_cold(self) -> bool:
         """Whether `flip_cost` is beyond the critical Ising model's: 3.5 if square, and 2.7 if cubic."""
         return self.flip_cost > 3.6
+
+    @property
+    def is_glass(self) -> bool:
+        """Whether two-state spins have bonds of both signs."""
+        pair, links = self.pair, self.links
+        return bool(
+            len(pair) == 2 and pair[0, 0] == pair[1, 1] != pair[0, 1] and links.min() < 0 < links.max()
+        )
+
+    def melting_scale(self) -> float:
+        """The factor on the action, up to 1, at which a glass would freeze on a tree.
+
+        A real lattice is then liquid, unless its sites have very many neighbours.
+        """
+        bonds = self.links.data * (self.pair[0, 1] - self.pair[0, 0]) / 2
+        branches = max(2.0, len(bonds) / len(self.site) - 1)
+
+        def excess(scale: float) -> float:
+            return branches * np.square(np.tanh(scale * bonds)).mean() - 1
+
+        return 1.0 if excess(1) <= 0 else scipy.optimize.brentq(excess, 0, 1)
 
 
 class Local(Lattice):

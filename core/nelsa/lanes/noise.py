@@ -83,32 +83,43 @@ class TensorNoise(Noise):
 
 
 class LaneNoise(Noise):
-    """A xoshiro128++ generator in each lane (Blackman and Vigna, arXiv:1805.01407)."""
+    """Doty-Humphrey's SFC64, as in NumPy. Each two lanes share a generator, and take half of its word each.
 
-    def __init__(self, state: list[Variable]) -> None:
-        self._state = state
+    It needs a third fewer instructions than a sound generator of 32 bits does.
+    """
+
+    def __init__(self, state: list[Variable], lanes: int | None) -> None:
+        self._state, self._lanes = state, lanes
 
     @staticmethod
     def seeds(lanes: int, rng: torch.Generator) -> np.ndarray:
-        """The states of so many generators, as an array for a kernel."""
-        return np.random.SFC64(draw_seed(rng)).random_raw((4, lanes // 2)).view(np.uint32)
+        """The states of the generators of so many lanes, as an array for a kernel."""
+        return np.random.SFC64(draw_seed(rng)).random_raw((4, -(-lanes // 2))).view(np.uint32)
 
     @classmethod
     @contextmanager
-    def of(cls, seeds: Array, lanes: Lanes) -> Iterator[LaneNoise]:
-        """Keeps the generators of these lanes in registers, and writes them back at the end."""
-        state = [Variable(seeds[word, lanes]) for word in range(4)]
-        yield cls(state)
+    def of(cls, seeds: Array, lanes: Lanes | int) -> Iterator[LaneNoise]:
+        """Keeps the generators of these lanes in registers, and writes them back at the end.
+
+        A single lane must have an even number, and takes a whole generator. An integer gives plain numbers.
+        """
+        start, count = lanes if isinstance(lanes, Lanes) else (lanes, None)
+        held = Lanes(start, max(2, count or 0))
+        state = [Variable(seeds[word, held].view(np.uint64)) for word in range(4)]
+        yield cls(state, count)
         for word, each in enumerate(state):
-            seeds[word, lanes] = each.value
+            seeds[word, held] = each.value.view(np.uint32)
 
     def word(self) -> Value:
         """32 random bits in each lane."""
-        a, b, c, d = (each.value for each in self._state)
-        result, c, d = _rotated(a + d, 7) + a, c ^ a, d ^ b
-        for each, new in zip(self._state, (a ^ d, b ^ c, c ^ b << 9, _rotated(d, 11)), strict=True):
+        a, b, c, counter = (each.value for each in self._state)
+        result = a + b + counter
+        following = b ^ b >> 11, c + (c << 3), (c << 24 | c >> 40) + result, counter + 1
+        for each, new in zip(self._state, following, strict=True):
             each.value = new
-        return result
+        if self._lanes and self._lanes > 1:
+            return result.view(np.uint32)
+        return result.first_lane().to(np.uint32).spread(self._lanes)
 
     def _signed(self) -> Value:
         whole = self.word().view(np.int32).to(np.float32)
@@ -122,7 +133,7 @@ class LaneNoise(Noise):
         return Symbols([self._signed() for _ in range(math.prod(shape))]).view(*shape)
 
     def accepted(self, propose: Proposal, most: int) -> Any:
-        lanes, tries = self._state[0].value.lanes, Variable(0)
+        lanes, tries = self._lanes, Variable(0)
         pending = Variable(constant(True, bool, lanes))
         with repeated() as again:
             candidate, accepted = propose()
@@ -134,7 +145,3 @@ class LaneNoise(Noise):
             tries.value += 1
             again.value = pending.value.any() & (tries.value < most)
         return Symbols([where(pending.value, math.nan, each.value) for each in drawn]).view(*candidate.shape)
-
-
-def _rotated(word: Value, places: int) -> Value:
-    return word << places | word >> 32 - places

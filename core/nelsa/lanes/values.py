@@ -128,8 +128,12 @@ class Value:
         return Value(getattr(builder(), name)(self.llvm, kind), new).depending([self], [lambda g: g.to(old)])
 
     def view(self, dtype: Any) -> Value:
-        """The same bits as another type of the same size."""
-        return Value(builder().bitcast(self.llvm, llvm_type(dtype, self.lanes)), dtype)
+        """The same bits as another type. If that has another size, a vector gets more or fewer lanes."""
+        lanes = self.lanes and self.lanes * self.dtype.itemsize // np.dtype(dtype).itemsize
+        return Value(builder().bitcast(self.llvm, llvm_type(dtype, lanes)), dtype)
+
+    def first_lane(self) -> Value:
+        return Value(builder().extract_element(self.llvm, ir.IntType(32)(0)), self.dtype)
 
     def spread(self, lanes: int | None) -> Value:
         """The number in each of so many lanes."""

@@ -90,7 +90,7 @@ class TiledReplicas:
             steps[self._replica_in],
             0,
         )
-        given = self._tiles, controls, LaneNoise.seeds(max(2, controls.shape[1]), rng), scales[1:].copy()
+        given = self._tiles, controls, LaneNoise.seeds(controls.shape[1], rng), scales[1:].copy()
         parts = shares(blocks, PRODUCTS_PER_UPDATE * self._tiles.size * len(scales))
         function = kernel(tiles.cool, program.rule, self.width)
         run_parallel(function, [(part.start, part.stop, *given, *program.tables) for part in parts])
@@ -128,7 +128,7 @@ class TiledReplicas:
             )
         walk = kernel(tiles.walk, rule, Layout(lanes, bias is not None, program_of is not None))
         record = np.empty((len(self._lane_of), stretch.n, stretch.kept, numbers), self._dtype)
-        seeds = LaneNoise.seeds(max(2, blocks * lanes), rng)
+        seeds = LaneNoise.seeds(blocks * lanes, rng)
         table = np.empty(0) if bias is None else np.append(bias[:2], bias.table.double().cpu().numpy())
         rest = table, stretch.spacing, record, np.arange(lanes, dtype=np.int32)
         if blocks == 1 or stretch.kept or self._lane_of.shape[1] > 1:

@@ -11,6 +11,9 @@ from nelsa.toolkit import Interactions
 HOTTEST_FLIP_COST = 2.0
 # The hottest replica's factor on the action: for a field, and at most.
 HOTTEST_FIELD, LEAST_HEATING = 0.5, 0.8
+# A glass need be heated only a little beyond its melting. That is trusted within a factor of the flip cost's
+# rule, since bonds of both signs may also hide a ferromagnet.
+BEYOND_MELTING, MOST_SPARED = 0.9, 1.5
 MOST_REPLICAS = 1024
 COOLING_STEPS = 48
 
@@ -18,8 +21,13 @@ COOLING_STEPS = 48
 def default_hottest(lattice: Lattice) -> float:
     if not isinstance(lattice, Local):
         return HOTTEST_FIELD
-    cost = _flip_cost(lattice.interactions(Target.of(lattice)))
-    return HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / LEAST_HEATING)
+    action = lattice.interactions(Target.of(lattice))
+    cost = _glass_flip_cost(action) if action.is_glass else action.flip_cost
+    hottest = HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / LEAST_HEATING)
+    if action.is_glass:
+        melted = BEYOND_MELTING * action.melting_scale()
+        hottest = min(max(hottest, melted), MOST_SPARED * hottest, LEAST_HEATING)
+    return hottest
 
 
 def default_replicas(lattice: Lattice, hottest: float) -> int:
@@ -27,16 +35,13 @@ def default_replicas(lattice: Lattice, hottest: float) -> int:
     return min(MOST_REPLICAS, 2 + int(-math.log(hottest) * math.sqrt(lattice.space.size / 2)))
 
 
-def _flip_cost(action: Interactions) -> float:
+def _glass_flip_cost(action: Interactions) -> float:
     """The mean cost of changing one site of a low state.
 
     The bonds of a glass cannot all be satisfied, so its cost is less than their sum, and it melts sooner.
     A low state comes from cooling the mean-field equations.
     """
     links, pair = action.links, action.pair
-    glass = len(pair) == 2 and pair[0, 0] == pair[1, 1] != pair[0, 1] and links.min() < 0 < links.max()
-    if not glass:
-        return action.flip_cost
     bonds = links * (pair[0, 1] - pair[0, 0])
     means = np.random.default_rng(0).uniform(-1, 1, len(action.site))
     strength = np.sqrt((bonds * bonds).sum(1).mean()) / 2

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
-from typing import Any
 
 import numpy as np
 
@@ -46,8 +45,7 @@ Visit = Callable[[Value, Value], None]
 @contextmanager
 def generators(seeds: Array) -> Iterator[tuple[LaneNoise, LaneNoise]]:
     """Those of a whole vector, and the one after them, which gives single numbers."""
-    single: Any = width()
-    with LaneNoise.of(seeds, Lanes(0, width())) as noise, LaneNoise.of(seeds, single) as dice:
+    with LaneNoise.of(seeds, Lanes(0, width())) as noise, LaneNoise.of(seeds, width()) as dice:
         yield noise, dice
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.optimize import brentq
 
 from nelsa.analysis.overlaps import overlap_of
 from nelsa.interfaces.lattice import Couplings, Lattice, Target
@@ -74,31 +73,15 @@ def _with_glass_ladder(choice: Choice, lattice: Lattice, inputs: Inputs) -> Choi
     """Thousands of instances repay a tighter ladder than a lone run's. The recipe's own settings stay."""
     sampler, filled = build("sampler", choice, inputs, lattice=lattice, training_seconds=None)
     tempers = isinstance(sampler, MarkovChain) and {"hottest", "replicas"} <= filled.settings.keys()
-    if not tempers or (melting := _melting_scale(lattice)) is None:
+    action = lattice.interactions(Target.of(lattice)) if tempers and isinstance(lattice, Local) else None
+    if action is None or not action.is_glass:
         return choice
+    melting = float(f"{min(action.melting_scale(), LEAST_HEATING):.3g}")
     given = {spelling(name, filled.settings): value for name, value in choice.settings.items()}
     hottest = filled.settings["hottest"] if given.get("hottest") else melting
     rungs = 1 - math.log(hottest) * math.sqrt(lattice.space.size) / GLASS_STEP
     ladder = {"hottest": hottest, "replicas": min(1024, RUNGS_TOGETHER * math.ceil(rungs / RUNGS_TOGETHER))}
     return Choice(name=choice.name, **ladder | given)
-
-
-def _melting_scale(lattice: Lattice) -> float | None:
-    """The factor on the action at which a glass would freeze on a tree. A real lattice is then liquid."""
-    if not isinstance(lattice, Local) or lattice.space.q != 2:
-        return None
-    action = lattice.local_action(lattice.couplings)
-    bonds = np.broadcast_to(
-        action.strength * (action.pair[0, 1] - action.pair[0, 0]) / 2, len(lattice.geometry.bonds)
-    )
-    if not bonds.min(initial=0) < 0 < bonds.max(initial=0):
-        return None
-    branches = max(2.0, 2 * len(bonds) / lattice.geometry.volume - 1)
-
-    def excess(scale: float) -> float:
-        return branches * np.square(np.tanh(scale * bonds)).mean() - 1
-
-    return LEAST_HEATING if excess(LEAST_HEATING) <= 0 else float(f"{brentq(excess, 0, LEAST_HEATING):.3g}")
 
 
 @dataclass
