@@ -13,7 +13,7 @@ HOTTEST_FLIP_COST = 2.0
 HOTTEST_FIELD, LEAST_HEATING = 0.5, 0.8
 # A glass need be heated only a little beyond its melting. That is trusted within a factor of the flip cost's
 # rule, since bonds of both signs may also hide a ferromagnet.
-BEYOND_MELTING, MOST_SPARED = 0.9, 1.5
+BEYOND_MELTING, MOST_SPARED = 0.75, 1.5
 MOST_REPLICAS = 1024
 COOLING_STEPS = 48
 
@@ -25,7 +25,9 @@ def default_hottest(lattice: Lattice) -> float:
     cost = _glass_flip_cost(action) if action.is_glass else action.flip_cost
     hottest = HOTTEST_FLIP_COST / max(cost, HOTTEST_FLIP_COST / LEAST_HEATING)
     if action.is_glass:
-        melted = BEYOND_MELTING * action.melting_scale()
+        # The fewer neighbours a site has, the further below a tree's temperature the lattice freezes.
+        margin = min(1, BEYOND_MELTING + len(action.site) / action.links.nnz)
+        melted = margin * action.melting_scale()
         hottest = min(max(hottest, melted), MOST_SPARED * hottest, LEAST_HEATING)
     return hottest
 
