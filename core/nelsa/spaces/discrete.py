@@ -37,7 +37,7 @@ class Discrete(Space):
         return steps >> self._step - 1 if self._step <= 2 else steps // self._step
 
     def from_states(self, states: Tensor) -> Tensor:
-        return states.to(torch.int8) * self._step + self.values[0]
+        return states.to(torch.int8, copy=True).mul_(self._step).add_(self.values[0])
 
     def random(self, n: int, rng: torch.Generator) -> Tensor:
         return self.from_states(torch.randint(self.q, (n, *self.shape), generator=rng, device=rng.device))
@@ -52,8 +52,8 @@ class Discrete(Space):
     def pack(self, x: Tensor) -> np.ndarray:
         if self.encoding == "values":
             return row_major(x.flatten(1)).view(x.shape).cpu().numpy()
-        # Equal to numpy.packbits along the sites, which is slow on batches stored site by site.
-        bits = (x.flatten(1).T - self.values[0]).clamp_(max=1).view(torch.uint8)
+        # Equal to numpy.packbits along the sites, which is slow on batches that lie site by site.
+        bits = (row_major(x.flatten(1).T) - self.values[0]).clamp_(max=1).view(torch.uint8)
         packed = bits[::8] << 7
         for place in range(1, 8):
             row = bits[place::8]

@@ -13,8 +13,8 @@ from nelsa.toolkit import resident
 BYTE_BLOCK = 64
 # Shorter contiguous rows are summed sooner by a product with ones.
 SHORTEST_INTERLEAVED = 2048
-# Rolling samples is cheaper than sorting them by site only for long rows and few directions.
-SHORTEST_ROLLED, MOST_ROLLED = 48, 4
+# Rolling samples is cheaper than sorting them by site only for long rows, few directions and few samples.
+SHORTEST_ROLLED, MOST_ROLLED, LARGEST_ROLLED_BATCH = 48, 4, 31
 
 
 def count(values: Tensor, axis: int) -> Tensor:
@@ -72,6 +72,7 @@ class BondSums:
         geometry = self.geometry
         rolls = (
             x.is_contiguous()
+            and len(x) <= LARGEST_ROLLED_BATCH
             and geometry.cell_size == 1
             and all(geometry.boundaries)
             and geometry.shape[-1] >= SHORTEST_ROLLED

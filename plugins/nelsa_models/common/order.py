@@ -106,8 +106,6 @@ class Order:
         by_site, plain = values.movedim(0, -1), self.uniform and self.occupied is None
         if plain and values.is_floating_point():
             return by_site.sum((0, 2)).double()[:, :, None]
-        if plain and values.is_contiguous() and values.shape[-1] == 1:
-            return count(values[..., 0], 3).sum(1).T[:, None, None]
         if plain:
             return count(row_major(values.flatten(1).T).view(by_site.shape), 2).sum(0)[:, :, None]
         real = values if values.is_floating_point() else values.float()

@@ -51,14 +51,24 @@ def walk(
     rng: torch.Generator,
 ) -> np.ndarray:
     """The next `n` states of each replica, as (replica, sample, site)."""
-    record = np.empty((len(states), n, states.shape[1]), np.uint8)
-    planes = np.empty(((q - 1).bit_length(), len(tiles.links.inner)), np.uint64)
+    planes = np.empty(((q - 1).bit_length(), len(tiles.links.inner)), "<u8")
+    record = np.empty((len(planes), len(states), n, planes.shape[1]), "<u8")
     bonds = np.zeros(tiles.links.inner.size + WIDEST // 2, np.uint64)
     half_words, breaking = bonds.view(np.uint32)[:-WIDEST], np.exp(-np.outer(scales, kinds.costs))
     given = states, breaking, q, sweeps * ROUNDS_PER_SWEEP, record, planes, half_words, *kinds[1:]
     kernel = lanes.kernel(_walk, tiles.pattern, len(planes))
     kernel(*given, LaneNoise.seeds(2 * lanes.width(), rng), *Flood.arrays(tiles, bonds))
-    return record
+    return _unpacked(record, tiles.places).reshape(len(states), n, -1)
+
+
+def _unpacked(record: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The states as (sample, site). They lie site by site in memory, which is how they are measured."""
+    planes = np.unpackbits(record.view(np.uint8), axis=-1, bitorder="little")
+    states = planes[0]
+    for k, plane in enumerate(planes[1:], 1):
+        states |= plane << k
+    by_place = lanes.row_major(torch.from_numpy(states).flatten(0, 1).T)
+    return by_place.numpy().take(places, 0).T
 
 
 def _walk(
@@ -80,16 +90,16 @@ def _walk(
     with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             _pack(states[replica], flood, planes)
-            for sample in loop(record.shape[1]):
+            for sample in loop(record.shape[2]):
                 # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
                 for _ in loop(rounds + below(2, dice)):
                     _satisfied_bonds(flood, planes, holding)
                     for kind in loop(members.shape[0]):
                         _break_bonds(half_words, members[kind], breaking[replica, kind], noise)
                     flood.cover(dice, partial(_new_state, planes, q, dice))
-                row = record[replica, sample]
-                for site in loop(row.shape[0]):
-                    row[site] = _state_at(flood.places[site], planes)
+                for k, plane in enumerate(planes):
+                    for tile in loop(flood.tiles):
+                        record[k, replica, sample, tile] = plane[tile]
 
 
 def _pack(row: Array, flood: Flood, planes: list[Array]) -> None:
@@ -117,17 +127,17 @@ def _satisfied_bonds(flood: Flood, planes: list[Array], holding: Array) -> None:
 
 
 def _break_bonds(bonds: Array, among: Array, chance: Value, noise: LaneNoise) -> None:
-    """Clears each bit `among` some with exactly this chance, however small it is.
+    """Clears each bit `among` some with this chance, to 63 binary digits.
 
     A bit follows the k-th binary digit of the chance with probability 2^-k: when its coin first shows heads.
     """
+    digits = (where(chance < 1, chance, 1 - 2.0**-53) * 2.0**63).to(np.int64)
     for some in lanes.vectors(0, bonds.shape[0]):
-        kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some] & among[some]), Variable(chance)
+        kept, undecided, rest = Variable(bonds[some]), Variable(bonds[some] & among[some]), Variable(digits)
         with repeated() as again:
             for _ in range(DIGITS_PER_TEST):
-                heads, digit = noise.word() & undecided.value, rest.value >= 0.5
-                rest.value = 2 * rest.value - digit
-                kept.value ^= heads & -digit.to(np.uint32)
+                heads, rest.value = noise.word() & undecided.value, rest.value << 1
+                kept.value ^= heads & (rest.value >> 63).to(np.uint32)
                 undecided.value ^= heads
             again.value = (undecided.value != 0).any()
         bonds[some] = kept.value
