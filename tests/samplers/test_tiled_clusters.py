@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import sparse, special
+from scipy import sparse, special, stats
 from scipy.sparse.csgraph import connected_components
 
 import nelsa
@@ -12,6 +12,7 @@ from nelsa import lanes
 from nelsa_models.common.unit_cells import named_cell
 from nelsa_samplers.clusters import packed
 from nelsa_samplers.clusters.flood import Flood
+from nelsa_samplers.clusters.overrelaxation import FRESH_EVERY, overrelax
 from nelsa_samplers.clusters.tiles import has_tiles, tiled
 from oracles import all_configurations, chi_square_p, grid_bonds, ising_hamiltonian, pull, transfer_log_z
 from toys import ising, phi4, xy
@@ -64,6 +65,45 @@ def test_the_flood_finds_the_connected_components(name, shape, boundary, shells)
     assert sizes.tolist() == np.bincount(labels)[labels].tolist()
     assert len(np.unique(tiles.bond_places)) == len(geometry.bonds)
     assert np.array_equal(unequal.ravel(), tiles.marked(np.not_equal(*spins[geometry.bonds.T])))
+
+
+def overrelax_rows(bonds, satisfied, among, breaking, formers, seeds):
+    with lanes.LaneNoise.of(seeds, 0) as dice:
+        for row in lanes.loop(bonds.shape[0]):
+            formers[row] = overrelax(bonds[row], satisfied, among, breaking, formers[row], dice)
+
+
+def test_overrelaxed_bonds_stay_independent_but_their_number_opposes_the_former(rng):
+    source, rows, chance = np.random.default_rng(0), 200_000, 0.75
+    satisfied, among = source.random((2, 128)) < 0.7
+    own, fresh = satisfied & among, satisfied & (source.random((rows, 128)) < chance)
+    law = stats.binom(own.sum(), chance)
+
+    def overrelaxed(formers):
+        words = [
+            np.packbits(each, axis=-1, bitorder="little").view("<u8") for each in (fresh, satisfied, among)
+        ]
+        lanes.kernel(overrelax_rows)(
+            *words, 1 - chance, counts := formers.copy(), lanes.LaneNoise.seeds(2, rng)
+        )
+        bonds = np.unpackbits(words[0].view(np.uint8), axis=-1, bitorder="little").astype(bool)
+        assert np.array_equal(bonds[:, ~own], fresh[:, ~own])
+        assert np.array_equal(bonds[:, own].sum(1), counts)
+        pulls = (bonds[:, own].mean(0) - chance) / (chance * (1 - chance) / rows) ** 0.5
+        # The gap between the two distribution functions, in the units of Kolmogorov's test.
+        gap = abs(np.bincount(counts, minlength=128).cumsum() / rows - law.cdf(range(128))).max() * rows**0.5
+        return abs(pulls).max(), gap, np.corrcoef(formers, counts)[0, 1]
+
+    largest_pull, gap, correlation = overrelaxed(source.binomial(own.sum(), chance, rows))
+    assert largest_pull < 4.5
+    assert gap < 2
+    counts = np.arange(own.sum() + 1)
+    images = int(2 * law.mean() + 0.5) - counts
+    flows = np.minimum(law.pmf(counts), law.pmf(images))
+    mirrored = 1 + flows @ ((counts - law.mean()) * (images - counts)) / law.var()
+    assert correlation == pytest.approx(mirrored * (1 - 1 / FRESH_EVERY), abs=0.01)
+    assert correlation < -0.5
+    assert overrelaxed(source.binomial(own.sum(), chance + 0.003, rows))[1] > 2
 
 
 def chain_samples(lattice, n, rng, scale=1.0):

@@ -9,6 +9,7 @@ import torch
 from nelsa import lanes
 from nelsa.lanes import Array, LaneNoise, Value, Variable, constant, loop, repeated, where
 from nelsa_samplers.clusters.flood import ROUNDS_PER_SWEEP, WIDEST, Flood, Visit, below, generators
+from nelsa_samplers.clusters.overrelaxation import overrelax
 from nelsa_samplers.clusters.tiles import BITS, Pattern, Tiles
 
 DIGITS_PER_TEST = 4
@@ -35,9 +36,7 @@ class BondKinds(NamedTuple):
         members = np.zeros((len(sizes), tiles.links.inner.size + WIDEST // 2), np.uint64)
         for row, size in zip(members, sizes, strict=True):
             row[: -WIDEST // 2] = tiles.marked(abs(costs) == size)
-        return cls(
-            sizes, members.view(np.uint32), np.stack([tiles.marked(costs > 0), tiles.marked(costs < 0)])
-        )
+        return cls(sizes, members, np.stack([tiles.marked(costs > 0), tiles.marked(costs < 0)]))
 
 
 def walk(
@@ -54,8 +53,10 @@ def walk(
     planes = np.empty(((q - 1).bit_length(), len(tiles.links.inner)), "<u8")
     record = np.empty((len(planes), len(states), n, planes.shape[1]), "<u8")
     bonds = np.zeros(tiles.links.inner.size + WIDEST // 2, np.uint64)
-    half_words, breaking = bonds.view(np.uint32)[:-WIDEST], np.exp(-np.outer(scales, kinds.costs))
-    given = states, breaking, q, sweeps * ROUNDS_PER_SWEEP, record, planes, half_words, *kinds[1:]
+    halves = bonds.view(np.uint32)[:-WIDEST], kinds.members.view(np.uint32)
+    work = np.empty(tiles.links.inner.size, np.uint64), np.full((len(states), len(kinds.costs)), -1)
+    breaking = np.exp(-np.outer(scales, kinds.costs))
+    given = states, breaking, q, sweeps * ROUNDS_PER_SWEEP, record, planes, *halves, *kinds[1:], *work
     kernel = lanes.kernel(_walk, tiles.pattern, len(planes))
     kernel(*given, LaneNoise.seeds(2 * lanes.width(), rng), *Flood.arrays(tiles, bonds))
     return _unpacked(record, tiles.places).reshape(len(states), n, -1)
@@ -80,22 +81,31 @@ def _walk(
     rounds: Value,
     record: Array,
     words: Array,
-    half_words: Array,
+    half_bonds: Array,
+    half_members: Array,
     members: Array,
     holding: Array,
+    satisfied: Array,
+    counts: Array,
     seeds: Array,
     *arrays: Array,
 ) -> None:
+    """`counts` has the latest number of bonds of each replica and kind, or -1 before the first round."""
     flood, planes = Flood(pattern, *arrays), [words[k] for k in range(bits_of_state)]
+    bonds = flood.bonds.view(satisfied.shape[0])
     with generators(seeds) as (noise, dice):
         for replica in loop(states.shape[0]):
             _pack(states[replica], flood, planes)
             for sample in loop(record.shape[2]):
                 # A frozen lattice flips as a whole in each round, so a fixed count would be periodic.
                 for _ in loop(rounds + below(2, dice)):
-                    _satisfied_bonds(flood, planes, holding)
+                    _satisfied_bonds(flood, planes, holding, satisfied)
                     for kind in loop(members.shape[0]):
-                        _break_bonds(half_words, members[kind], breaking[replica, kind], noise)
+                        chance, former = breaking[replica, kind], counts[replica, kind]
+                        _break_bonds(half_bonds, half_members[kind], chance, noise)
+                        counts[replica, kind] = overrelax(
+                            bonds, satisfied, members[kind], chance, former, dice
+                        )
                     flood.cover(dice, partial(_new_state, planes, q, dice))
                 for k, plane in enumerate(planes):
                     for tile in loop(flood.tiles):
@@ -116,14 +126,16 @@ def _state_at(place: Value, planes: list[Array]) -> Value:
     return sum(bits, constant(0, np.uint64))
 
 
-def _satisfied_bonds(flood: Flood, planes: list[Array], holding: Array) -> None:
+def _satisfied_bonds(flood: Flood, planes: list[Array], holding: Array, satisfied: Array) -> None:
+    """Writes them to the flood's bonds, and a copy to `satisfied`."""
     for tile in loop(flood.tiles):
         by_plane = [flood.differences(plane, tile) for plane in planes]
         for direction, (unequal, *others) in enumerate(zip(*by_plane, strict=True)):
             for each in others:
                 unequal |= each
             word = tile * len(flood.pattern.shifts) + direction
-            flood.bonds[tile, direction] = ~unequal & holding[0, word] | unequal & holding[1, word]
+            satisfied[word] = held = ~unequal & holding[0, word] | unequal & holding[1, word]
+            flood.bonds[tile, direction] = held
 
 
 def _break_bonds(bonds: Array, among: Array, chance: Value, noise: LaneNoise) -> None:
