@@ -3,7 +3,9 @@
 The sums cancel heavily in cold or frustrated systems, so they use mpmath with as many digits as they need.
 """
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import mpmath as mp
@@ -66,9 +68,18 @@ def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, floa
     digits = 80 + int(beta * (abs(J) + abs(h)) * (4 + frustrated_length))
     if not (is_chain or is_torus) or beta == 0 or digits > MAX_DIGITS:
         return {}
+    return dict(_thermodynamics(shape, signs, beta, J, h, digits))
+
+
+@lru_cache(maxsize=64)
+def _thermodynamics(
+    shape: tuple[int, ...], signs: tuple[int, ...], beta: float, J: float, h: float, digits: int
+) -> dict[str, float]:
+    """Of a chain or a torus. Every estimate of a run asks for it again."""
+    volume = math.prod(shape)
 
     def log_z(beta: Any) -> Any:
-        if is_chain:
+        if len(shape) == 1:
             return chain_log_z(shape[0], signs[0], beta * J, beta * h)
         return torus_log_z(max(shape), min(shape), beta * J, signs if shape[0] >= shape[1] else signs[::-1])
 
@@ -78,8 +89,8 @@ def solve(geometry: Geometry, beta: float, J: float, h: float) -> dict[str, floa
         below, here, above = (log_z(centre + side * step) for side in (-1, 0, 1))
         return {
             "log_z": float(here),
-            "energy": float((below - above) / (2 * step * geometry.volume)),
-            "specific_heat": float(centre**2 * (above - 2 * here + below) / (step**2 * geometry.volume)),
+            "energy": float((below - above) / (2 * step * volume)),
+            "specific_heat": float(centre**2 * (above - 2 * here + below) / (step**2 * volume)),
         }
 
 

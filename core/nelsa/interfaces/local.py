@@ -160,6 +160,9 @@ class Local(Lattice):
         return None
 
     def _relabel(self, order: np.ndarray, x: Tensor) -> Tensor:
+        if (np.diff(order) == -1).all():
+            # Looking each state up would take many times as long.
+            return self.space.values[0] + self.space.values[-1] - x.to(torch.int8)
         return self.space.from_states(resident(order, x.device)[self.space.states(x).long()])
 
     def site_entropy(self, x: Tensor, target: Target) -> float:

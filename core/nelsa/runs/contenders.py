@@ -22,6 +22,7 @@ from nelsa.runtime.jit import timing_the_compiler
 from nelsa.runtime.process_group import ProcessGroup
 from nelsa.runtime.streams import stream_seed
 from nelsa.sampling.batches import USUAL_POPULATIONS, least_seconds
+from nelsa.sampling.chains import SECONDS_OF_A_DRAWN_SPIN
 from nelsa.sampling.populations import PopulationSampler
 from nelsa.statistics.weights import independent_samples
 from nelsa.training.course import Course
@@ -191,7 +192,9 @@ class Network(Contender):
     def deserves_a_look(self, rivals: list[Contender]) -> bool:
         best = best_forecast(rivals)
         if self.trial is None:
-            return self.allowance < best / 8
+            return (
+                self.allowance < best / 8 and self.allowance + self._least_seconds(rivals) < WORTHWHILE * best
+            )
         drawing = self.trial.sample_seconds * independent_samples_needed(rivals)
         if self._steps < FEWEST_STEPS:
             # To begin with, training gets as much time as a perfect network would take to draw.
@@ -203,7 +206,15 @@ class Network(Contender):
             # Four times the training halves the variance of the log weights.
             later = self.forecast * float(self.trial.result.diagnostics["ess"] or 1) ** 0.5
             return training + later < min(self.forecast, best)
-        return self.spent + training < TRAINING_AT_RISK * best + 1 and training + drawing < 0.9 * best
+        return self.spent + training < TRAINING_AT_RISK * best + 1 and training + drawing < WORTHWHILE * best
+
+    def _least_seconds(self, rivals: list[Contender]) -> float:
+        """Training takes about as long as drawing, and no variable is drawn faster than a spin."""
+        sizes = [
+            each.model.lattice.space.size for each in rivals if isinstance(each, Untrained) and each.sound
+        ]
+        variables = max(sizes, default=0) * independent_samples_needed(rivals) * (self.device.type == "cpu")
+        return 2 * SECONDS_OF_A_DRAWN_SPIN * variables / torch.get_num_threads()
 
     def _try(self) -> None:
         recipe = self.given.model_copy(deep=True)

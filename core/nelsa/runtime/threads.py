@@ -100,3 +100,9 @@ class Threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+    def begin[Job, Done](self, function: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
+        """As `map`, but other threads begin all the jobs at once, and work while the caller goes on."""
+        if self.count == 1:
+            return map(function, jobs)
+        return map(Future.result, [self._pool.submit(function, job) for job in jobs])

@@ -1,11 +1,12 @@
 """Draws and measures in batches, so that memory does not grow with their number."""
 
+import copy
 import itertools
 import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +136,8 @@ class Sampling:
         #: The rows of each Markov chain, and how many of them each has filled.
         self._rows: list[range] = []
         self.walked = 0
+        #: The chains' snapshots at that point. They may have gone on since.
+        self._after_round: Snapshot = {}
         #: The moves between the samples of a chain, which are chosen once it is thermalised.
         self._spacing = 1
         #: The time that thermalisation took, and the lowest energy that this process has reported.
@@ -156,9 +159,9 @@ class Sampling:
         return self.n - sum(map(len, self.unwalked()))
 
     def snapshot(self) -> Snapshot:
-        """The chains' state, between two rounds. Every process of the group must call this."""
-        own = {str(which): chain.snapshot() for which, chain in self._chains.items()}
-        chains = {which: each for share in self.processes.gather(own) for which, each in share.items()}
+        """The chains' state, after the latest round. Every process of the group must call this."""
+        shares = self.processes.gather(self._after_round)
+        chains = {which: each for share in shares for which, each in share.items()}
         plan = {"together": self._together, "spacing": self._spacing}
         return {"seed": self.seed, "walked": self.walked, "chains": chains} | plan
 
@@ -169,6 +172,12 @@ class Sampling:
         self.walked = snapshot["walked"]
         for which, chain in self._chains.items():
             chain.restore(snapshot["chains"][str(which)])
+        self._note_chains()
+
+    def _note_chains(self) -> None:
+        self._after_round = copy.deepcopy(
+            {str(which): each.snapshot() for which, each in self._chains.items()}
+        )
 
     def rounds(self, missing: Sequence[int]) -> Generator[list[Measured]]:
         """The batches of all processes, for the leader. Independent ones begin at the rows `missing`."""
@@ -276,11 +285,11 @@ class Sampling:
         stride = max(1, min(self.batch // kept, 2 * at_once * together // len(self._rows)))
 
         @torch.no_grad()
-        def advance(first: int) -> list[Measured]:
-            rows = [each[self.walked : self.walked + stride] for each in self._rows[first : first + together]]
+        def advance(walked: int, first: int) -> list[Measured]:
+            rows = [each[walked : walked + stride] for each in self._rows[first : first + together]]
             if not (n := max(map(len, rows))):
                 return []
-            rng = self._rng(self._rows[first].start + self.walked)
+            rng = self._rng(self._rows[first].start + walked)
             samples = self._chain(first).advance(n, self.target, rng, self._spacing, kept).chunk(together)
             found = []
             for own, x in zip(rows, samples, strict=True):
@@ -291,9 +300,13 @@ class Sampling:
                         found[-1].columns.update(measure_ladder(self.target, x, kept, self.configurations))
             return found
 
+        pending = threads.begin(partial(advance, self.walked), self._chains)
         while self.walked < len(self._rows[-1]):
-            found = [*itertools.chain(*threads.map(advance, self._chains))]
+            found = [*itertools.chain(*pending)]
             self.walked += stride
+            self._note_chains()
+            # The next round is made while this one is stored.
+            pending = threads.begin(partial(advance, self.walked), self._chains)
             yield found
 
     def _measured(self, start: int, x: Tensor, log_density: Tensor | None = None) -> Measured:
