@@ -2,7 +2,8 @@
 
 In the *hard* cases the sampler is often unfit, and no wrong number may be shown. In the *fair* ones it fits
 the model, and right numbers may not be withheld. The *automatic* ones anneal populations, stop on an error,
-or leave the method to nelsa. Arguments pick the families whose titles contain them.
+or leave the method to nelsa. The *gauge* ones try the samplers that only gauge fields have.
+Arguments pick the families whose titles contain them.
 `FIRST_CASE=1000` in the environment draws other cases than those that the checks were developed on.
 """
 
@@ -228,6 +229,23 @@ def annealed_populations(dice):
     return Case([lattice], {"name": "sequential"} | effort, 16_384, at)
 
 
+def non_abelian_fields(dice):
+    """Every sampler of SU(N) in two dimensions, where the characters give the answer."""
+    size = dice.pick(2, 3)
+    shape, beta = dice.pick([2, 2], [3, 2], [4, 4], [3, 5]), dice.between(0.2 * size**2, 1.5 * size**2)
+    samplers = "heat-bath", "metropolis", "hmc", "tempering", "sequential", "plaquette", "gauge-flow"
+    lattice = {"name": "yang-mills", "N": size, "shape": shape, "beta": beta}
+    return Case([lattice], dice.pick(*samplers), 8192, steps=40)
+
+
+def starts_in_equilibrium(dice):
+    """Populations of gauge fields that begin at another beta, or with an open boundary."""
+    other = {"name": "yang-mills", "N": 2, "shape": dice.pick([4, 4], [3, 5]), "beta": dice.between(2, 6)}
+    lattice = dice.pick(dice.gauge(2, 8), dice.gauge(2, 8), other)
+    start = {"from_beta": round(lattice["beta"] * dice.between(0.3, 0.9), 3)}
+    return Case([lattice], {"name": "sequential"} | dice.pick(start, {"defect": dice.pick(1, 2, 3)}), 8192)
+
+
 def requested_errors(dice):
     """The goal is near the error of the first draw, where stopping has the most room to choose."""
     lattice = dice.pick(dice.ising(0.3, 0.5), dice.glass(0.5, 1.5), dice.potts(0.85, 1.1, 3, 5))
@@ -270,6 +288,7 @@ FAIR = [
     overlapping_joins,
 ]
 AUTOMATIC = [annealed_populations, requested_errors, chosen_methods]
+GAUGE = [non_abelian_fields, starts_in_equilibrium]
 
 
 def truth_of(settings, lattice, at):
@@ -374,7 +393,7 @@ def main():
         "Largest deviation",
     )
     with ProcessPoolExecutor(torch.get_num_threads(), multiprocessing.get_context("spawn")) as pool:
-        for kind, families in (("Hard", HARD), ("Fair", FAIR), ("Automatic", AUTOMATIC)):
+        for kind, families in (("Hard", HARD), ("Fair", FAIR), ("Automatic", AUTOMATIC), ("Gauge", GAUGE)):
             chosen, pooled = [each for each in families if wanted(each.__name__)], []
             if not chosen:
                 continue

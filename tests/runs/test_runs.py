@@ -108,3 +108,9 @@ def test_stored_networks_of_fields_give_the_density_that_they_gave(name):
     with torch.no_grad(), h5py.File(run.path) as file:
         log_q = run.model.sampler.log_prob(run.configurations(), run.model.final_target(run.at))
         assert log_q.numpy() == pytest.approx(file["samples/log_q"][:], abs=1e-3)
+
+
+@pytest.mark.parametrize("arguments", [("run.h5",), (Path("run.h5"),), ([],), (["run.h5"], {"beta": 0.4})])
+def test_estimate_says_that_it_takes_lists(arguments):
+    with pytest.raises(nelsa.InputError, match="a list of runs and a list of couplings"):
+        nelsa.estimate(*arguments)

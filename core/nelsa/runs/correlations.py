@@ -81,9 +81,7 @@ def correlations(run: Run | PathName, *, unchecked: bool = False, **at: float) -
     # These come from the same samples as the model's own means, so any doubt about those holds here too.
     replicas = reweight([ensemble], target)
     assessment, result = replicas.assessment, make_result(replicas, target, "importance")
-    doubts = [each for name, each in assessment.doubts.items() if name != "log_z"]
-    widening = max([assessment.widening, *(each.widening for each in doubts if each.widening < math.inf)])
-    grave = assessment.reasons_to_withhold_means()[:1]
+    widening, grave = assessment.widening_of_means(), assessment.reasons_to_withhold_means()[:1]
     verdict, reasons = "unreliable" if grave else result.verdict, [*result.reasons, *grave]
     shown = 1.0 if unchecked or verdict != "unreliable" else math.nan
     worth = independent_samples(ensemble.n, assessment.diagnostics)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -296,6 +297,11 @@ def estimate(
     unchecked: bool = False,
 ) -> list[Result]:
     """One result for each set of couplings, from the samples of all the runs together."""
+    if isinstance(runs, Run | str | PathLike) or isinstance(at, Mapping) or not (runs := list(runs)):
+        raise InputError(
+            "`estimate` takes a list of runs and a list of couplings, as in "
+            "nelsa.estimate(['run.h5'], [{'beta': 0.4}])."
+        )
     first, *others = opened = [as_run(each) for each in runs]
     for each in opened:
         if hasattr(each, "estimate_alone"):

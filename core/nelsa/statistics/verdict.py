@@ -58,6 +58,11 @@ class Assessment:
             each.reason for name, each in self.doubts.items() if each.widening == math.inf and name != "log_z"
         ]
 
+    def widening_of_means(self) -> float:
+        """The largest factor on the error of any mean that is shown. ln Z is not among them."""
+        factors = (each.widening for name, each in self.doubts.items() if name != "log_z")
+        return max([self.widening, *filter(math.isfinite, factors)])
+
     def widen(self, factor: float, reason: str) -> None:
         self.widening *= factor
         self.reasons.append(reason)

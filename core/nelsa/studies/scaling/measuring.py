@@ -279,9 +279,7 @@ def _widening(member: Member) -> float:
     if result.verdict == "ok" and not any(each.reason and each.error for each in result.observables.values()):
         return 1.0
     found = reweight([member.ensemble], Target(member.run.lattice, member.run.at)).assessment
-    return max(
-        [found.widening, *(each.widening for each in found.doubts.values() if each.widening < math.inf)]
-    )
+    return found.widening_of_means()
 
 
 def _disorder_part(
