@@ -12,7 +12,7 @@ import torch
 import nelsa
 from glasses import BIMODAL, GAUSSIAN, averaged, binned, overlap_results, overlaps, solve
 from nelsa.runs.disorder import tally
-from oracles import all_configurations, grid_bonds
+from oracles import all_configurations, grid_bonds, pull
 
 physics = pytest.mark.physics
 DILUTED = {"name": "ising", "shape": [3, 3], "beta": 0.5, "dilution": 0.25}
@@ -130,15 +130,15 @@ def test_a_ratio_of_averages_loses_its_bias():
     averages.table.columns = {
         path: averages.table[path] for path in averages.table.columns if "means/" in path
     }
-    for _ in range(400):
-        averages.rows = rng.choice(96, 8, replace=False)
+    # Each shuffle uses every instance once, so the noise that is linear in the instances cancels.
+    for rows in np.concatenate([rng.permutation(96).reshape(-1, 8) for _ in range(32)]):
+        averages.rows = rows
         vars(averages).pop("_at_nodes")
         square, fourth = (averages.table[f"means/overlap{k}"][averages.rows, 0].mean() for k in (2, 4))
         plain.append(1 - fourth / (3 * square**2))
         corrected.append(averages.replicas(run.at)["overlap_binder"][0])
-    assert np.mean(corrected) - np.mean(plain) == pytest.approx(
-        whole - np.mean(plain), abs=3 * np.std(plain) / 20
-    )
+    before, after = (abs(pull(np.reshape(each, (32, -1)).mean(1), whole)) for each in (plain, corrected))
+    assert after < 3 < before
 
 
 def test_variances_belong_to_instances_and_ratios_to_their_average():

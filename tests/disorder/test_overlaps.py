@@ -73,7 +73,8 @@ def test_runs_are_joined():
 
 
 def test_too_few_pairs_withhold_the_overlaps_alone():
-    result = run_of(sampler="metropolis", lattice=GAUSSIAN | {"beta": 0.2}, sample={"n": 380}).result
+    # So few samples of a chain would not always pass, since its tau is then known only roughly.
+    result = run_of(GAUSSIAN | {"beta": 0.2}, train={"steps": 30}, sample={"n": 380}).result
     assert result["energy"].value is not None
     assert result[NAMES[0]].value is None
     assert "Pairs" in result[NAMES[0]].reason

@@ -40,7 +40,9 @@ def estimate(rng, n, drawn_at=0.3, beta=0.4, estimator="importance", change=lamb
     ids=str,
 )
 def test_every_observable_matches_enumeration(make_run, model):
-    result = make_run(lattice=model, train={"steps": 200}, sample={"n": 100_000}).result
+    # In an antiferromagnet, a few of 100,000 samples would decide the fourth power of the magnetisation.
+    n = 400_000 if model.get("J", 1) < 0 else 100_000
+    result = make_run(lattice=model, train={"steps": 200}, sample={"n": n}).result
     expected = enumerate_ising(**model)
     assert set(thermodynamic(result)) == set(expected)
     assert_agrees(result, expected)

@@ -109,7 +109,8 @@ def test_a_chain_is_reweighted_and_raw_means_are_unlabelled(make_run):
     ("model", "n", "reason"),
     [
         ({"beta": 4.0, "h": 3.0}, 2000, "frozen"),
-        ({"shape": [32, 32], "beta": 0.44}, 2000, "too short"),
+        # tau is about 17, so these are worth 15 independent samples.
+        ({"shape": [32, 32], "beta": 0.44}, 500, "too short"),
         ({"name": "potts", "q": 20, "shape": [16, 16], "beta": 1.7}, 20_000, "too short|equilibrium"),
     ],
 )

@@ -223,7 +223,9 @@ def test_overrelaxation_shortens_the_autocorrelation(make, gain, rng):
     target, times = Target.of(lattice := make()), []
     for count in (0, None):
         sampler = nelsa.create("sampler", "metropolis", lattice=lattice, overrelaxation=count)
-        x = toolkit.Chain(sampler, count=16).thermalized(target, rng, most=512).advance(1000, target, rng)
+        # Each chain lasts 200 times the longer tau, which gives the ratio to a tenth.
+        chain = toolkit.Chain(sampler, count=16).thermalized(target, rng, most=512)
+        x = chain.advance(4000, target, rng, spacing=4)
         times.append(toolkit.integrated_time(lattice.total_vector(x).norm(dim=0).numpy()))
     assert times[0] > gain * times[1]
 

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -87,17 +89,17 @@ def test_an_update_that_ruins_the_weights_is_undone(rng):
 
 
 def test_a_grown_network_beats_one_that_is_not_at_equal_work():
-    lattice = {"name": "ising", "shape": [16, 16], "beta": 0.44}
-    recipe = {"seed": 1, "lattice": lattice, "sample": {"n": 2000, "reference": False}}
-    # Growing takes its steps on each of two lattices, with four times the batch on a quarter of the sites.
-    # So both runs take 300 steps of 2,048 sites.
-    plain, grown = (
-        nelsa.run(recipe | {"train": {"steps": steps, "batch": 8, "grow": grow}})
-        for steps, grow in ((300, 0), (150, 1))
-    )
-    assert np.var(contents(grown.path)["samples/log_w"]) < 0.9 * np.var(contents(plain.path)["samples/log_w"])
+    # Growth gains about a quarter here. At 16 x 16 it would gain no more than one seed differs from another.
+    lattice = {"name": "ising", "shape": [32, 32], "beta": 0.44}
+    recipe = {"lattice": lattice, "sample": {"n": 1000, "reference": False}}
+    variances = {0: 0.0, 1: 0.0}
+    # Growing takes its steps on each of two lattices, with three times the batch on a quarter of the sites.
+    for seed, grow in itertools.product((1, 2), variances):
+        run = nelsa.run(recipe | {"seed": seed, "train": {"steps": 200 >> grow, "batch": 8, "grow": grow}})
+        variances[grow] += np.var(contents(run.path)["samples/log_w"])
+    assert variances[1] < 0.9 * variances[0]
     with pytest.raises(nelsa.InputError, match=r"train\.grow needs"):
-        nelsa.train(recipe | {"train": {"grow": 1, "start": str(plain.path)}})
+        nelsa.train(recipe | {"train": {"grow": 1, "start": str(run.path)}})
 
 
 @pytest.mark.parametrize("model", [{"name": "ising", "beta": 0.44}, {"name": "xy", "beta": 1.1}])
