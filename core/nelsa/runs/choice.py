@@ -14,7 +14,7 @@ from nelsa.recipes.registry import find
 from nelsa.recipes.settings import class_of, fitting
 from nelsa.runs.contenders import Contender, Network, Untrained, best_forecast
 from nelsa.runs.forecast import foresee
-from nelsa.runs.goals import MARGIN, SHARE_OF_A_FAR_GOAL, Errors, duration, require_possible, require_reported
+from nelsa.runs.goals import MARGIN, Errors, duration, require_possible, require_reported
 from nelsa.runs.job import Decision, Job
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.progress import Observer, Progress
@@ -32,8 +32,6 @@ FEWEST_EFFECTIVE_IN_A_BATCH = 6
 LONGEST_RACE_SECONDS = 180
 # The winner's first draw takes about this long without requested errors, and at most twice that with them.
 DRAW_SECONDS = 30
-# With fewer independent samples, a chain's error is known too roughly to aim at the goal in one draw.
-SAMPLES_TO_KNOW_AN_ERROR = 2000
 # The model's own chain and network get longer trials than the others.
 PRIORITY_OF_DEFAULTS = 4
 
@@ -166,8 +164,8 @@ def _sized(winner: Contender, requested: Recipe) -> Recipe:
     n = min(recipe.sample.n or 0, DRAW_SECONDS / trial.sample_seconds)
     if winner.errors and winner.sound:
         require_possible(winner.needed, winner.forecast)
-        rough = trial.result.diagnostics.get("tau") and _effective_samples(winner) < SAMPLES_TO_KNOW_AN_ERROR
-        share = SHARE_OF_A_FAR_GOAL if rough else MARGIN
+        # The errors of independent draws are known well even from a trial.
+        share = 0.7 if trial.result.diagnostics.get("tau") else MARGIN
         n = min(share * winner.needed, 2 * DRAW_SECONDS / trial.sample_seconds)
     # A trial may have passed its checks by a narrow margin.
     recipe.sample.n = requested.sample.n or int(float(f"{max(n, 2 * trial.result.n):.2g}"))
