@@ -64,10 +64,10 @@ RACES = {
 }
 # The seed in a bond file's name, the lowest energy in its authors' logs, the time aimed at, and the searches.
 GLASSES = {
-    1736329224: (-1753.3756, 8, "sample.n=3"),
-    310411727: (-1693.0028, 140, "sample.n=48"),
+    1736329224: (-1753.3756, 8, "sample.n=2"),
+    310411727: (-1693.0028, 140, "sample.n=10"),
 }
-SEARCH = "sampler.generations=4 sampler.moves=64 sampler.population=16"
+SEARCH = "sampler.generations=6 sampler.moves=64 sampler.population=16"
 
 
 def run(lattice, *words):

@@ -16,6 +16,8 @@ from nelsa.toolkit import Interactions, TiledReplicas, check_interrupts, draw_se
 from nelsa_samplers.chains.spin_rules import simplified, spin_program
 
 POOL, PARENTS, CHILDREN = 64, 8, 16
+# The best of so many members is reheated, and the best so many of the results are mixed.
+RIVALS, RELATIVES = 3, 10
 # A child competes with the member that it overlaps by more than this, which keeps the pool diverse.
 KINDRED = 0.8
 # Temperatures are in units of the typical field on a spin. Each annealing ends with these.
@@ -30,7 +32,8 @@ class Cooling(NamedTuple):
         return 1 / np.append(np.linspace(self.hottest, COLDEST, self.sweeps), QUENCH)
 
 
-FOUNDING, OF_BLOCKS, POLISHING = Cooling(0.6, 500), Cooling(0.8, 100), Cooling(0.27, 30)
+FOUNDING, OF_BLOCKS = Cooling(0.6, 500), Cooling(0.8, 100)
+POLISHING, REHEATING = Cooling(0.27, 30), Cooling(0.5, 100)
 
 
 class _Spins:
@@ -68,11 +71,21 @@ class Search:
 
     def lowest(self, generations: int) -> np.ndarray:
         """The best state, as 0 or 1 for each site, after so many more generations."""
-        for _ in range(generations * POOL):
+        for step in range(generations * POOL):
             check_interrupts()
-            children = self._children(self._pool[self._random.choice(POOL, PARENTS, replace=False)])
-            self._admit(np.vstack([children, self._spins.cooled(children, POLISHING)]))
+            members = self._random.choice(POOL, PARENTS, replace=False)
+            self._admit(self._variations(members) if step % 2 else self._mixtures(members))
         return self._pool[self._actions.argmin()] > 0
+
+    def _mixtures(self, members: np.ndarray) -> np.ndarray:
+        children = self._children(self._pool[members])
+        return np.vstack([children, self._spins.cooled(children, POLISHING)])
+
+    def _variations(self, members: np.ndarray) -> np.ndarray:
+        """Mixes a good member with reheated copies of itself, which bring droplets that the pool lacks."""
+        own = self._pool[min(members[:RIVALS], key=self._actions.__getitem__)]
+        family = np.vstack([own, self._spins.cooled(np.tile(own, (CHILDREN, 1)), REHEATING)])
+        return self._children(family[self._spins.actions(family).argsort()[:RELATIVES]])
 
     def _children(self, parents: np.ndarray) -> np.ndarray:
         one, other, first = self._bonds.row, self._bonds.col, parents[0]
