@@ -20,7 +20,7 @@ from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.chains import FEWEST_INDEPENDENT_SAMPLES, ChainSummary
 from nelsa.statistics.contributions import Contributions
 from nelsa.statistics.jackknife import Means, Replicas
-from nelsa.statistics.populations import assess_populations
+from nelsa.statistics.populations import IndependentErrors, assess_populations
 from nelsa.statistics.verdict import Assessment
 from nelsa.statistics.weights import NOTABLE_SHARE_OF_SUM, WeightSummary, correlation, independent_samples
 
@@ -52,7 +52,7 @@ class Tally:
             BlockSums(n, groups=populations),
             visited or Visited(target),
         )
-        self.populations = populations
+        self.populations, self._independent = populations, IndependentErrors()
         self.chain = ChainSummary(n, target.lattice.sectors) if correlated and not populations else None
         self._highest_action, self._its_log_w = -math.inf, 0.0
         self._most_excited: Means = {}
@@ -88,6 +88,8 @@ class Tally:
             if name not in self._contributions:
                 self._contributions[name] = Contributions(self.sums.n, w, value.numpy())
             self._contributions[name].add(w, value.numpy())
+        if self.populations:
+            self._independent.add(w, {name: value.numpy() for name, value in values.items()})
 
     def assess(self, assessment: Assessment, means: bool = True) -> float:
         """Add what is found in the chain, if it is one, and with `means` in each mean. Returns tau."""
@@ -96,7 +98,7 @@ class Tally:
         if self.chain is not None:
             self._tau = self.chain.assess(assessment, lambda: symmetry_breaking(self.target))
         elif self.populations:
-            self._tau = assess_populations(self.sums, self.visited.variance, assessment)
+            self._tau = assess_populations(self.sums, self._independent, assessment)
         return self._tau
 
     def unseen_excitation(self, means: Means) -> Means:

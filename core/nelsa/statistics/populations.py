@@ -12,8 +12,35 @@ FEWEST_POPULATIONS = 16
 FEWEST_FAMILIES = 200
 
 
-def assess_populations(sums: BlockSums, variances: Mapping[str, float], assessment: Assessment) -> float:
-    """Add the findings to `assessment`, and return the tau of a chain whose means would scatter as much."""
+class IndependentErrors:
+    """The squared errors that the weighted means of a stream would have, if its samples were independent."""
+
+    def __init__(self) -> None:
+        self._origins: dict[str, float] = {}
+        self._sums: dict[str, np.ndarray] = {}
+
+    def add(self, w: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+        """The weights of all calls have one unit. Vectors are left out."""
+        for name, value in values.items():
+            if value.ndim == 1:
+                moved = w * (value - self._origins.setdefault(name, value[w.argmax()]))
+                sums = [each.sum() for each in (w, moved, w * w, w * moved, moved * moved)]
+                self._sums[name] = self._sums.get(name, 0) + np.array(sums)
+
+    def variances(self) -> dict[str, float]:
+        """sum w^2 (O - <O>)^2 / (sum w)^2"""
+        found = {}
+        for name, (total, moved, squares, mixed, moved_squares) in self._sums.items():
+            mean = moved / total
+            found[name] = max(0, moved_squares - 2 * mean * mixed + mean**2 * squares) / total**2
+        return found
+
+
+def assess_populations(sums: BlockSums, independent: IndependentErrors, assessment: Assessment) -> float:
+    """Add the findings to `assessment`, and return the tau of a chain whose means would scatter as much.
+
+    That chain has the same weights. The ESS allows for those, so tau must not do so again.
+    """
     if (count := sums.effective_blocks()) < FEWEST_POPULATIONS:
         assessment.reject(
             f"Only {count:.0f} of the {sums.blocks} populations count, and {FEWEST_POPULATIONS} are needed, "
@@ -21,8 +48,9 @@ def assess_populations(sums: BlockSums, variances: Mapping[str, float], assessme
             undersampled=count > FEWEST_POPULATIONS / 4,
         )
         return 0.5
+    variances = independent.variances()
     varied = {name: rows for name, rows in sums.means().items() if variances.get(name)}
-    times = (sums.n * jackknife_error(rows[1:]) ** 2 / (2 * variances[name]) for name, rows in varied.items())
+    times = (jackknife_error(rows[1:]) ** 2 / (2 * variances[name]) for name, rows in varied.items())
     tau = assessment.diagnostics["tau"] = float(max([0.5, *times]))
     return tau
 
