@@ -64,7 +64,9 @@ class ChainSummary:
             times[name] = float(np.max(self.n * scatter / (2 * np.where(variance > 0, variance, np.inf))))
             if fault := self._fault(name, times[name], means[1:], assessment):
                 faults[name] = f"{fault} {IMPROVE}"
-        for name in faults.keys() & (symmetry_breaking() if faults else ()):
+        # Finding these measures many configurations, which can take minutes, and cannot save a chain whose
+        # action has failed.
+        for name in faults.keys() & (symmetry_breaking() if faults and "action" not in faults else ()):
             assessment.doubt(name, math.inf, faults.pop(name))
             del times[name]
         found = assessment.diagnostics
