@@ -1,8 +1,9 @@
 """SU(2) and SU(3) gauge theory with Wilson's action."""
 
+import copy
 import math
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field
@@ -84,6 +85,11 @@ class YangMills(NonAbelianField):
             for sides, mean in zip(self.wilson_loops, means, strict=True):
                 measured[loop_name(*sides)] = mean[: len(x)].to(x.device)
         return measured | self._polyakov_loops(x) | (self.flow.measure(tiles, x) if self.flow else {})
+
+    def lightened(self) -> Self:
+        unflowed = copy.copy(self)
+        unflowed.flow = None
+        return unflowed
 
     def _polyakov_loops(self, x: Tensor) -> Named:
         winding = reduce(torch.matmul, self.space.matrices(x)[:, 0].unbind(1))

@@ -199,6 +199,19 @@ def test_a_false_symmetry_is_caught(model, name, symmetry, message, monkeypatch)
         testing.check_lattice(small(name))
 
 
+def test_a_lightened_model_must_keep_what_a_symmetry_changes(monkeypatch):
+    class Blind(Ising):
+        def measure(self, x, terms, at):
+            return {}
+
+        def averaged(self, measured, terms, at):
+            return {}
+
+    monkeypatch.setattr(Ising, "lightened", lambda self: Blind(shape=self.extents, beta=0.3))
+    with pytest.raises(AssertionError, match="`lightened` leaves out 'm', which the symmetry 'flip'"):
+        testing.check_lattice(small("ising"))
+
+
 def test_a_wrong_exact_value_and_a_broken_gradient_are_caught(monkeypatch):
     terms = Phi4.terms
     monkeypatch.setattr(Ising, "exact", lambda *_: {"magnetization": 0.1})

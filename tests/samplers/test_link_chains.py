@@ -10,6 +10,7 @@ import nelsa
 from nelsa import toolkit
 from nelsa.runtime.streams import generator
 from nelsa.sampling.chains import Chain
+from nelsa_models.common.wilson_flow import WilsonFlow
 
 physics = pytest.mark.physics
 
@@ -169,3 +170,17 @@ def test_a_frozen_charge_is_withheld(tmp_path):
     ).result
     assert result["charge_squared"].value is None
     assert "frozen" in " ".join([*result.reasons, result["charge_squared"].reason])
+
+
+def test_the_checks_of_a_stored_chain_flow_no_configuration(tmp_path, monkeypatch):
+    """A flow of a large lattice takes seconds, and the images under ten symmetries would each need one."""
+    lattice = {"name": "yang-mills", "N": 2, "shape": [2] * 4, "beta": 1, "flow_time": 0.25}
+    recipe = {"seed": 1, "lattice": lattice, "sampler": "heat-bath", "sample": {"n": 300}}
+    nelsa.run(recipe, tmp_path / "run.h5")
+    monkeypatch.delattr(WilsonFlow, "measure")
+    run = nelsa.open(tmp_path / "run.h5")
+    assert run.result.n == 300
+    (centre,) = (each for each in run.ensemble().probes() if each.symmetry == "centre0")
+    before, after = centre.sources.measured, centre.images.measured
+    assert torch.equal(before["flowed_energy"], after["flowed_energy"])
+    assert torch.allclose(before["polyakov_loop"], -after["polyakov_loop"], atol=1e-5)

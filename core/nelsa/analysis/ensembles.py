@@ -1,6 +1,7 @@
 """A stored run's samples, with the evidence that they are checked against."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import h5py
@@ -107,18 +108,23 @@ class CheckedEnsemble(StoredEnsemble):
                     Probe(name, _chunk(group, "source_log_q"), torch.from_numpy(group["log_q"][:]))
                     for name, group in file.get("probes", {}).items()
                 ]
-        lattice = self.target.lattice
-        if not (symmetries := lattice.symmetries()):
-            return []
-        count, parities = evidence.probe_count(lattice, self.n), lattice.own.parities
+            stored = list(file.get("samples/observables", ()))
+        return self._images_of_samples(stored) if self.target.lattice.symmetries() else []
+
+    def _images_of_samples(self, stored: list[str]) -> list[Probe]:
+        """Of the `stored` observables, some are not measured again: a user's Python, and costly invariants."""
+        lattice = self.target.lattice.lightened()
+        target, parities = replace(self.target, lattice=lattice), lattice.own.parities
+        count = evidence.probe_count(lattice, self.n)
         x, log_density = self.selection(count)
-        sources, probes = Chunk.of(self.target, x, log_density), []
-        # A user's Python does not run here, so its stored values must do, for the images too.
-        for name in parities:
-            stored = self.column(f"observables/{name}", self.selected_rows(count))
-            sources.measured[name] = torch.from_numpy(stored)
-        for symmetry in symmetries:
-            images = Chunk.of(self.target, symmetry.apply(x), log_density)
+        sources, probes = Chunk.of(target, x, log_density), []
+        invariants = [name for name in stored if not (name in sources.measured or name in lattice.own.shapes)]
+        for name in (*parities, *invariants):
+            column = self.column(f"observables/{name}", self.selected_rows(count))
+            sources.measured[name] = torch.from_numpy(column)
+        for symmetry in lattice.symmetries():
+            images = Chunk.of(target, symmetry.apply(x), log_density)
+            images.measured.update({name: sources.measured[name] for name in invariants})
             for name, signs in parities.items():
                 if symmetry.name in signs:
                     images.measured[name] = signs[symmetry.name] * sources.measured[name]

@@ -244,7 +244,6 @@ def check_coverage(
         visited,
         resolution=in_a_row * weights.largest_share(),
         variance_of_means=in_a_row / weights.effective_samples(),
-        ignored=symmetry_breaking(target),
     )
     CoverageCheck(replicas, list(zip(ensembles, log_z, strict=True)), coverage).run()
     for ensemble in (each for each in ensembles if each.target.at != target.at):

@@ -5,10 +5,12 @@ The witnesses are states from elsewhere: images of the samples under a map, or t
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from nelsa.checks.symmetry import symmetry_breaking
 from nelsa.checks.visited import Visited, quantities
 from nelsa.interfaces.estimator import Probe
 from nelsa.interfaces.lattice import Target
@@ -30,8 +32,11 @@ class Coverage:
     resolution: float
     #: The squared error of a mean, over the variance of its quantity.
     variance_of_means: float
-    #: The quantities that are left to the checks of exact symmetries.
-    ignored: set[str]
+
+    @cached_property
+    def ignored(self) -> set[str]:
+        """The quantities that are left to the checks of exact symmetries."""
+        return symmetry_breaking(self.target)
 
     @property
     def chance(self) -> float:

@@ -25,7 +25,8 @@ def symmetry_breaking(target: Target, device: torch.device | str = "cpu") -> set
 
     A chain that stays in one of several equivalent phases gets these wrong, and all others right.
     """
-    lattice, found = target.lattice, set[str]()
+    lattice, found = target.lattice.lightened(), set[str]()
+    target = Target(lattice, target.at)
     x = lattice.space.random(4, torch.Generator().manual_seed(0)).to(device)
     before = quantities(Chunk.of(target, x), target)
     for symmetry in lattice.symmetries():

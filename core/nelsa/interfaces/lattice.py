@@ -132,6 +132,13 @@ class Lattice(nn.Module, ABC):
         """This model, without what it measures differently from `others`, whose samples join its own."""
         return self
 
+    def lightened(self) -> Self:
+        """This model, without any costly observables that all its `symmetries` leave as they are.
+
+        The checks measure many images of samples with it, and take those observables from the samples.
+        """
+        return self
+
     def moved_to(self, at: Couplings) -> Self:
         """The same model, with `at` as its own couplings. Its local action is checked there."""
         moved = copy.copy(self)

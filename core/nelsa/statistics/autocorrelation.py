@@ -3,6 +3,13 @@
 import numpy as np
 
 WINDOW_FACTOR = 2.0
+# In a series that is just long enough, the window comes out at about so many times tau.
+USUAL_WINDOW = 5
+
+
+def relative_variance_of_time(tau: np.ndarray | float, n: int) -> np.ndarray:
+    """var(tau) / tau^2 for the estimate from `n` values, which is 4 window / n by Madras and Sokal."""
+    return 4 * USUAL_WINDOW * np.maximum(tau - 0.5, 0) / n
 
 
 def integrated_time(series: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
-from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.autocorrelation import integrated_time, relative_variance_of_time
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.verdict import Assessment
 
@@ -64,8 +64,7 @@ class ChainSummary:
             times[name] = float(np.max(self.n * scatter / (2 * np.where(variance > 0, variance, np.inf))))
             if fault := self._fault(name, times[name], means[1:], assessment):
                 faults[name] = f"{fault} {IMPROVE}"
-        # Finding these measures many configurations, which can take minutes, and cannot save a chain whose
-        # action has failed.
+        # Finding these measures many configurations, and cannot save a chain whose action has failed.
         for name in faults.keys() & (symmetry_breaking() if faults and "action" not in faults else ()):
             assessment.doubt(name, math.inf, faults.pop(name))
             del times[name]
@@ -87,9 +86,11 @@ class ChainSummary:
 
     def _fault(self, name: str, tau: float, replicas: np.ndarray, assessment: Assessment) -> str | None:
         """Why the chain has not mixed in one quantity, given its jackknife replicas."""
-        if self.n < 2 * max(0.5, tau) * self.needed:
+        # A chain whose tau came out low by chance would otherwise pass, with errors that are too small.
+        upper_tau = max(0.5, tau) * (1 + math.sqrt(relative_variance_of_time(tau, self.n)))
+        if self.n < 2 * upper_tau * self.needed:
             return (
-                f"The chain is too short: '{name}' has tau = {tau:.3g} or more, which calls for at least "
+                f"The chain is too short: '{name}' has tau = {tau:.3g} or more, which calls for over "
                 f"{2 * self.needed} times as many samples."
             )
         first, second = np.array_split(replicas, 2)

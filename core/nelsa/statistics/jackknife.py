@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nelsa.statistics.autocorrelation import integrated_time
+from nelsa.statistics.autocorrelation import integrated_time, relative_variance_of_time
 from nelsa.statistics.verdict import Assessment, Doubt
 
 # The relative uncertainty that rounding leaves in a mean.
@@ -59,7 +59,9 @@ def jackknife_error(replicas: np.ndarray, correlated: bool = False) -> np.ndarra
     total = squares.sum(0)
     # An error that comes from k rare events is itself uncertain, and too small just when k is.
     one_over_events = np.square(squares / np.where(total > 0, total, 1)).sum(0)
-    inflation = 2 * integrated_time(replicas) if correlated else 1
+    tau = integrated_time(replicas) if correlated else 0.5
+    # The same holds for tau. As with Student's t, two errors then cover the truth as often as they should.
+    inflation = 2 * tau * (1 + 3 * relative_variance_of_time(tau, len(replicas)))
     return np.sqrt(total * (1 - 1 / len(replicas)) * (1 + 4 * one_over_events) * inflation)
 
 

@@ -90,6 +90,11 @@ def _check_symmetry(lattice: Lattice, symmetry: Symmetry, x: Tensor) -> None:
     if symmetry.exact:
         kept = torch.allclose(_action(lattice, image), _action(lattice, x), rtol=1e-5, atol=1e-4)
         require(kept, f"The symmetry '{name}' changes the action. Mend it, or give it exact=False.")
+    if (light := lattice.lightened()) is not lattice:
+        before, after = _per_sample(lattice, x), _per_sample(lattice, image)
+        for left_out in sorted(before.keys() - _per_sample(light, x).keys()):
+            kept = torch.allclose(before[left_out], after[left_out], rtol=1e-3, atol=1e-3)
+            require(kept, f"`lightened` leaves out '{left_out}', which the symmetry '{name}' changes.")
     if isinstance(space, Discrete):
         distinct = len(image.flatten(1).unique(dim=0)) == len(x.flatten(1).unique(dim=0))
         require(distinct and np.isin(image, space.values).all(), f"The symmetry '{name}' is not one-to-one.")
