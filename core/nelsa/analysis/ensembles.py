@@ -112,7 +112,7 @@ class CheckedEnsemble(StoredEnsemble):
         return self._images_of_samples(stored) if self.target.lattice.symmetries() else []
 
     def _images_of_samples(self, stored: list[str]) -> list[Probe]:
-        """Of the `stored` observables, some are not measured again: a user's Python, and costly invariants."""
+        """Some `stored` observables are not measured again: a user's Python, and costly invariants."""
         lattice = self.target.lattice.lightened()
         target, parities = replace(self.target, lattice=lattice), lattice.own.parities
         count = evidence.probe_count(lattice, self.n)

@@ -15,6 +15,12 @@ from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as 
 from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
 from nelsa.lanes.matrices import Complex as Complex, Matrix as Matrix
 from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise
+from nelsa.lanes.shuffles import (
+    can_look_up as can_look_up,
+    interleaved as interleaved,
+    looked_up as looked_up,
+    shuffled as shuffled,
+)
 from nelsa.lanes.sums import summed as summed
 from nelsa.lanes.symbols import Symbols as Symbols, Table as Table
 from nelsa.lanes.threads import run_parallel as run_parallel, shares as shares

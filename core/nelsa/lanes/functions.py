@@ -15,6 +15,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from nelsa.lanes.values import Value, alike, constant, where
 
+LN_2 = math.log(2)
+
 #: Every function here, by the name that it also has as a method of `Symbols`.
 ELEMENTWISE: dict[str, Callable[..., Value]] = {}
 
@@ -104,15 +106,19 @@ def rsqrt(x: Value) -> Value:
     return result.depending([x], [lambda g: -0.5 * g * result * (result * result)])
 
 
+def _exp_in_parts(x: Value, sign: int = 1) -> tuple[Value, Value]:
+    """2^k and r, for which exp(sign x) = 2^k exp(sign r) and |r| <= ln 2 / 2."""
+    info = np.finfo(x.dtype)
+    bounded = clamp(x, *sorted(sign * LN_2 * power for power in (info.minexp - 1, info.maxexp)))
+    power, bits = _rounded(bounded * (sign / LN_2), info.maxexp - 1)
+    return (bits << info.nmant).view(x.dtype), bounded - power * (sign * LN_2)
+
+
 @_elementwise
 def exp(x: Value) -> Value:
     """Results beyond the normal numbers become 0 or infinity."""
-    info, ln2 = np.finfo(x.dtype), math.log(2)
-    bounded = clamp(x, (info.minexp - 1) * ln2, info.maxexp * ln2)
-    power, bits = _rounded(bounded * (1 / ln2), info.maxexp - 1)
-    rest = bounded - power * ln2
-    near_one = rest * _fitted(scipy.special.exprel, rest, (-ln2 / 2, ln2 / 2), 5, 10) + 1
-    result = near_one * (bits << info.nmant).view(x.dtype)
+    scale, rest = _exp_in_parts(x)
+    result = (rest * _fitted(scipy.special.exprel, rest, (-LN_2 / 2, LN_2 / 2), 5, 10) + 1) * scale
     return result.depending([x], [result.__mul__])
 
 
@@ -128,7 +134,7 @@ def _log(x: Value, excess: Value | None = None) -> Value:
     rest = rest if excess is None else where(power == 0, excess, rest)
     ratio = rest / (rest + 2)
     # x * 0 carries NaN over, which the work on bits would lose.
-    whole = power.to(np.int32).to(x.dtype) * math.log(2) + x * 0
+    whole = power.to(np.int32).to(x.dtype) * LN_2 + x * 0
     return ratio * _fitted(_atanh_ratio, ratio * ratio, (0, 0.0295), 3, 7) + whole
 
 
@@ -145,7 +151,15 @@ def log1p(x: Value) -> Value:
 
 @_elementwise
 def sigmoid(x: Value) -> Value:
-    result = 1 / (1 + exp(-x))
+    if x.dtype == np.float64:
+        result = 1 / (1 + exp(-x))
+    else:
+        # Pade's ratio of two cubics gives exp(-rest) to 6e-9, and shares the division that is needed anyway.
+        scale, rest = _exp_in_parts(x, -1)
+        even = rest * rest + 10
+        odd = even * (1 / 12) + 25 / 6
+        below = even + rest * odd
+        result = below / (below + scale * (even - rest * odd))
     return result.depending([x], [lambda g: g * (result - result * result)])
 
 

@@ -24,14 +24,21 @@ _namesakes: dict[str, dict[tuple[FunctionType, ...], str]] = {}
 
 
 @cache
+def cpu_has(feature: str) -> bool:
+    """Whether kernels may use this feature, by LLVM's name. numba's settings can rule the host's out."""
+    settings = vars(numba.core.config)
+    named = settings["CPU_FEATURES"]
+    if named is None and not settings["CPU_NAME"]:
+        named = numba.core.codegen.get_host_cpu_features()
+    return f"+{feature}" in (named or "").split(",")
+
+
+@cache
 def _native_width() -> int:
     # Code for a named CPU may run on other hosts.
     if vars(numba.core.config)["CPU_NAME"]:
         return 8
-    from llvmlite import binding
-
-    features = binding.get_host_cpu_features()
-    return 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+    return 16 if cpu_has("avx512f") else 8 if cpu_has("avx") else 4
 
 
 def width() -> int:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from nelsa.lanes.arrays import Array, vectors
 from nelsa.lanes.control import Variable, loop
+from nelsa.lanes.functions import clamp
 from nelsa.lanes.kernels import kernel, width
 from nelsa.lanes.symbols import Symbols
-from nelsa.lanes.values import Value, constant, where
+from nelsa.lanes.values import Value, constant
 from nelsa.runtime.devices import resident
 
 # Less work than this is done by torch, which has nothing to compile.
@@ -65,7 +66,7 @@ def _add_up(
         return [each * weights[row] for each in found] if weighted else found
 
     for first in loop(0, sites.shape[0], TERMS_TOGETHER):
-        last = where(first + TERMS_TOGETHER < sites.shape[0], first + TERMS_TOGETHER, sites.shape[0])
+        last = clamp(first + TERMS_TOGETHER, max=sites.shape[0])
         for lanes in vectors(0, values.shape[2], _span(values.dtype.kind == "f")):
             partial = [
                 Variable(constant(each, np.int32 if each.dtype == bool else None))

@@ -1,18 +1,16 @@
 """Changes a batch between its two layouts: sample by sample, as it is stored, and site by site, for lanes."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nelsa.lanes.arrays import Array, Lanes
 from nelsa.lanes.control import loop
+from nelsa.lanes.functions import clamp
 from nelsa.lanes.kernels import kernel
-from nelsa.lanes.values import Value, builder, llvm_type, where
+from nelsa.lanes.shuffles import REGISTER_BYTES, interleaved
 
 # A smaller matrix is left to torch, which has nothing to compile.
 LEAST_COMPILED_ENTRIES = 2**14
-# Every vector unit interleaves two registers of this size in one instruction.
-REGISTER_BYTES = 16
 # So many blocks are read side by side, which fills whole cache lines of the result.
 BLOCKS_TOGETHER = 4
 
@@ -35,24 +33,13 @@ def _transpose(source: Array, target: Array) -> None:
     size, (rows, columns) = REGISTER_BYTES // source.dtype.itemsize, source.shape
     for first in loop(0, rows, BLOCKS_TOGETHER * size):
         for left in loop(0, columns, size):
-            column = _at_most(left, columns - size)
-            for top in loop(first, _at_most(first + BLOCKS_TOGETHER * size, rows), size):
-                row = _at_most(top, rows - size)
+            column = clamp(left, max=columns - size)
+            for top in loop(first, clamp(first + BLOCKS_TOGETHER * size, max=rows), size):
+                row = clamp(top, max=rows - size)
                 block = [source[row + k, Lanes(column, size)] for k in range(size)]
                 # Riffling the two halves log2(size) times exchanges the bits of row and column numbers.
                 for _ in range(size.bit_length() - 1):
                     halves = zip(block[: size // 2], block[size // 2 :], strict=True)
-                    block = [each for pair in halves for each in _interleaved(*pair)]
+                    block = [each for pair in halves for each in interleaved(*pair)]
                 for k, each in enumerate(block):
                     target[column + k, Lanes(row, size)] = each
-
-
-def _at_most(number: Value, limit: Value) -> Value:
-    return where(number < limit, number, limit)
-
-
-def _interleaved(one: Value, other: Value) -> list[Value]:
-    """The lanes of both in turn, as two vectors."""
-    order = np.arange(2 * (one.lanes or 0)).reshape(2, -1).T.reshape(2, -1).tolist()
-    masks = (llvm_type(np.int32, one.lanes)(each) for each in order)
-    return [Value(builder().shuffle_vector(one.llvm, other.llvm, mask), one.dtype) for mask in masks]

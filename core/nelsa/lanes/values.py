@@ -173,11 +173,13 @@ class Value:
 
 
 def constant(number: Any, dtype: Any = None, lanes: int | None = None) -> Value:
-    """By default, real numbers become float32, and whole ones int64. A `Value` is converted likewise."""
+    """By default, real numbers become float32, and whole ones int64. An array has a number for each lane."""
     if isinstance(number, Value):
         return number.to(number.dtype if dtype is None else dtype).spread(lanes or number.lanes)
     usual = np.asarray(number).dtype
     dtype = np.dtype(dtype if dtype is not None else np.float32 if usual.kind == "f" else usual)
+    if np.ndim(number):
+        return Value(llvm_type(dtype, len(number))(number.astype(dtype).tolist()), dtype)
     element = llvm_type(dtype)(float(number) if dtype.kind == "f" else int(number))
     return Value(llvm_type(dtype, lanes)([element] * lanes) if lanes else element, dtype)
 

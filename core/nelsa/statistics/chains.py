@@ -90,7 +90,7 @@ class ChainSummary:
         upper_tau = max(0.5, tau) * (1 + math.sqrt(relative_variance_of_time(tau, self.n)))
         if self.n < 2 * upper_tau * self.needed:
             return (
-                f"The chain is too short: '{name}' has tau = {tau:.3g} or more, which calls for over "
+                f"The chain is too short: '{name}' may have tau = {upper_tau:.3g} or more, which calls for "
                 f"{2 * self.needed} times as many samples."
             )
         first, second = np.array_split(replicas, 2)

@@ -22,7 +22,7 @@ def tile_vectors() -> list[Lanes]:
     return [Lanes(start, width()) for start in range(0, tile(), width())]
 
 
-def _blocks(start: Any, stop: Any) -> Iterator[list[Any]]:
+def row_blocks(start: Any, stop: Any) -> Iterator[list[Any]]:
     """Emits the caller's code for whole blocks of rows, and for each size of remainder."""
     rest = constant(stop - start) % BLOCK_ROWS
     for first in loop(start, stop - BLOCK_ROWS + 1, BLOCK_ROWS):
@@ -63,7 +63,7 @@ def multiply(
         if fetch:
             # If there are too few rows for one block, the last is computed again.
             block([where(count > row, row, count - 1) for row in range(BLOCK_ROWS)], copy, fetching=True)
-        for rows in _blocks(BLOCK_ROWS if fetch else 0, count):
+        for rows in row_blocks(BLOCK_ROWS if fetch else 0, count):
             block(rows, copy, fetching=False)
 
 
@@ -71,7 +71,7 @@ def add_outer(left: Array, right: Array, sums: Array, copies: int) -> None:
     """Adds left @ right^T to `sums`, of shape (row, column, lane), which keeps one vector of partial sums."""
     whole = Lanes(0, width())
     for copy in loop(copies):
-        for rows in _blocks(0, sums.shape[0]):
+        for rows in row_blocks(0, sums.shape[0]):
             factors = [[left[row, copy, lanes] for lanes in tile_vectors()] for row in rows]
             for column in loop(sums.shape[1]):
                 totals = [sums[row, column, whole] for row in rows]

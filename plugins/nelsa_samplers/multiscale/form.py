@@ -18,9 +18,15 @@ class Form(ABC):
 
     field: Tensor
 
-    def __init__(self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath) -> None:
+    def __init__(self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath, whole: bool = True) -> None:
+        """Unless it is `whole`, the field ends with the last of the `bands`, and can only be scored."""
         self.family, self.bands, self.bath = family, bands, bath
-        self.volume = bath.start + len(bath.sites)
+        self.volume, self.contexts = bath.start + len(bath.sites), [band.context for band in bands]
+        self.exact_sites = len(bath.sites) if whole else 0
+        if not whole:
+            # The rows of ones and of zeros move up.
+            dropped, self.volume = self.volume - bands[-1].rows.stop, bands[-1].rows.stop
+            self.contexts = [torch.where(each < self.volume, each, each - dropped) for each in self.contexts]
         self._tracked = [band.class_weights() for band in bands]
         #: The matrices of each band.
         self.weights = [[matrix.detach() for matrix in each] for each in self._tracked]

@@ -21,12 +21,15 @@ from nelsa.lanes import (
     gradient,
     loop,
     vectors,
+    when,
     where,
     width,
 )
+from nelsa.lanes.functions import clamp
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
 from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
+from nelsa_samplers.multiscale.lookups import multiply_by_tables, tabulate
 from nelsa_samplers.multiscale.network import BandNetworks
 
 # So many samples go through all sites together. Their generators and sums then stay in the first cache.
@@ -47,7 +50,7 @@ def _write(array: Array, values: Any, lanes: Lanes) -> None:
 
 def _groups(start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
     for first in loop(start, stop, SAMPLES_TOGETHER):
-        yield first, where(first + SAMPLES_TOGETHER < stop, first + SAMPLES_TOGETHER, stop)
+        yield first, clamp(first + SAMPLES_TOGETHER, max=stop)
 
 
 def _noise(drawing: bool, seeds: Array, lanes: Lanes) -> Any:
@@ -55,24 +58,45 @@ def _noise(drawing: bool, seeds: Array, lanes: Lanes) -> Any:
 
 
 class _Network:
-    """The network of one class of sites, with its activations in a workspace."""
+    """The network of one class of sites, with its activations in a workspace.
 
-    def __init__(self, kind: type[BandNetworks], family: Conditional, field: Array, work: Array) -> None:
-        self.kind, self.family, self.layers = kind, family, kind.layers(family)
+    With `tables`, its first layer is looked up in them.
+    """
+
+    def __init__(
+        self, kind: type[BandNetworks], family: Conditional, field: Array, work: Array, tables: Array | None
+    ) -> None:
+        self.kind, self.family, self.layers, self.tables = kind, family, kind.layers(family), tables
         self.field = field.view(field.shape[0], family.features, family.copies, field.shape[3])
         self.inputs, self.units, *rest = (
             work[place].view(work.shape[1], family.copies, tile()) for place in range(WORK_ARRAYS)
         )
         self.hidden, self.outputs = rest[: len(self.layers)], rest[2:][: len(self.layers)]
 
-    def forward(self, weights: Sequence[Array], context: Array, start: Value) -> None:
+    def load(self, weights: Sequence[Array], context: Array) -> None:
+        """Prepares for a class of sites, given the context of one of them."""
+
+        def lower(place: Value) -> Value:
+            padding = context[place // self.family.features] == self.field.shape[0] - 1
+            return where(padding, 0.0, -1.0 if self.family.is_odd else 0.0)
+
+        if self.tables:
+            tabulate(weights[0], lower, self.tables)
+
+    def forward(self, weights: Sequence[Array], context: Array, start: Value, for_gradient: bool) -> None:
         """Leaves the outputs for the tile of samples that begins at `start`."""
         features, (first, *later) = self.family.features, weights
 
         def fetch(place: Value, copy: Value) -> Array:
             return self.field[context[place // features], place % features, copy].after(start)
 
-        multiply(first, self.inputs, self.units, self.family.copies, fetch=fetch)
+        if not self.tables:
+            multiply(first, self.inputs, self.units, self.family.copies, fetch=fetch)
+        else:
+            multiply_by_tables(self.tables, first.shape[1], fetch, self.inputs, self.units)
+            for place in loop(first.shape[1]) if for_gradient else ():
+                for copy in loop(self.family.copies):
+                    self.inputs[place, copy, Lanes(0, tile())] = fetch(place, copy)[Lanes(0, tile())]
         for unit, lanes, _, activated in self._activations(first.shape[0]):
             for array, values in zip(self.hidden, activated, strict=True):
                 _write(array.after(unit), values, lanes)
@@ -128,6 +152,7 @@ def _slopes(results: list[Value], signals: list[Value], inputs: list[Symbols]) -
 def walk_band(
     kind: type[BandNetworks],
     family: Conditional,
+    tabulated: bool,
     drawing: bool,
     field: Array,
     log_q: Array,
@@ -139,15 +164,19 @@ def walk_band(
     context: Array,
     classes: Array,
     work: Array,
+    tables: Array,
     *weights: Array,
 ) -> None:
     """Adds a band's log probability to the samples from `start` to `stop`, and perhaps draws it first."""
-    network = _Network(kind, family, field, work)
+    network, loaded = _Network(kind, family, field, work, tables if tabulated else None), Variable(-1)
     for first, last in _groups(start, stop):
         for site in loop(context.shape[0]):
             row, own_weights = first_row + site, [each[classes[site]] for each in weights]
+            with when(classes[site] != loaded.value):
+                network.load(own_weights, context[site])
+                loaded.value = classes[site]
             for begin in loop(first, last, tile()):
-                network.forward(own_weights, context[site], begin)
+                network.forward(own_weights, context[site], begin, for_gradient=False)
                 for _, lanes, outputs, features in network.head(row, begin):
                     logits = kind.logits(outputs, family)
                     if drawing:
@@ -161,6 +190,7 @@ def walk_band(
 def band_gradient(
     kind: type[BandNetworks],
     family: Conditional,
+    tabulated: bool,
     field: Array,
     signal: Array,
     first_class: Value,
@@ -170,18 +200,20 @@ def band_gradient(
     by_class: Array,
     class_starts: Array,
     work: Array,
+    tables: Array,
     *matrices: Array,
 ) -> None:
     """Of signal . log q, for some classes. `matrices` are the weights, their gradients, and zeroed sums."""
-    network, count = _Network(kind, family, field, work), len(matrices) // 3
+    network, count = _Network(kind, family, field, work, tables if tabulated else None), len(matrices) // 3
     weights, gradients = matrices[:count], matrices[count : 2 * count]
     sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
     for which in loop(first_class, last_class):
         own_weights = [each[which] for each in weights]
+        network.load(own_weights, context[by_class[class_starts[which]]])
         for place in loop(class_starts[which], class_starts[which + 1]):
             site = by_class[place]
             for begin in loop(0, signal.shape[0], tile()):
-                network.forward(own_weights, context[site], begin)
+                network.forward(own_weights, context[site], begin, for_gradient=True)
                 for lanes, own, outputs, features in network.head(first_row + site, begin):
                     log_prob: Any = family.log_prob(kind.logits(outputs, family), features).item()
                     signals = [signal[own].to(log_prob.dtype)]

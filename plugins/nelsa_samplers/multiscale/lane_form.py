@@ -1,17 +1,19 @@
 """`multiscale` as compiled kernels, with a sample in each vector lane. This form serves CPUs."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.lanes import LaneNoise, kernel, run_parallel, shares, width
+from nelsa.lanes import LaneNoise, can_look_up, kernel, run_parallel, shares, width
 from nelsa_samplers.multiscale.dense import tile
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import Prepared
 from nelsa_samplers.multiscale.kernels import WORK_ARRAYS, band_gradient, pick_lanes, walk_band, walk_bath
+from nelsa_samplers.multiscale.lookups import MOST_INPUTS, table_shape
 
 CACHE_LINE = 64
 # The work on a site's distribution takes about as long as this many products for each of its numbers.
@@ -30,9 +32,17 @@ class LaneForm(Form):
     def _by_copy(self, field: Tensor) -> np.ndarray:
         return field.numpy().reshape(*field.shape[:2], self.family.copies, -1)
 
-    def _workspace(self, weights: Sequence[Tensor]) -> Tensor:
+    @cached_property
+    def _tabulated(self) -> bool:
+        """Whether first layers are looked up. Features that fit in bytes have only two values."""
+        few = all(first.shape[2] <= MOST_INPUTS for first, *_ in self.weights)
+        return self.family.fits_bytes and few and can_look_up()
+
+    def _workspace(self, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """For the activations, and for the tables of the first layer."""
         rows = max(extent for matrix in weights for extent in matrix.shape[1:])
-        return torch.empty(WORK_ARRAYS, rows | 1, self.family.copies, tile())
+        activations = torch.empty(WORK_ARRAYS, rows | 1, self.family.copies, tile())
+        return activations, torch.empty(table_shape(*weights[0].shape[1:]))
 
     def _products(self, band: int) -> int:
         """The work for one site of one sample."""
@@ -54,14 +64,14 @@ class LaneForm(Form):
         )
         shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
         exact = kernel(walk_bath, type(bath), family, drawing, shapes)
-        learned = [kernel(walk_band, type(band), family, drawing) for band in self.bands]
+        learned = [kernel(walk_band, type(band), family, self._tabulated, drawing) for band in self.bands]
 
-        def work(tiles: slice, spaces: list[Tensor]) -> None:
+        def work(tiles: slice, spaces: list[tuple[Tensor, Tensor]]) -> None:
             samples = tiles.start * tile_lanes, tiles.stop * tile_lanes
-            for function, band, weights, space in zip(learned, self.bands, self.weights, spaces, strict=True):
-                layout = band.rows.start, band.context, band.classes
-                function(*batch, rows, *samples, *layout, space, *weights)
-            if len(bath.sites):
+            for k, band in enumerate(self.bands):
+                layout = band.rows.start, self.contexts[k], band.classes
+                learned[k](*batch, rows, *samples, *layout, *spaces[k], *self.weights[k])
+            if self.exact_sites:
                 exact(*batch, *samples, bath.start, bath.neighbours, *given)
 
         products = sum(len(band.context) * self._products(k) for k, band in enumerate(self.bands))
@@ -85,7 +95,7 @@ class LaneForm(Form):
     def gradients(self, bands: Sequence[int], signal: Tensor) -> list[list[Tensor]]:
         """Threads share the classes of all bands, so the sums do not depend on how many there are."""
         field, padded = self._with_signal(signal.numpy(), self.bands[bands[-1]].rows.stop)
-        function = kernel(band_gradient, type(self.bands[0]), self.family)
+        function = kernel(band_gradient, type(self.bands[0]), self.family, self._tabulated)
         found = {band: list(map(torch.empty_like, self.weights[band])) for band in bands}
         costs = [np.diff(self.bands[band].class_starts) * self._products(band) for band in bands]
         starts = dict(zip(bands, np.cumsum([0, *map(len, costs[:-1])]), strict=True))
@@ -93,9 +103,9 @@ class LaneForm(Form):
         def job(band: int, classes: np.ndarray) -> tuple[Any, ...]:
             own, weights = self.bands[band], self.weights[band]
             span = np.clip(classes - starts[band], 0, own.class_count)
-            layout = own.rows.start, own.context, own.by_class, own.class_starts
+            layout = own.rows.start, self.contexts[band], own.by_class, own.class_starts
             sums = [torch.zeros(*matrix.shape[1:], width()) for matrix in weights]
-            return field, padded, *span, *layout, self._workspace(weights), *weights, *found[band], *sums
+            return field, padded, *span, *layout, *self._workspace(weights), *weights, *found[band], *sums
 
         def work(*jobs: tuple[Any, ...]) -> None:
             for arguments in jobs:

@@ -143,12 +143,12 @@ class Multiscale(Autoregressive):
                 classes = closest_classes(seen, surroundings(source, other.row_sites, other.extents))
             copy_networks(band, source, classes)
 
-    def _form(self) -> Form:
+    def _form(self, bands: int | None = None) -> Form:
         """Compiled kernels on a CPU, unless their code would be very long or the weights are float64."""
         single = all(band.shared_first.dtype == torch.float32 for band in self.networks)
         short = self.family.outputs * max(self.family.features, self.family.copies) <= MOST_COMPILED_OUTPUTS
         compiled = self.site_rows.is_cpu and single and short and torch.get_default_dtype() == torch.float32
-        return (LaneForm if compiled else TensorForm)(self.family, self.networks, self.exact)
+        return (LaneForm if compiled else TensorForm)(self.family, self.networks[:bands], self.exact, not bands)
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         form = self._form()
@@ -163,6 +163,16 @@ class Multiscale(Autoregressive):
     def log_prob(self, x: Tensor, target: Target) -> Tensor:
         states = self.states(x.detach()).index_select(0, self.row_sites)
         return self._form().log_prob(self.family.encode(states), target)
+
+    def coarse_log_prob(self, x: Tensor, picked: Tensor, target: Target, rng: torch.Generator) -> Tensor:
+        """For the `picked` samples of `x`, each shifted at random, the part of log q that is still trained."""
+        bands = sum(band.shared_first.requires_grad for band in self.networks)
+        sites, shifted = self.row_sites[: self.networks[bands - 1].rows.stop, None], 0
+        for extent, place in zip(self.extents, torch.unravel_index(sites, self.extents), strict=True):
+            steps = torch.randint(extent, picked.shape, generator=rng, device=rng.device)
+            shifted = shifted * extent + (place + steps) % extent
+        states = self.states(x.detach())[shifted, ..., picked].movedim(1, -1)
+        return self._form(bands).log_prob(self.family.encode(states), target)
 
 
 def _larger(ours: list[int], theirs: list[int]) -> list[int]:

@@ -34,7 +34,8 @@ class TensorForm(Form):
     def _sites_at_once(self, inputs: int) -> int:
         return max(1, floats_at_once(self.field.device) // (inputs * self.field[0].numel()))
 
-    def _pieces(self, band: BandNetworks, weights: Sequence[Tensor], by_stage: bool) -> Iterator[Piece]:
+    def _pieces(self, which: int, by_stage: bool) -> Iterator[Piece]:
+        band, context, weights = self.bands[which], self.contexts[which], self.weights[which]
         most, start = self._sites_at_once(band.context.shape[1]), 0
         for run in band.stage_sizes if by_stage else [len(band.context)]:
             for done in range(0, run, most):
@@ -43,7 +44,7 @@ class TensorForm(Form):
                     slice(band.rows.start + sites.start, band.rows.start + start),
                     band.classes[sites],
                 )
-                yield Piece(rows, band.context[sites], classes, [w.index_select(0, classes) for w in weights])
+                yield Piece(rows, context[sites], classes, [w.index_select(0, classes) for w in weights])
 
     def _logits(self, band: BandNetworks, piece: Piece) -> Tensor:
         first, *later = piece.weights
@@ -62,25 +63,25 @@ class TensorForm(Form):
             field.new_zeros(n, dtype=torch.float64),
             torch.arange(bath.start, device=field.device),
         )
-        for band, weights in zip(self.bands, self.weights, strict=True):
-            for piece in self._pieces(band, weights, by_stage=bool(noise)):
+        for which, band in enumerate(self.bands):
+            for piece in self._pieces(which, by_stage=bool(noise)):
                 logits = self._logits(band, piece)
                 if noise and explored is not None:
                     family.draw(logits, noise, field[piece.rows], numbers[piece.rows, None, None] == explored)
                 log_q += family.log_prob(logits, field[piece.rows])
         most = self._sites_at_once(bath.neighbours.shape[1])
-        for first in range(0, len(bath.sites), most):
+        for first in range(0, self.exact_sites, most):
             part = slice(first, first + most)
             pull, rows = bath.pulls(field, given.strengths[part], part), field[bath.start : -2][part]
             log_q += bath.score(family, pull, rows, given._replace(own=given.own[part]), noise)
         return log_q
 
     def gradients(self, bands: Sequence[int], signal: Tensor) -> list[list[Tensor]]:
-        return [self._gradient(self.bands[band], self.weights[band], signal) for band in bands]
+        return [self._gradient(band, signal) for band in bands]
 
-    def _gradient(self, band: BandNetworks, weights: Sequence[Tensor], signal: Tensor) -> list[Tensor]:
-        totals = [torch.zeros_like(weight) for weight in weights]
-        for piece in self._pieces(band, weights, by_stage=False):
+    def _gradient(self, which: int, signal: Tensor) -> list[Tensor]:
+        band, totals = self.bands[which], [torch.zeros_like(weight) for weight in self.weights[which]]
+        for piece in self._pieces(which, by_stage=False):
             with torch.enable_grad():
                 leaves = [weight.requires_grad_() for weight in piece.weights]
                 loss = (
