@@ -7,6 +7,7 @@ TORCH = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD Muon NAdam RAdam RMSp
 # Each row has a name, a path within its subpackage, and a summary.
 GRADIENTS = [
     ("reinforce", "reinforce:Reinforce", "Score-function gradient from the sampler's own draws"),
+    ("shifted", "shifted:Shifted", "The same, but coarse levels learn from translated draws"),
     ("reparameterization", "pathwise:Reparameterization", "Differentiates through a flow's draws"),
     ("path", "pathwise:Path", "The same without its noisiest term; the default for flows"),
     ("likelihood", "likelihood:Likelihood", "Supervised training, on a chain or a stored run"),

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
-from torch import nn
+from torch import Generator, Tensor, nn
+
+from nelsa.interfaces.lattice import Target
 
 
 @runtime_checkable
@@ -24,6 +26,17 @@ class Growing(Protocol):
 
     def settled(self) -> list[nn.Parameter]:
         """The weights that a smaller lattice teaches as well as this one would. Growth freezes them."""
+
+
+@runtime_checkable
+class Coarse(Protocol):
+    """It draws a sublattice first, and has the weights of all other sites frozen once it has grown."""
+
+    def trained_share(self) -> float:
+        """The share of all sites in that sublattice. 1 if translations would change the model."""
+
+    def shifted_log_prob(self, x: Tensor, picked: Tensor, target: Target, rng: Generator) -> Tensor:
+        """log q of the sublattice alone, for the `picked` rows of `x`, each translated at random."""
 
 
 @runtime_checkable

@@ -9,6 +9,7 @@ from nelsa.analysis.reweighting import (
 )
 from nelsa.checks.visited import Visited as Visited
 from nelsa.interfaces.abilities import (
+    Coarse as Coarse,
     parts_with as parts_with,
     settled as settled,
     training_bytes as training_bytes,
@@ -50,4 +51,4 @@ from nelsa.storage.staging import check_output as check_output, replacing as rep
 from nelsa.toolkit.folds import SPARE_SLOTS as SPARE_SLOTS, Fold as Fold, LinkLayout as LinkLayout
 from nelsa.toolkit.gauge import WithDefect as WithDefect
 from nelsa.toolkit.link_tiles import LinkTiles as LinkTiles
-from nelsa.training.growth import stage_batches as stage_batches
+from nelsa.training.growth import stage_efforts as stage_efforts

@@ -6,6 +6,7 @@ Weights that model short distances need as many samples on any lattice, and a sm
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -17,14 +18,27 @@ from nelsa.runtime.errors import InputError
 # Each larger lattice starts from a trained network, so its learning rate is this many times lower.
 SLOWING = 2.5
 # The coarsest sites are new on every lattice, and need some rate however often it has grown.
-MOST_SLOWING = 10
+MOST_SLOWING = 5
 LARGEST_RAISED_BATCH = 1024
+# From so many sites on, little is left to learn, and a grown network takes only this share of the steps.
+FEWEST_SITES_OF_A_BRIEF_STAGE, BRIEF_SHARE = 2**16, 1 / 3
 
 
-def stage_batches(batch: int, grow: int) -> list[int]:
-    """The batch of each lattice, smallest first. That one learns from nothing, and may get twice as many."""
-    limits = [2 * LARGEST_RAISED_BATCH, *[LARGEST_RAISED_BATCH] * grow]
-    return [max(batch, min(batch * 3 ** (grow - grown), limit)) for grown, limit in enumerate(limits)]
+class Effort(NamedTuple):
+    """The training on one lattice."""
+
+    batch: int
+    share_of_steps: float
+
+
+def stage_efforts(batch: int, volumes: Sequence[int]) -> list[Effort]:
+    """For lattices of these sizes, smallest first. That one learns from nothing, and may get more."""
+    brief = [grown > 0 and sites >= FEWEST_SITES_OF_A_BRIEF_STAGE for grown, sites in enumerate(volumes)]
+    found, unraised = [], brief.index(True) if any(brief) else len(volumes) - 1
+    for grown, is_brief in enumerate(brief):
+        raised = min(batch * 3 ** max(0, unraised - grown), LARGEST_RAISED_BATCH * (1 if grown else 2))
+        found.append(Effort(max(batch, raised), BRIEF_SHARE if is_brief else 1))
+    return found
 
 
 @contextmanager
@@ -41,7 +55,7 @@ def freezing(weights: Sequence[Tensor]) -> Iterator[None]:
 def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
     """A recipe for each lattice, from the smallest to the recipe's own.
 
-    Each stage takes all of `steps`, or its share of `seconds`. Smaller lattices get larger batches.
+    Each stage takes `steps`, or its share of `seconds`. Smaller lattices get larger batches.
     """
     train, shape = recipe.train, recipe.lattice.settings.get("shape")
     if not train.grow:
@@ -52,14 +66,15 @@ def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
         )
     grown_cost = max((getattr(part, "grown_cost", 1) for part in parts_with(Growing, sampler)), default=1)
     found, costs = [], []
-    for grown, batch in enumerate(stage_batches(train.batch or 0, train.grow)):
-        extents = [math.ceil(extent / 2 ** (train.grow - grown)) for extent in shape]
+    shapes = [[math.ceil(extent / 2**halvings) for extent in shape] for halvings in range(train.grow, -1, -1)]
+    efforts = stage_efforts(train.batch or 0, list(map(math.prod, shapes)))
+    for grown, (extents, (batch, share)) in enumerate(zip(shapes, efforts, strict=True)):
         stage = recipe.model_copy(deep=True)
         stage.lattice = Choice(name=recipe.lattice.name, **recipe.lattice.settings | {"shape": extents})
-        stage.train.batch = batch
+        stage.train.batch, stage.train.steps = batch, train.steps and math.ceil(share * train.steps)
         stage.train.learning_rate = (train.learning_rate or 0) / min(SLOWING**grown, MOST_SLOWING)
         found.append(stage)
-        costs.append(batch * math.prod(extents) * (grown_cost if grown else 1))
+        costs.append(share * batch * math.prod(extents) * (grown_cost if grown else 1))
     for stage, cost in zip(found, costs, strict=True):
         stage.train.seconds = train.seconds and train.seconds * cost / sum(costs)
     return found

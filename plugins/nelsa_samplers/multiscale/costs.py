@@ -6,20 +6,22 @@ Times are those of a reference machine, two cores with AVX2. So a recipe gives t
 import math
 from typing import Any
 
-from nelsa.toolkit import stage_batches
+from nelsa.toolkit import stage_efforts
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import BLOCK_ROWS
 from nelsa_samplers.multiscale.sizes import Sizes
 
 # In nanoseconds, for one site of one sample: a product, a hidden unit, and one number of its distribution.
 PRODUCT, UNIT, OUTPUT = 0.01, 0.2, 1.2
+# Where a first layer is looked up in tables, this share of its products' time is saved.
+SAVED_BY_TABLES = 0.45
 # The heat bath and the action take so long for each site.
 SITE = 2.0
 # The gradient evaluates the network again, and takes this many times as long as a draw.
 GRADIENT = 1.8
 # Without disorder or frustration, a timed training takes the gradient of only this share of each batch.
 KEPT_SHARE = 0.375
-STEP_SECONDS = 3e-3
+STEP_SECONDS, WITH_COPIES = 3e-3, 1.8
 # The sizes in `sizes` suit this much training on each lattice of a growth, or so many samples.
 USUAL_SECONDS, USUAL_SAMPLES = 4.0, 5e5
 # Fitted to critical Ising: the best network grows with these powers of the time, up to this much more time.
@@ -42,7 +44,8 @@ def sample_seconds(sizes: Sizes, volume: int, family: Conditional, frozen: int =
         share = 0.5 if not last else 0.25 if not level else 4.0**-level * (1 if level == last else 0.75)
         products = (context * family.features + family.outputs) * (hidden + 1)
         cost = family.copies * (PRODUCT * products + UNIT * hidden) + OUTPUT * family.outputs
-        total += share * cost * (1 + GRADIENT * kept * (level >= min(frozen, last)))
+        saved = SAVED_BY_TABLES * PRODUCT * family.copies * products * family.fits_bytes
+        total += share * (cost - saved + (GRADIENT * cost - saved) * kept * (level >= min(frozen, last)))
     return 1e-9 * volume * total
 
 
@@ -50,15 +53,20 @@ def kept_share(sizes: Sizes) -> float:
     return KEPT_SHARE if sizes.effort == 1 else 1
 
 
+def _volumes(sizes: Sizes, volume: int) -> list[int]:
+    return [volume >> 2 * halvings for halvings in range(sizes.halvings, -1, -1)]
+
+
 def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int, keep: float) -> float:
     """For one step on each lattice of the growth."""
-    total = 0.0
-    for grown, own in enumerate(stage_batches(batch, sizes.halvings)):
-        sites = volume >> 2 * (sizes.halvings - grown)
+    total, volumes = 0.0, _volumes(sizes, volume)
+    for grown, (sites, (own, share)) in enumerate(zip(volumes, stage_efforts(batch, volumes), strict=True)):
         # Picking the samples out costs a little too.
         kept = min(1, max(keep, FEWEST_KEPT / own) + 0.1)
         frozen = grown and settled_levels(sites)
-        total += STEP_SECONDS + own * sample_seconds(sizes, sites, family, frozen, kept)
+        # The stages that are brief also score translated copies of their draws.
+        drawn = own * (1 if share == 1 else WITH_COPIES)
+        total += share * (STEP_SECONDS + drawn * sample_seconds(sizes, sites, family, frozen, kept))
     return total
 
 
@@ -75,15 +83,19 @@ def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | Non
     return sizes._replace(context=context, hidden=hidden)
 
 
+def gradient_name(sizes: Sizes, volume: int) -> str:
+    return "shifted" if stage_efforts(1, _volumes(sizes, volume))[-1].share_of_steps < 1 else "reinforce"
+
+
 def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> dict[str, Any]:
     """The steps and the batch that take `seconds`. A longer training has more of both."""
     steps = {
         batch: seconds / step_seconds(sizes, volume, family, batch, kept_share(sizes)) for batch in BATCHES
     }
     batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
-    first = stage_batches(batch, sizes.halvings)[0]
+    first = stage_efforts(batch, _volumes(sizes, volume))[0].batch
     # A step's noise must fall as training goes on, and it is larger for small batches.
     rate = 0.017 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.3) / math.sqrt(sizes.effort)
-    gradient = {"name": "reinforce", "keep": kept_share(sizes)}
+    gradient = {"name": gradient_name(sizes, volume), "keep": kept_share(sizes)}
     rounded = 100 * math.ceil(steps[batch] / 100)
     return {"steps": rounded, "batch": batch, "learning_rate": round(rate, 4), "gradient": gradient}

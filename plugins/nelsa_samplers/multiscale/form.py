@@ -18,7 +18,9 @@ class Form(ABC):
 
     field: Tensor
 
-    def __init__(self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath, whole: bool = True) -> None:
+    def __init__(
+        self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath, whole: bool = True
+    ) -> None:
         """Unless it is `whole`, the field ends with the last of the `bands`, and can only be scored."""
         self.family, self.bands, self.bath = family, bands, bath
         self.volume, self.contexts = bath.start + len(bath.sites), [band.context for band in bands]

@@ -14,7 +14,14 @@ from nelsa_samplers.autoregressive.conditionals import conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
-from nelsa_samplers.multiscale.costs import kept_share, settled_levels, step_seconds, widened, within
+from nelsa_samplers.multiscale.costs import (
+    gradient_name,
+    kept_share,
+    settled_levels,
+    step_seconds,
+    widened,
+    within,
+)
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import DirectionBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
@@ -26,6 +33,8 @@ from nelsa_samplers.multiscale.tensor_form import TensorForm
 
 # A site's distribution is compiled without loops, so one with more numbers would take too long to compile.
 MOST_COMPILED_OUTPUTS = 400
+# The finest level is unlike the others, as the heat bath has two thirds of its sites.
+FIRST_SELF_SIMILAR_LEVEL = 2
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 ByLevel = Count | list[Count] | None
@@ -88,6 +97,9 @@ class Multiscale(Autoregressive):
         self.context, self.hidden = _by_level(context or sizes.context, hidden or sizes.hidden)
         (self.colours,) = _by_level(colours or sizes.colours)
         self.shared = shared and bool(lattice.geometry.directions)
+        self.translatable = (
+            self.shared and set(lattice.geometry.boundaries) == {1} and lattice.geometry.cell_size == 1
+        )
         require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
 
         bands, last = plan(lattice.geometry, links, shared, self.context, self.colours, heat_bath)
@@ -110,7 +122,9 @@ class Multiscale(Autoregressive):
     def default_training(self) -> dict[str, Any]:
         classes = sum(band.class_count for band in self.networks)
         schedule = spin_training if self.space.countable else field_training
-        usual = schedule(self.volume, classes, self.sizes)
+        usual = schedule(self.volume, classes, self.sizes) | {
+            "gradient": gradient_name(self.sizes, self.volume)
+        }
         return usual | (within(self.sizes, self.volume, self.family, self.seconds) if self.seconds else {})
 
     def expected_seconds(self, steps: int, batch: int) -> float:
@@ -134,12 +148,16 @@ class Multiscale(Autoregressive):
         if ours != theirs or not other.networks:
             return
         classes: np.ndarray | None
-        for depth, band in enumerate(reversed(self.networks), 1):
-            source = other.networks[max(0, len(other.networks) - depth)]
+        doubled = len(self.extents) == 2 and self.extents == tuple(2 * each for each in other.extents)
+        for level, band in enumerate(reversed(self.networks)):
+            # A level that had only a few sites on the smaller lattice learns more from the next finer one.
+            finer = int(doubled and level >= max(FIRST_SELF_SIMILAR_LEVEL, settled_levels(self.volume)))
+            source = other.networks[max(0, len(other.networks) - 1 - level + finer)]
             if band.context.shape == source.context.shape and torch.equal(band.context, source.context):
                 classes = np.arange(band.class_count) % source.class_count
             else:
                 seen = surroundings(band, self.row_sites, self.extents)
+                seen = seen._replace(levels=seen.levels - finer)
                 classes = closest_classes(seen, surroundings(source, other.row_sites, other.extents))
             copy_networks(band, source, classes)
 
@@ -148,7 +166,9 @@ class Multiscale(Autoregressive):
         single = all(band.shared_first.dtype == torch.float32 for band in self.networks)
         short = self.family.outputs * max(self.family.features, self.family.copies) <= MOST_COMPILED_OUTPUTS
         compiled = self.site_rows.is_cpu and single and short and torch.get_default_dtype() == torch.float32
-        return (LaneForm if compiled else TensorForm)(self.family, self.networks[:bands], self.exact, not bands)
+        return (LaneForm if compiled else TensorForm)(
+            self.family, self.networks[:bands], self.exact, not bands
+        )
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         form = self._form()
@@ -164,13 +184,22 @@ class Multiscale(Autoregressive):
         states = self.states(x.detach()).index_select(0, self.row_sites)
         return self._form().log_prob(self.family.encode(states), target)
 
-    def coarse_log_prob(self, x: Tensor, picked: Tensor, target: Target, rng: torch.Generator) -> Tensor:
-        """For the `picked` samples of `x`, each shifted at random, the part of log q that is still trained."""
-        bands = sum(band.shared_first.requires_grad for band in self.networks)
-        sites, shifted = self.row_sites[: self.networks[bands - 1].rows.stop, None], 0
-        for extent, place in zip(self.extents, torch.unravel_index(sites, self.extents), strict=True):
+    def _trained_bands(self) -> int:
+        return max(
+            (k for k, band in enumerate(self.networks, 1) if band.shared_first.requires_grad), default=0
+        )
+
+    def trained_share(self) -> float:
+        bands = self._trained_bands()
+        return self.networks[bands - 1].rows.stop / self.volume if bands and self.translatable else 1
+
+    def shifted_log_prob(self, x: Tensor, picked: Tensor, target: Target, rng: torch.Generator) -> Tensor:
+        bands, stride = self._trained_bands(), self.volume
+        sites: Any = self.row_sites[: self.networks[bands - 1].rows.stop, None]
+        shifted = 0
+        for extent in self.extents:
             steps = torch.randint(extent, picked.shape, generator=rng, device=rng.device)
-            shifted = shifted * extent + (place + steps) % extent
+            shifted = shifted * extent + (sites // (stride := stride // extent) + steps) % extent
         states = self.states(x.detach())[shifted, ..., picked].movedim(1, -1)
         return self._form(bands).log_prob(self.family.encode(states), target)
 

@@ -40,7 +40,7 @@ class Reinforce(GradientEstimator):
             log_w = target.log_weight(terms, log_q)
         if log_q.requires_grad:
             every = context.join(log_w)
-            signal = _powered(every, self.alpha) if self.alpha else every
+            signal = powered(every, self.alpha) if self.alpha else every
             # Centring on the mean and dividing by N - 1 leaves each sample out of its own baseline.
             centred = signal - signal.mean() if self.keep == 1 else _outliers(signal, self.keep)
             own = centred[context.part * n : (context.part + 1) * n]
@@ -57,7 +57,7 @@ def _outliers(signal: Tensor, share: float) -> Tensor:
     return torch.zeros_like(signal).scatter_(0, places, kept - kept.mean())
 
 
-def _powered(log_w: Tensor, alpha: float) -> Tensor:
+def powered(log_w: Tensor, alpha: float) -> Tensor:
     """w^a / (a <w^a>), for the largest a up to `alpha` at which the ESS of w^a is at least LEAST_ESS."""
     powers = alpha * torch.logspace(0, -3, 64, dtype=log_w.dtype, device=log_w.device)[:, None]
     weights = (powers * log_w).softmax(1) * len(log_w)
