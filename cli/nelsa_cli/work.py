@@ -136,7 +136,8 @@ def show_estimates(
     overwrite: bool = False,
     only: list[str] | None = None,
 ) -> None:
-    start = time.perf_counter()
+    # A run has made its estimate already, to choose a remedy.
+    start = time.perf_counter() - runs[0].estimating_seconds
     if len(runs) == 1 and not (at or estimator or unchecked):
         results = [runs[0].result]
     else:

@@ -11,7 +11,7 @@ import nelsa
 import nelsa.toolkit
 from nelsa import Target, lanes
 from nelsa.lanes import threads
-from nelsa_samplers.multiscale import sampler as multiscale
+from nelsa_samplers.multiscale import lookups, sampler as multiscale
 from nelsa_samplers.multiscale.lane_form import LaneForm
 from toys import Tabulated
 
@@ -98,6 +98,21 @@ def test_every_remainder_of_a_block_of_units_is_computed(hidden, rng, monkeypatc
     monkeypatch.setattr(multiscale, "MOST_COMPILED_OUTPUTS", 0)
     expected = gradients(sampler, sampler.log_prob(x, target), signal)
     assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("context", [lookups.MOST_INPUTS, lookups.MOST_INPUTS + 3])
+def test_the_largest_sums_do_not_overflow_the_tables(context, monkeypatch):
+    lattice = nelsa.create("lattice", "ising", shape=[40, 40], beta=0.4)
+    sampler = nelsa.create("sampler", "multiscale", lattice=lattice, context=context, hidden=1, colours=64)
+    x, target = lattice.space.ordered(), Target.of(lattice)
+    with torch.no_grad():
+        sampler.networks[0].shared_first.fill_(0.01)
+        found = sampler.log_prob(x, target)
+        sampler.networks[0].own_first[-1, 0, 0] = math.nan
+        assert sampler.log_prob(x, target).isnan().all()
+        sampler.networks[0].own_first.zero_()
+        monkeypatch.setattr(multiscale, "MOST_COMPILED_OUTPUTS", 0)
+        torch.testing.assert_close(found, sampler.log_prob(x, target), rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["ising", "phi4"])

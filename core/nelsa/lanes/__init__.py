@@ -12,6 +12,7 @@ from nelsa.lanes.bits import (
     rotated as rotated,
 )
 from nelsa.lanes.control import Variable as Variable, loop as loop, repeated as repeated, when as when
+from nelsa.lanes.functions import abs_ as abs_, clamp as clamp, copysign as copysign
 from nelsa.lanes.kernels import forced_width as forced_width, kernel as kernel, width as width
 from nelsa.lanes.matrices import Complex as Complex, Matrix as Matrix
 from nelsa.lanes.noise import LaneNoise as LaneNoise, Noise as Noise, TensorNoise as TensorNoise

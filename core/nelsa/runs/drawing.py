@@ -34,6 +34,9 @@ from nelsa.storage.staging import Destination
 from nelsa.storage.verifying import opening
 from nelsa.storage.writing import INSTANCES, SAMPLE_GROUPS, copy_groups, write_group
 
+# The ESS that is shown during a draw comes from no more of its samples than this.
+MOST_WATCHED_IN_A_BATCH = 1024
+
 _log = logging.getLogger("nelsa")
 
 
@@ -175,7 +178,7 @@ class Drawing:
         done = sampling.walked_rows() if serial else max(0, n - len(missing) * batch)
         if done:
             _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
-        weights, fresh, saved = WeightSummary(n), 0, 0.0
+        weights, watched, fresh, saved = WeightSummary(2), 0, 0, 0.0
         with ExitStack() as stack:
             writer = stack.enter_context(filling(self.destination)) if processes.is_leader else None
             if writer:
@@ -193,9 +196,9 @@ class Drawing:
             for batches in stack.enter_context(closing(sampling.rounds(missing))):
                 for each in batches if writer else ():
                     writer.add(each)  # type: ignore[union-attr]
-                    weights.add(each.columns["log_w"])
-                    fresh += len(each.columns["log_w"])
-                    ess = None if serial else weights.effective_samples() / fresh
+                    weights.add(some := each.columns["log_w"][:MOST_WATCHED_IN_A_BATCH])
+                    watched, fresh = watched + len(some), fresh + len(each.columns["log_w"])
+                    ess = None if serial else weights.effective_samples() / watched
                     observer(Progress("sample", min(1, (done + fresh) / n), ess))
                 elapsed, stop = processes.largest(time.perf_counter() - start, interrupts.requested())
                 if stop or elapsed - saved >= every:

@@ -1,5 +1,6 @@
 """`Run`, through which users read a run file, add samples to it and estimate from it."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -50,6 +51,9 @@ EstimatorChoice = str | Mapping[str, Any] | None
 class Run(StoredRun):
     """A trained sampler and its samples. The file holds all that is needed."""
 
+    #: The time that this object has spent on making its `result`.
+    estimating_seconds = 0.0
+
     def __new__(cls, path: PathName | None = None, device: str = "auto") -> Run:
         """A disorder average opens as a `DisorderRun`. A copy is made with no path."""
         if cls is Run and path is not None:
@@ -64,7 +68,9 @@ class Run(StoredRun):
     @cached_property
     def result(self) -> Result:
         """The estimate that the recipe asks for."""
-        return self.estimate()
+        start, result = time.perf_counter(), self.estimate()
+        self.estimating_seconds += time.perf_counter() - start
+        return result
 
     def ensemble(self) -> CheckedEnsemble:
         with reading(self.path) as file:

@@ -23,7 +23,8 @@ class Form(ABC):
     ) -> None:
         """Unless it is `whole`, the field ends with the last of the `bands`, and can only be scored."""
         self.family, self.bands, self.bath = family, bands, bath
-        self.volume, self.contexts = bath.start + len(bath.sites), [band.context for band in bands]
+        self.volume = bath.start + len(bath.sites)
+        self.contexts: list[Tensor] = [band.context for band in bands]
         self.exact_sites = len(bath.sites) if whole else 0
         if not whole:
             # The rows of ones and of zeros move up.

@@ -3,6 +3,8 @@
 import math
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nelsa import Geometry
 
@@ -70,6 +72,16 @@ def _stages_of_cells(geometry: Geometry, colours: list[int], finest: bool) -> tu
     span = keys.max(0) + 1
     order = (keys[:, 0] * span[1] + keys[:, 1]) * span[2] + keys[:, 2]
     return np.unique(order, return_inverse=True)[1], -keys[:, 0]
+
+
+def translated(sites: Tensor, extents: tuple[int, ...], count: int, rng: torch.Generator) -> Tensor:
+    """Where the `sites` of a torus are after each of `count` random translations, as (site, translation)."""
+    found, stride = sites.new_zeros(()), math.prod(extents)
+    for extent in extents:
+        stride //= extent
+        steps = torch.randint(extent, (count,), generator=rng, device=rng.device)
+        found = found * extent + (sites[:, None] // stride + steps) % extent
+    return found
 
 
 class Neighbourhoods:

@@ -17,6 +17,7 @@ from nelsa.lanes import (
     Table,
     Value,
     Variable,
+    clamp,
     constant,
     gradient,
     loop,
@@ -25,7 +26,6 @@ from nelsa.lanes import (
     where,
     width,
 )
-from nelsa.lanes.functions import clamp
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
 from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
@@ -33,7 +33,7 @@ from nelsa_samplers.multiscale.lookups import multiply_by_tables, tabulate
 from nelsa_samplers.multiscale.network import BandNetworks
 
 # So many samples go through all sites together. Their generators and sums then stay in the first cache.
-SAMPLES_TOGETHER = 256
+SAMPLES_TOGETHER = 512
 #: A workspace has this many arrays of activations: the inputs, the units, and two for each output layer.
 WORK_ARRAYS = 6
 

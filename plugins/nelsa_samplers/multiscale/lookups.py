@@ -15,14 +15,18 @@ from nelsa.lanes import (
     Lanes,
     Value,
     Variable,
+    abs_,
+    clamp,
     constant,
+    copysign,
     interleaved,
     looked_up,
     loop,
     shuffled,
+    vectors,
     where,
+    width,
 )
-from nelsa.lanes.functions import abs_, clamp, copysign
 from nelsa_samplers.multiscale.dense import row_blocks, tile
 
 #: Inputs in a group, and the combinations of their values.
@@ -32,7 +36,8 @@ LOW_BITS = 8
 MOST_INPUTS = GROUP * 2 ** (16 - LOW_BITS)
 # A unit's largest possible sum becomes this number. It leaves room for the rounding of each high part.
 FULL_SCALE = 32000.0 * 2**LOW_BITS
-WHOLE, HIGH, LOW = Lanes(0, COMBINATIONS), Lanes(0, COMBINATIONS // 2), Lanes(4, COMBINATIONS // 2)
+# The 16-bit parts of a table fill four float32 each.
+HIGH, LOW = Lanes(0, 4), Lanes(4, 4)
 
 
 def table_shape(units: int, inputs: int) -> tuple[int, int, int]:
@@ -44,13 +49,8 @@ def tabulate(matrix: Array, lower: Callable[[Value], Value], tables: Array) -> N
     """Input k is either 1 or `lower(k)`."""
     (units, inputs), groups = matrix.shape, tables.shape[0] - 1
     for unit in loop(units):
-        largest = Variable(np.float32(1e-30))
-        for place in loop(inputs):
-            largest.value += abs_(matrix[unit, place])
-        tables[groups, unit, 0], tables[groups, unit, 1] = (
-            largest.value / FULL_SCALE,
-            FULL_SCALE / largest.value,
-        )
+        largest = _sum_of_sizes(matrix[unit]) + 1e-30
+        tables[groups, unit, 0], tables[groups, unit, 1] = largest / FULL_SCALE, FULL_SCALE / largest
     combinations = constant(np.arange(COMBINATIONS), np.int32)
     for group in loop(groups):
         places = _members(group, inputs)
@@ -62,6 +62,16 @@ def tabulate(matrix: Array, lower: Callable[[Value], Value], tables: Array) -> N
             whole = (scaled + copysign(0.5, scaled)).to(np.int32)
             for part, number in ((HIGH, whole >> LOW_BITS), (LOW, whole & 2**LOW_BITS - 1)):
                 tables[group, unit, part] = number.to(np.int16).view(np.float32)
+
+
+def _sum_of_sizes(row: Array) -> Value:
+    count, sums = row.shape[0], Variable(constant(0.0, lanes=width()))
+    for lanes in vectors(0, count - width() + 1):
+        sums.value += abs_(row[lanes])
+    total = Variable(sums.value.across_lanes())
+    for place in loop(count - count % width(), count):
+        total.value += abs_(row[place])
+    return total.value
 
 
 def _members(group: Value, inputs: Value) -> list[Value]:

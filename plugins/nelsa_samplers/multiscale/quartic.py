@@ -33,7 +33,8 @@ class QuarticTables(NamedTuple):
 
     def _place(self, pull: Tensor) -> tuple[Tensor, Tensor]:
         per_spacing, knots = self.numbers[0].to(pull.dtype)[:2]
-        place = (pull.square().sum(1, keepdim=True).sqrt() + 1).log() * per_spacing
+        length = pull.abs() if pull.shape[1] == 1 else pull.square().sum(1, keepdim=True).sqrt()
+        place = (length + 1).log() * per_spacing
         place = torch.where(place < knots, place, knots)
         cell = place.floor()
         return cell.to(torch.int32), place - cell

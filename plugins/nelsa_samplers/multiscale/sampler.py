@@ -23,6 +23,7 @@ from nelsa_samplers.multiscale.costs import (
     within,
 )
 from nelsa_samplers.multiscale.form import Form
+from nelsa_samplers.multiscale.grid_order import translated
 from nelsa_samplers.multiscale.heat_bath import DirectionBath, HeatBath, QuarticBath, StateBath
 from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
 from nelsa_samplers.multiscale.lane_form import LaneForm
@@ -194,12 +195,9 @@ class Multiscale(Autoregressive):
         return self.networks[bands - 1].rows.stop / self.volume if bands and self.translatable else 1
 
     def shifted_log_prob(self, x: Tensor, picked: Tensor, target: Target, rng: torch.Generator) -> Tensor:
-        bands, stride = self._trained_bands(), self.volume
-        sites: Any = self.row_sites[: self.networks[bands - 1].rows.stop, None]
-        shifted = 0
-        for extent in self.extents:
-            steps = torch.randint(extent, picked.shape, generator=rng, device=rng.device)
-            shifted = shifted * extent + (sites // (stride := stride // extent) + steps) % extent
+        bands = self._trained_bands()
+        sublattice = self.row_sites[: self.networks[bands - 1].rows.stop]
+        shifted = translated(sublattice, self.extents, len(picked), rng)
         states = self.states(x.detach())[shifted, ..., picked].movedim(1, -1)
         return self._form(bands).log_prob(self.family.encode(states), target)
 
