@@ -12,8 +12,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q core plugins cli
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 physics: $(INSTALLED)

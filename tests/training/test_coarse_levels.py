@@ -82,8 +82,8 @@ def test_translated_draws_give_the_gradient_of_the_forward_divergence(weighted, 
 
 
 def test_on_a_doubled_lattice_each_coarse_level_starts_as_the_next_finer_one(monkeypatch, rng):
-    # With a shorter context, some classes of sites would look alike.
-    sizes = {"context": [40] * 8, "hidden": 3}
+    # With a shorter context or more colours, some classes of sites would look alike.
+    sizes = {"context": [40] * 8, "colours": 4, "hidden": 3}
     (small, target), (large, larger) = (network("ising", [side] * 2, **sizes) for side in (32, 64))
     large.inherit(small)
     x, picked = small.sample(4, target, rng).x, torch.arange(4)
