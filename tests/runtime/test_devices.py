@@ -29,6 +29,7 @@ NETWORKS = {
     "glass": (ISING | {"name": "spin-glass", "beta": 1.5}, "multiscale", {}),
     "van": (ISING, "van", {}),
     "made": (ISING, "made", {"gradient": "likelihood"}),
+    "shifted": (ISING, "multiscale", {"gradient": "shifted"}),
     "grow": (ISING, "multiscale", {"grow": 1}),
     "range": (ISING, "multiscale", {"strategies": [{"name": "range", "beta": [0.1, 0.5]}]}),
     **{
@@ -46,6 +47,12 @@ NETWORKS = {
     "schwinger": (SCHWINGER, "plaquette", {}),
     "fermion flow": (SCHWINGER, {"name": "gauge-flow", "hidden": [4]}, {"gradient": "path"}),
 }
+
+
+@pytest.fixture(autouse=True)
+def _small_lattices_are_shifted(monkeypatch):
+    monkeypatch.setattr("nelsa_training.gradients.shifted.LARGEST_SHARE", 1)
+    monkeypatch.setattr("nelsa_training.gradients.shifted.COPIED_SHARE", 1)
 
 
 @pytest.fixture
@@ -108,6 +115,7 @@ def replays(monkeypatch):
                 "field",
                 "potts",
                 "glass",
+                "shifted",
                 "van",
                 "symmetrize",
                 "vectors",
