@@ -178,6 +178,7 @@ class Drawing:
         done = sampling.walked_rows() if serial else max(0, n - len(missing) * batch)
         if done:
             _log.info("Continuing %s, which has %.0f%% of this draw.", self.destination.name, 100 * done / n)
+        # Only the sums of the weights are shown, so the summary is made too small to keep their tail.
         weights, watched, fresh, saved = WeightSummary(2), 0, 0, 0.0
         with ExitStack() as stack:
             writer = stack.enter_context(filling(self.destination)) if processes.is_leader else None

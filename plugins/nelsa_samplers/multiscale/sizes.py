@@ -44,7 +44,7 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
     halvings = 0 if is_cold else _halvings(lattice.geometry)
     square = lattice.space.q == len(lattice.geometry.pattern) == 2
     if square and volume > LARGE and halvings:
-        usual = min(220 * (volume / 128**2) ** 0.95, 1650)
+        usual = min(220 * (volume / 128**2) ** 0.55, 1650)
         # A level can be frozen, once it is trained, only if it has a network of its own.
         coarser = max(1, halvings - 2)
         context, hidden = [20, 26, 34, *[38] * coarser], [9, 13, 17, *[17] * coarser]
