@@ -150,6 +150,18 @@ def test_t0_is_where_the_flowed_energy_reaches_its_mark():
     assert flow.scale(energies, 3) == pytest.approx([2.6, math.nan], nan_ok=True)
 
 
+@pytest.mark.parametrize("N", [2, pytest.param(3, marks=physics)])
+def test_no_symmetry_changes_what_the_lightened_model_leaves_out(N):
+    lattice = model(N, [4, 3, 4, 2], flow_time=0.25)
+    x = warm(lattice, 2, 0.25)
+    before = measured(lattice, x)
+    left_out = before.keys() - measured(lattice.lightened(), x).keys()
+    assert left_out == {"charge", "clover_charge", "flowed_energy"}
+    for symmetry in lattice.symmetries():
+        after = measured(lattice, symmetry.apply(x))
+        assert all(torch.allclose(before[name], after[name], atol=1e-5) for name in left_out)
+
+
 @physics
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_vector_widths_measure_the_same(lanes):
