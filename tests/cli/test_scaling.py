@@ -199,9 +199,9 @@ def test_no_transition_is_found_where_there_is_none(lattice, betas):
 
 @pytest.mark.physics
 def test_an_antiferromagnet_scales_in_its_staggered_order_along_any_coupling():
-    found = study(
-        {"name": "ising", "beta": 1}, {"J": [-0.47, -0.44, -0.41], "L": [6, 8, 12, 16]}, sampler="metropolis"
-    )
+    # With four sizes, one poor fit leaves forms with one degree of freedom, whose errors are 3 times wider.
+    over = {"J": [-0.47, -0.44, -0.41], "L": [6, 8, 12, 16, 24]}
+    found = study({"name": "ising", "beta": 1}, over, sampler="metropolis")
     assert found.observables == ["correlation_length/L", "order_binder"]
     assert_agrees(found.critical, -CRITICAL, 0.003)
 
