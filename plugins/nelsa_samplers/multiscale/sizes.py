@@ -11,6 +11,8 @@ SMALL = range(200, 512)
 SMALLEST_GROWN = 16
 # Beyond this many sites, the errors of the conditionals add up so far that accuracy beats speed.
 LARGE = 8192
+# The default training of two-state spins on large square lattices, on the reference machine.
+SECONDS_BY_VOLUME = {LARGE: 120, 128**2: 220, 256**2: 740, 512**2: 1010, 1024**2: 1650}
 
 
 class Sizes(NamedTuple):
@@ -44,7 +46,7 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
     halvings = 0 if is_cold else _halvings(lattice.geometry)
     square = lattice.space.q == len(lattice.geometry.pattern) == 2
     if square and volume > LARGE and halvings:
-        usual = min(220 * (volume / 128**2) ** 0.55, 1650)
+        usual = float(np.interp(volume, list(SECONDS_BY_VOLUME), list(SECONDS_BY_VOLUME.values())))
         # A level can be frozen, once it is trained, only if it has a network of its own.
         coarser = max(1, halvings - 2)
         context, hidden = [20, 26, 34, *[38] * coarser], [9, 13, 17, *[17] * coarser]
