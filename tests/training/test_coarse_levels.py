@@ -7,7 +7,9 @@ import torch
 
 import nelsa
 from nelsa import Target, toolkit
-from nelsa.training.growth import freezing
+from nelsa.recipes.assembly import assemble
+from nelsa.recipes.recipe import load_recipe
+from nelsa.training.growth import freezing, stages
 from nelsa_samplers.multiscale import sampler as multiscale
 from nelsa_training.gradients import shifted
 from oracles import all_configurations
@@ -95,7 +97,26 @@ def test_on_a_doubled_lattice_each_coarse_level_starts_as_the_next_finer_one(mon
 
 
 def test_the_largest_lattices_take_fewer_steps_and_leave_the_batch_unraised():
-    batches, shares = zip(*toolkit.stage_efforts(64, [4**k for k in range(4, 10)]), strict=True)
+    batches, shares = zip(*toolkit.stage_efforts(64, [4**k for k in range(4, 10)], 2**16), strict=True)
     assert batches == (2048, 1024, 576, 192, 64, 64)
     assert shares == (1, 1, 1, 1, 1 / 3, 1 / 3)
-    assert toolkit.stage_efforts(64, [2**18]) == [(64, 1)]
+    assert toolkit.stage_efforts(64, [2**18], 2**16) == [(64, 1)]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "more", "brief"),
+    [
+        ("ising", "", True),
+        ("ising", "sampler.context=[12,20] sampler.hidden=3", False),
+        ("ising", "train.strategies=['symmetrize']", False),
+        ("potts", "lattice.q=3 lattice.beta=0.8", False),
+    ],
+)
+def test_a_stage_takes_fewer_steps_only_if_its_draws_are_translated(recipe, more, brief):
+    words = f"lattice.shape=[256,256] sampler=multiscale train.steps=30 train.grow=1 {more}"
+    recipe = load_recipe(recipe, words.split())
+    sampler = assemble(recipe, torch.device("cpu"))[0].sampler
+    with freezing(toolkit.settled(sampler)):
+        translated = isinstance(sampler, toolkit.Coarse) and sampler.trained_share() <= shifted.LARGEST_SHARE
+    assert translated == brief
+    assert stages(recipe, sampler)[-1].train.steps == (10 if brief else 30)

@@ -40,6 +40,14 @@ class Coarse(Protocol):
 
 
 @runtime_checkable
+class Clustered(Protocol):
+    """A lattice whose `derive` prefers the means that are named with `IMPROVED`, where there are any."""
+
+    def averaged_over_clusters(self, x: Tensor, at: Couplings, rng: np.random.Generator) -> Means:
+        """Quantities with the names and the expectations of some that `averaged` gives, and less noise."""
+
+
+@runtime_checkable
 class Predictable(Protocol):
     def expected_seconds(self, steps: int, batch: int) -> float:
         """Roughly how long its default way of training takes on two cores."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from nelsa.interfaces.abilities import Growing, parts_with
+from nelsa.interfaces.abilities import Coarse, Growing, parts_with
 from nelsa.interfaces.sampler import Sampler
 from nelsa.recipes.recipe import Choice, Recipe
 from nelsa.runtime.errors import InputError
@@ -20,8 +20,8 @@ SLOWING = 2.5
 # The coarsest sites are new on every lattice, and need some rate however often it has grown.
 MOST_SLOWING = 5
 LARGEST_RAISED_BATCH = 1024
-# From so many sites on, little is left to learn, and a grown network takes only this share of the steps.
-FEWEST_SITES_OF_A_BRIEF_STAGE, BRIEF_SHARE = 2**16, 1 / 3
+# A network that learns from translated copies of its draws takes only this share of the steps.
+BRIEF_SHARE = 1 / 3
 
 
 class Effort(NamedTuple):
@@ -31,9 +31,9 @@ class Effort(NamedTuple):
     share_of_steps: float
 
 
-def stage_efforts(batch: int, volumes: Sequence[int]) -> list[Effort]:
+def stage_efforts(batch: int, volumes: Sequence[int], shifted_from: float = math.inf) -> list[Effort]:
     """For lattices of these sizes, smallest first. That one learns from nothing, and may get more."""
-    brief = [grown > 0 and sites >= FEWEST_SITES_OF_A_BRIEF_STAGE for grown, sites in enumerate(volumes)]
+    brief = [grown > 0 and sites >= shifted_from for grown, sites in enumerate(volumes)]
     found, unraised = [], brief.index(True) if any(brief) else len(volumes) - 1
     for grown, is_brief in enumerate(brief):
         raised = min(batch * 3 ** max(0, unraised - grown), LARGEST_RAISED_BATCH * (1 if grown else 2))
@@ -67,7 +67,8 @@ def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
     grown_cost = max((getattr(part, "grown_cost", 1) for part in parts_with(Growing, sampler)), default=1)
     found, costs = [], []
     shapes = [[math.ceil(extent / 2**halvings) for extent in shape] for halvings in range(train.grow, -1, -1)]
-    efforts = stage_efforts(train.batch or 0, list(map(math.prod, shapes)))
+    shifted_from = sampler.shifted_from if isinstance(sampler, Coarse) else math.inf
+    efforts = stage_efforts(train.batch or 0, list(map(math.prod, shapes)), shifted_from)
     for grown, (extents, (batch, share)) in enumerate(zip(shapes, efforts, strict=True)):
         stage = recipe.model_copy(deep=True)
         stage.lattice = Choice(name=recipe.lattice.name, **recipe.lattice.settings | {"shape": extents})

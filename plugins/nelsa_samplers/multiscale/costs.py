@@ -21,7 +21,9 @@ SITE = 2.0
 GRADIENT = 1.8
 # Without disorder or frustration, a timed training takes the gradient of only this share of each batch.
 KEPT_SHARE = 0.375
-STEP_SECONDS, WITH_COPIES = 3e-3, 1.8
+STEP_SECONDS = 3e-3
+# Scoring translated copies of the draws makes a step this many times as long.
+WITH_COPIES = 1.8
 # The sizes in `sizes` suit this much training on each lattice of a growth, or so many samples.
 USUAL_SECONDS, USUAL_SAMPLES = 4.0, 5e5
 # Fitted to critical Ising: the best network grows with these powers of the time, up to this much more time.
@@ -60,12 +62,12 @@ def _volumes(sizes: Sizes, volume: int) -> list[int]:
 def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int, keep: float) -> float:
     """For one step on each lattice of the growth."""
     total, volumes = 0.0, _volumes(sizes, volume)
-    for grown, (sites, (own, share)) in enumerate(zip(volumes, stage_efforts(batch, volumes), strict=True)):
+    efforts = stage_efforts(batch, volumes, sizes.shifted_from)
+    for grown, (sites, (own, share)) in enumerate(zip(volumes, efforts, strict=True)):
         # Picking the samples out costs a little too.
         kept = min(1, max(keep, FEWEST_KEPT / own) + 0.1)
         frozen = grown and settled_levels(sites)
-        # The stages that are brief also score translated copies of their draws.
-        drawn = own * (1 if share == 1 else WITH_COPIES)
+        drawn = own * (WITH_COPIES if sites >= sizes.shifted_from else 1)
         total += share * (STEP_SECONDS + drawn * sample_seconds(sizes, sites, family, frozen, kept))
     return total
 
@@ -83,19 +85,15 @@ def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | Non
     return sizes._replace(context=context, hidden=hidden)
 
 
-def gradient_name(sizes: Sizes, volume: int) -> str:
-    return "shifted" if stage_efforts(1, _volumes(sizes, volume))[-1].share_of_steps < 1 else "reinforce"
-
-
 def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> dict[str, Any]:
     """The steps and the batch that take `seconds`. A longer training has more of both."""
     steps = {
         batch: seconds / step_seconds(sizes, volume, family, batch, kept_share(sizes)) for batch in BATCHES
     }
     batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
-    first = stage_efforts(batch, _volumes(sizes, volume))[0].batch
+    first = stage_efforts(batch, _volumes(sizes, volume), sizes.shifted_from)[0].batch
     # A step's noise must fall as training goes on, and it is larger for small batches.
     rate = 0.017 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.3) / math.sqrt(sizes.effort)
-    gradient = {"name": gradient_name(sizes, volume), "keep": kept_share(sizes)}
+    gradient = {"name": sizes.gradient(volume), "keep": kept_share(sizes)}
     rounded = 100 * math.ceil(steps[batch] / 100)
     return {"steps": rounded, "batch": batch, "learning_rate": round(rate, 4), "gradient": gradient}

@@ -19,14 +19,15 @@ class Form(ABC):
     field: Tensor
 
     def __init__(
-        self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath, whole: bool = True
+        self, family: Conditional, bands: Sequence[BandNetworks], bath: HeatBath, count: int | None = None
     ) -> None:
-        """Unless it is `whole`, the field ends with the last of the `bands`, and can only be scored."""
+        """With a `count`, the field ends after so many of the `bands`, and can only be scored."""
+        bands = bands[:count]
         self.family, self.bands, self.bath = family, bands, bath
         self.volume = bath.start + len(bath.sites)
         self.contexts: list[Tensor] = [band.context for band in bands]
-        self.exact_sites = len(bath.sites) if whole else 0
-        if not whole:
+        self.exact_sites = 0 if count else len(bath.sites)
+        if count:
             # The rows of ones and of zeros move up.
             dropped, self.volume = self.volume - bands[-1].rows.stop, bands[-1].rows.stop
             self.contexts = [torch.where(each < self.volume, each, each - dropped) for each in self.contexts]

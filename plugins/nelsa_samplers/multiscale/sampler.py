@@ -1,5 +1,6 @@
 """The `multiscale` sampler, which draws a lattice coarse to fine."""
 
+import math
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -15,7 +16,6 @@ from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
 from nelsa_samplers.multiscale.costs import (
-    gradient_name,
     kept_share,
     settled_levels,
     step_seconds,
@@ -36,6 +36,8 @@ from nelsa_samplers.multiscale.tensor_form import TensorForm
 MOST_COMPILED_OUTPUTS = 400
 # The finest level is unlike the others, as the heat bath has two thirds of its sites.
 FIRST_SELF_SIMILAR_LEVEL = 2
+# From so many sites on, growth freezes so many levels, which leaves one site in 256 to train.
+FEWEST_SHIFTED_SITES, LEVELS_FROZEN_THEN = 2**16, 4
 
 Count = Annotated[int, Field(ge=1, le=1024)]
 ByLevel = Count | list[Count] | None
@@ -108,7 +110,9 @@ class Multiscale(Autoregressive):
         # Index -1 pads, with the row of zeros.
         row_of = np.append(np.argsort(order), len(order) + 1)
         self.site_rows, self.row_sites = constant(row_of[:-1]), constant(order)
-        self.sizes = sizes._replace(context=self.context, hidden=self.hidden)
+        deep = self.translatable and len(bands) > LEVELS_FROZEN_THEN
+        self.shifted_from = FEWEST_SHIFTED_SITES if deep else math.inf
+        self.sizes = sizes._replace(context=self.context, hidden=self.hidden, shifted_from=self.shifted_from)
         self.extents = lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         row = 0
@@ -123,9 +127,7 @@ class Multiscale(Autoregressive):
     def default_training(self) -> dict[str, Any]:
         classes = sum(band.class_count for band in self.networks)
         schedule = spin_training if self.space.countable else field_training
-        usual = schedule(self.volume, classes, self.sizes) | {
-            "gradient": gradient_name(self.sizes, self.volume)
-        }
+        usual = schedule(self.volume, classes, self.sizes) | {"gradient": self.sizes.gradient(self.volume)}
         return usual | (within(self.sizes, self.volume, self.family, self.seconds) if self.seconds else {})
 
     def expected_seconds(self, steps: int, batch: int) -> float:
@@ -167,9 +169,7 @@ class Multiscale(Autoregressive):
         single = all(band.shared_first.dtype == torch.float32 for band in self.networks)
         short = self.family.outputs * max(self.family.features, self.family.copies) <= MOST_COMPILED_OUTPUTS
         compiled = self.site_rows.is_cpu and single and short and torch.get_default_dtype() == torch.float32
-        return (LaneForm if compiled else TensorForm)(
-            self.family, self.networks[:bands], self.exact, not bands
-        )
+        return (LaneForm if compiled else TensorForm)(self.family, self.networks, self.exact, bands)
 
     def draw(self, n: int, target: Target, rng: torch.Generator, explore: float) -> Draw:
         form = self._form()

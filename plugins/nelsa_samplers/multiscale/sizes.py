@@ -1,5 +1,6 @@
 """Default network sizes and training lengths. Lists run from the finest level to the coarser ones."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,11 @@ class Sizes(NamedTuple):
     halvings: int = 0
     #: If set, the default training is as large as that which takes so long on the reference machine.
     seconds: float | None = None
+    #: From so many sites on, a grown network learns from translated copies of its draws.
+    shifted_from: float = math.inf
+
+    def gradient(self, volume: int) -> str:
+        return "shifted" if self.halvings and volume >= self.shifted_from else "reinforce"
 
 
 def spin_sizes(lattice: Local, timed: bool) -> Sizes:

@@ -21,7 +21,7 @@ class Shifted(Reinforce):
 
     def backward(self, target: Target, n: int, context: Context) -> Batch:
         sampler = self.sampler
-        if not (isinstance(sampler, Coarse) and 0 < (share := sampler.trained_share()) <= LARGEST_SHARE):
+        if not (isinstance(sampler, Coarse) and (share := sampler.trained_share()) <= LARGEST_SHARE):
             return super().backward(target, n, context)
         x, log_q = self.sampler.sample(n, target, context.rng)
         terms = target.lattice.terms(x)
