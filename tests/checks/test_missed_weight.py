@@ -227,7 +227,11 @@ def test_chains_in_different_stripe_orientations_lose_only_what_tells_them_apart
     assert_agrees(result, {"energy": (tempered["energy"].value, tempered["energy"].error)})
 
 
-def test_an_imported_chain_in_one_phase_loses_only_its_magnetisation():
+@pytest.mark.parametrize("batch", [None, 24])
+def test_an_imported_chain_in_one_phase_loses_only_its_magnetisation(batch, monkeypatch):
+    if batch:
+        # As on a lattice of a million sites.
+        monkeypatch.setattr("nelsa.sampling.evidence.batch_size", lambda *_: batch)
     model = {"name": "ising", "shape": [8, 8], "beta": 0.6}
     x = run(model, "metropolis", 20_000).configurations()
     np.save("up.npy", x * x.sum((1, 2), keepdim=True).sign().add(0.5).sign().to(x.dtype))

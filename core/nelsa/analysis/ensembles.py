@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nelsa.interfaces.estimator import Chunk, Phases, Probe, Reference
-from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.interfaces.lattice import Couplings, Lattice, Target
 from nelsa.runtime import interrupts
 from nelsa.runtime.streams import generator, stream_seed
 from nelsa.sampling import evidence
@@ -19,6 +19,8 @@ from nelsa.storage.lowest import read_lowest
 from nelsa.storage.reading import StoredEnsemble, named, read_recipe, reading
 
 NUMBERS_PER_READ = 2**22
+# Enough for the check of phases, which needs 100 effective samples.
+FEWEST_IMAGES = 128
 
 
 class CheckedEnsemble(StoredEnsemble):
@@ -32,7 +34,6 @@ class CheckedEnsemble(StoredEnsemble):
         return self.target.lattice.space.unpack(self.column("configurations", rows))
 
     def with_configurations(self, most: int) -> Iterator[tuple[Chunk, Tensor]]:
-        """Chunks of up to `most` samples, each with its configurations."""
         done = 0
         for chunk in self.chunks():
             for start in range(0, len(chunk.log_density), most):
@@ -112,24 +113,37 @@ class CheckedEnsemble(StoredEnsemble):
         return self._images_of_samples(stored) if self.target.lattice.symmetries() else []
 
     def _images_of_samples(self, stored: list[str]) -> list[Probe]:
-        """Some `stored` observables are not measured again: a user's Python, and costly invariants."""
+        """A large lattice takes several batches, since fewer samples could not show a missing phase."""
         lattice = self.target.lattice.lightened()
+        at_once = evidence.probe_count(lattice, self.n)
+        rows = range(0, self.n, max(1, self.n // max(at_once, FEWEST_IMAGES)))
+        batches = [self._images(lattice, rows[k : k + at_once], stored) for k in range(0, len(rows), at_once)]
+        sources, *images = (first.joined(*others) for first, *others in zip(*batches, strict=True))
+        return [
+            Probe(each.name, own, sources=sources)
+            for each, own in zip(lattice.symmetries(), images, strict=True)
+        ]
+
+    def _images(self, lattice: Lattice, rows: range, stored: list[str]) -> list[Chunk]:
+        """These samples, and then their images under each symmetry.
+
+        Some `stored` observables are not measured again: a user's Python, and costly invariants.
+        """
+        interrupts.check()
         target, parities = replace(self.target, lattice=lattice), lattice.own.parities
-        count = evidence.probe_count(lattice, self.n)
-        x, log_density = self.selection(count)
-        sources, probes = Chunk.of(target, x, log_density), []
+        wanted = slice(rows.start, rows.stop, rows.step)
+        x, log_density = self.configurations(wanted), torch.from_numpy(self.column("log_q", wanted))
+        found = [sources := Chunk.of(target, x, log_density)]
         invariants = [name for name in stored if not (name in sources.measured or name in lattice.own.shapes)]
         for name in (*parities, *invariants):
-            column = self.column(f"observables/{name}", self.selected_rows(count))
-            sources.measured[name] = torch.from_numpy(column)
+            sources.measured[name] = torch.from_numpy(self.column(f"observables/{name}", wanted))
         for symmetry in lattice.symmetries():
-            images = Chunk.of(target, symmetry.apply(x), log_density)
+            found.append(images := Chunk.of(target, symmetry.apply(x), log_density))
             images.measured.update({name: sources.measured[name] for name in invariants})
             for name, signs in parities.items():
                 if symmetry.name in signs:
                     images.measured[name] = signs[symmetry.name] * sources.measured[name]
-            probes.append(Probe(symmetry.name, images, sources=sources))
-        return probes
+        return found
 
 
 class HotterEnsemble(CheckedEnsemble):

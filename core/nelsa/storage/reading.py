@@ -180,10 +180,8 @@ class StoredEnsemble(Ensemble):
         """Selects up to `most` evenly spaced rows."""
         return slice(0, self.n, -(-self.n // max(1, most)))
 
-    def selected_rows(self, most: int) -> slice:
-        return self.spread_out(min(most, MOST_SELECTED_SITES // self.target.lattice.space.size))
-
     def selection(self, most: int) -> tuple[Tensor, Tensor]:
         """Evenly spaced configurations, and their log density."""
-        space, rows = self.target.lattice.space, self.selected_rows(most)
+        space = self.target.lattice.space
+        rows = self.spread_out(min(most, MOST_SELECTED_SITES // space.size))
         return space.unpack(self.column("configurations", rows)), torch.from_numpy(self.column("log_q", rows))
