@@ -6,6 +6,7 @@ ESTIMATORS = [
     ("importance", "importance:Importance", "Reweights by p/q; also gives ln Z"),
     ("raw", "raw:Raw", "Plain means, with no reweighting"),
     ("nmcmc", "nmcmc:NeuralMCMC", "Turns a network's draws into a Markov chain"),
+    ("cluster", "cluster:Cluster", "Improved estimators for Ising and Potts spins"),
     ("multi-histogram", "multi_histogram:MultiHistogram", "Joins runs at different couplings"),
 ]
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from scipy.special import gammaln, iv, ive
 
 import nelsa
@@ -59,6 +60,7 @@ ANGLES = {
     "twisted xy": ("xy", {"shape": [4], "beta": 1.5, "boundary": "antiperiodic"}, [[PI / 4], [-PI / 4]]),
     "diluted xy": ("xy", {"shape": [3, 2], "beta": 0.8, "dilution": 0.4, "seed": 1}, None),
 }
+WITHOUT_CLUSTERS = "honeycomb", "random field", "clock", "twisted clock", "clock in a field"
 CHAINS = ["metropolis", "heat-bath", "wolff", "tempering"]
 
 
@@ -102,6 +104,27 @@ def test_a_sum_over_all_states_gives_the_exact_means(case):
     for symmetry in lattice.symmetries():
         kept = torch.allclose(lattice.action(lattice.terms(symmetry.apply(x)), at), action, atol=1e-6)
         assert kept or not symmetry.exact, symmetry.name
+
+
+@pytest.mark.parametrize("case", [each for each in DISCRETE if each not in WITHOUT_CLUSTERS])
+def test_means_over_clusters_are_the_plain_ones(case, rng):
+    name, settings, _ = DISCRETE[case]
+    lattice = nelsa.create("lattice", name, **settings, correlator=True)
+    x, at = all_configurations(lattice.space.shape, lattice.space.values), lattice.couplings
+    terms = lattice.terms(x)
+    p, plain = (
+        (-lattice.action(terms, at)).softmax(0),
+        lattice.averaged(lattice.measure(x, terms, at), terms, at),
+    )
+    drawn = x[p.multinomial(20_000, replacement=True, generator=rng)]
+
+    def largest_pull(couplings):
+        found = lattice.averaged_over_clusters(drawn, couplings, np.random.default_rng(0))
+        excesses = [found[name] - (p @ plain[name]).numpy() for name in found.keys() & plain.keys()]
+        return max((abs(each.mean(0)) / (stats.sem(each) + 1e-7)).max() for each in excesses)
+
+    # In a frustrated model one cluster covers nearly all, so only much weaker bonds change it.
+    assert largest_pull(at) < 4 < largest_pull(at | {"beta": 0.6 * at["beta"]})
 
 
 def agrees(name, settings, sampler, exact, tmp_path):

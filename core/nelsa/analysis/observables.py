@@ -86,6 +86,9 @@ class Observed(Ensemble):
             own = {MARK + name: torch.from_numpy(value) for name, value in self._observe(x).items()}
             yield chunk._replace(measured=chunk.measured | own)
 
+    def with_configurations(self, most: int) -> Iterator[tuple[Chunk, Tensor]]:
+        return self.inner.with_configurations(most)
+
     def head(self, most: int = 2**17) -> Chunk:
         return self.inner.head(most)
 

@@ -1,11 +1,16 @@
-"""Methods that a sampler may add. They are found inside wrappers too, which need not forward them."""
+"""Methods that a sampler or a lattice may add. `parts_with` finds them inside wrappers too."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 from torch import Generator, Tensor, nn
 
-from nelsa.interfaces.lattice import Target
+from nelsa.interfaces.lattice import Couplings, Target
+from nelsa.statistics.jackknife import Means
+
+#: Begins the name of a mean over clusters.
+IMPROVED = "improved/"
 
 
 @runtime_checkable
@@ -31,6 +36,9 @@ class Growing(Protocol):
 @runtime_checkable
 class Coarse(Protocol):
     """It draws a sublattice first, and has the weights of all other sites frozen once it has grown."""
+
+    #: Once it has grown to so many sites, that sublattice is small enough for the gradient `shifted`.
+    shifted_from: float
 
     def trained_share(self) -> float:
         """The share of all sites in that sublattice. 1 if translations would change the model."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nelsa.interfaces.lattice import Couplings, Lattice, Named, Target
 from nelsa.interfaces.own import OWN_MEAN
+from nelsa.runtime.errors import InputError
 from nelsa.statistics.jackknife import Means, Replicas
 from nelsa.statistics.verdict import Assessment
 
@@ -112,6 +113,10 @@ class Ensemble(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]: ...
+
+    def with_configurations(self, most: int) -> Iterator[tuple[Chunk, Tensor]]:
+        """Chunks of up to `most` samples, each with its configurations."""
+        raise InputError(f"{self.name} holds no configurations. Use the estimator 'importance'.")
 
     def probes(self) -> list[Probe]:
         return []

@@ -32,6 +32,11 @@ class LocalAction:
     strength: np.ndarray | float = 1.0
 
 
+def only_tells_equal(pair: np.ndarray) -> bool:
+    """Whether bond energies depend only on whether two states are equal."""
+    return np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1]))
+
+
 @dataclass(frozen=True, eq=False)
 class Interactions:
     """A local action seen from each site: `links[i, j]` is the summed strength between sites i != j."""

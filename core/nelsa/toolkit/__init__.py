@@ -9,13 +9,15 @@ from nelsa.analysis.reweighting import (
 )
 from nelsa.checks.visited import Visited as Visited
 from nelsa.interfaces.abilities import (
+    IMPROVED as IMPROVED,
+    Clustered as Clustered,
     Coarse as Coarse,
     parts_with as parts_with,
     settled as settled,
     training_bytes as training_bytes,
 )
 from nelsa.interfaces.lattice import Bias as Bias, bias_at as bias_at, shifts as shifts
-from nelsa.interfaces.local import Interactions as Interactions
+from nelsa.interfaces.local import Interactions as Interactions, only_tells_equal as only_tells_equal
 from nelsa.interfaces.resumable import Resumable as Resumable, Snapshot as Snapshot
 from nelsa.lanes.matrices import Complex as Complex, Matrix as Matrix
 from nelsa.recipes.inputs import InputPath as InputPath

@@ -12,6 +12,7 @@ from nelsa import Couplings, Geometry, Means, Named
 from nelsa.lanes import row_major
 from nelsa.toolkit import resident
 from nelsa_models.common import wavevectors
+from nelsa_models.common.clusters import Clusters
 from nelsa_models.common.correlators import effective_mass, slice_correlator
 from nelsa_models.common.counting import count
 from nelsa_models.common.settings import EXCHANGES
@@ -128,6 +129,22 @@ class Order:
         if self.has_length and not (self.has_correlator and self.geometry.cell_size == 1):
             waves = resident(self._lowest_wave, sums.device) @ sums.flatten(0, 1).flatten(1) / volume
             found[NEARBY] = waves.view(-1, sums.shape[-1]).square().sum(0)
+        return found
+
+    def averaged_over_clusters(self, clusters: Clusters) -> Means:
+        """Those of `averaged` that are squares, and perhaps more."""
+        count, volume = len(self._weights), self.geometry.volume
+        patterns, layout = (
+            self._weights.reshape(count, volume),
+            self._sliced(torch.empty(1, volume)).shape[1:],
+        )
+        _, slices, _, in_cell = np.unravel_index(np.arange(volume), layout)
+        waves = self._lowest_wave.reshape(2, 1, self.period, -1)[:, :, slices, in_cell] * patterns
+        squares = clusters.powers(np.vstack([patterns, *waves]) / volume, 2)
+        peaks = np.add.reduceat(squares[:, :count], np.cumsum([0, *self._patterns_of_peaks[:-1]]), 1)
+        found = {"order2": peaks.sum(1), "order_peak": peaks, NEARBY: squares[:, count:].sum(1)}
+        if self.has_correlator:
+            found["correlator"] = clusters.correlator(patterns, slices) / volume
         return found
 
     def averaged(self, measured: Named) -> Named:

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa import Couplings, Geometry, Local, LocalAction, Means, Named, Symmetry
-from nelsa.toolkit import Picture, resident
+from nelsa import Couplings, Geometry, Local, LocalAction, Means, Named, Symmetry, Target
+from nelsa.toolkit import IMPROVED, Picture, resident
+from nelsa_models.common.clusters import Clusters
 from nelsa_models.common.counting import BondSums
 from nelsa_models.common.disorder import Disorder
 from nelsa_models.common.order import Order, magnetic_observables, moments
@@ -162,7 +163,35 @@ class SpinModel(Local):
         }
         return found | (self.order.averaged(measured) if self.order else {})
 
+    def averaged_over_clusters(self, x: Tensor, at: Couplings, rng: np.random.Generator) -> Means:
+        clusters = Clusters(self.interactions(Target(self, at)), self.space.states(x).flatten(1).numpy(), rng)
+        found, volume = (
+            self.order.averaged_over_clusters(clusters) if self.order else {},
+            self.geometry.volume,
+        )
+        uniform = self.without_vacancies(torch.ones(1, volume)).double().numpy() / volume
+        if self.magnetization_is_vector:
+            found["m2"] = clusters.powers(uniform, 2)[:, 0]
+            if self.space.q == 2:
+                found["m4"] = 3 * found["m2"] ** 2 - 2 * clusters.powers(uniform, 4)[:, 0]
+        return found
+
     def derive(self, means: Means, at: Couplings) -> Means:
+        found = self._derive(means, at)
+        if improved := {name: means[IMPROVED + name] for name in means if IMPROVED + name in means}:
+            # These also rest on a mean that clusters do not give, whose noise only plain means cancel.
+            plain = (
+                "susceptibility",
+                "order_susceptibility",
+                "order_binder",
+                *["binder"] * ("m4" not in improved),
+            )
+            found |= {
+                name: each for name, each in self._derive(means | improved, at).items() if name not in plain
+            }
+        return found
+
+    def _derive(self, means: Means, at: Couplings) -> Means:
         beta = at["beta"]
         found = thermodynamics(self, means, means["e"], beta) | magnetic_observables(
             means, beta * self.geometry.volume

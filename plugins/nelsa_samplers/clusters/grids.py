@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from nelsa import FieldAction, Local, LocalField, Target, Targets
-from nelsa.toolkit import KernelUpdate
+from nelsa.toolkit import KernelUpdate, only_tells_equal
 from nelsa_samplers.clusters import embedded, packed
 from nelsa_samplers.clusters.counts import ClusterCounts
 from nelsa_samplers.clusters.embedded import FieldTiles
 from nelsa_samplers.clusters.fields import FieldClusters
-from nelsa_samplers.clusters.spin_updates import only_tells_equal
 from nelsa_samplers.clusters.spins import SpinClusters
 from nelsa_samplers.clusters.tiles import Tiles
 from nelsa_samplers.invariance import cosine_factor

@@ -7,14 +7,9 @@ import torch
 from torch import Tensor
 
 from nelsa import Local, Target
-from nelsa.toolkit import Interactions, KernelUpdate
+from nelsa.toolkit import Interactions, KernelUpdate, only_tells_equal
 from nelsa_samplers.chains.tuning import TunedUpdate
 from nelsa_samplers.clusters.spin_kernels import Action
-
-
-def only_tells_equal(pair: np.ndarray) -> bool:
-    """Whether bond energies depend only on whether two states are equal."""
-    return np.array_equal(pair, np.where(np.eye(len(pair)), pair[0, 0], pair[0, 1]))
 
 
 def pair_symmetries(interactions: Interactions) -> np.ndarray:
