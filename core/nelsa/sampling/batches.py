@@ -52,7 +52,8 @@ def batch_size(lattice: Lattice, device: torch.device, sampler: Sampler | None =
     if device.type != "cpu":
         return min(2**18, max(2**26 // sites, 1))
     limit = (sampler and batch_limit(sampler)) or 2**14
-    in_cache = 2**21 if lattice.space.countable else 2**20
+    # The cheaper a site is, the more of them it takes to outweigh the calls that each batch makes.
+    in_cache = 2**22 if lattice.space.encoding == "bits" else 2**21 if lattice.space.countable else 2**20
     return min(limit, 2**14, max(in_cache // sites, min(128, 2**24 // sites), 1))
 
 

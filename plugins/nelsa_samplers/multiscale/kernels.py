@@ -26,14 +26,15 @@ from nelsa.lanes import (
     where,
     width,
 )
-from nelsa_samplers.autoregressive.conditionals import Conditional
+from nelsa_samplers.autoregressive.conditionals import Binary, Conditional
+from nelsa_samplers.multiscale.bath_tables import BathTables
 from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
 from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
 from nelsa_samplers.multiscale.lookups import multiply_by_tables, tabulate
 from nelsa_samplers.multiscale.network import BandNetworks
 
 # So many samples go through all sites together. Their generators and sums then stay in the first cache.
-SAMPLES_TOGETHER = 512
+SAMPLES_TOGETHER = 1024
 #: A workspace has this many arrays of activations: the inputs, the units, and two for each output layer.
 WORK_ARRAYS = 6
 
@@ -272,3 +273,32 @@ def walk_bath(
                     log_q[lanes] += kind.score(family, pull, features, given, noise).item()
                 if drawing:
                     _write(field[first_row + site], features, lanes)
+
+
+def walk_bath_by_tables(
+    family: Binary,
+    drawing: bool,
+    degree: int,
+    field: Array,
+    log_q: Array,
+    seeds: Array,
+    start: Value,
+    stop: Value,
+    first_row: Value,
+    neighbours: Array,
+    strengths: Array,
+    own: Array,
+    common: Array,
+    _: Array,
+) -> None:
+    tables, field = BathTables(family, degree), field.view(field.shape[0], field.shape[3])
+    for first, last in _groups(start, stop):
+        for site in loop(neighbours.shape[0]):
+            tables.load(site, strengths, own, common)
+            row, seen = field[first_row + site], [field[neighbours[site, k]] for k in range(degree)]
+            for lanes in vectors(first, last, tile()):
+                combinations = tables.combinations([each[lanes] for each in seen])
+                if drawing:
+                    with LaneNoise.of(seeds, Lanes(lanes.start, width())) as noise:
+                        row[lanes] = tables.draw(combinations, noise)
+                tables.add_log_prob(combinations, row[lanes], log_q.after(lanes.start))

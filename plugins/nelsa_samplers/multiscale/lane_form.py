@@ -1,6 +1,6 @@
 """`multiscale` as compiled kernels, with a sample in each vector lane. This form serves CPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,19 @@ import torch
 from torch import Tensor
 
 from nelsa.lanes import LaneNoise, can_look_up, kernel, run_parallel, shares, width
+from nelsa_samplers.autoregressive.conditionals import Binary
+from nelsa_samplers.multiscale.bath_tables import MOST_NEIGHBOURS
 from nelsa_samplers.multiscale.dense import tile
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.heat_bath import Prepared
-from nelsa_samplers.multiscale.kernels import WORK_ARRAYS, band_gradient, pick_lanes, walk_band, walk_bath
+from nelsa_samplers.multiscale.kernels import (
+    WORK_ARRAYS,
+    band_gradient,
+    pick_lanes,
+    walk_band,
+    walk_bath,
+    walk_bath_by_tables,
+)
 from nelsa_samplers.multiscale.lookups import MOST_INPUTS, table_shape
 
 CACHE_LINE = 64
@@ -49,6 +58,13 @@ class LaneForm(Form):
         matrices = sum(matrix.shape[1] * matrix.shape[2] for matrix in self.weights[band])
         return (matrices + PRODUCTS_PER_OUTPUT * self.family.outputs) * self.family.copies
 
+    def _bath_kernel(self, given: Prepared, drawing: bool) -> Callable[..., None]:
+        degree = self.bath.neighbours.shape[1]
+        if isinstance(self.family, Binary) and degree <= MOST_NEIGHBOURS and can_look_up():
+            return kernel(walk_bath_by_tables, self.family, drawing, degree)
+        shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
+        return kernel(walk_bath, type(self.bath), self.family, drawing, shapes)
+
     def walk(
         self, n: int, given: Prepared, rng: torch.Generator | None = None, explored: Tensor | None = None
     ) -> Tensor:
@@ -62,8 +78,7 @@ class LaneForm(Form):
             log_q,
             LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32),
         )
-        shapes = (1, *given.own.shape[1:]), tuple(given.common.shape)
-        exact = kernel(walk_bath, type(bath), family, drawing, shapes)
+        exact = self._bath_kernel(given, drawing)
         learned = [kernel(walk_band, type(band), family, self._tabulated, drawing) for band in self.bands]
 
         def work(tiles: slice, spaces: list[tuple[Tensor, Tensor]]) -> None:

@@ -109,9 +109,13 @@ def multiply_by_tables(
 def _byte_places(members: list[Value]) -> list[Value]:
     """For each sample, where the two bytes of its combination lie in a table."""
     first: Any = sum(where(each > 0, constant(2 << k, np.uint8), 0) for k, each in enumerate(members))
-    # Interleaving keeps to each half of a vector. In this order, the samples come out of `_joined` in theirs.
-    first = shuffled([0, 2, 4, 6, 1, 3, 5, 7], first.view(np.uint32)).view(np.uint8)
+    first = for_interleaving(first)
     return interleaved(first, first + 1)
+
+
+def for_interleaving(samples: Value) -> Value:
+    """Interleaving keeps to each half of a vector. From this order, two rounds bring bytes to their own."""
+    return shuffled([0, 2, 4, 6, 1, 3, 5, 7], samples.view(np.uint32)).view(np.uint8)
 
 
 def _joined(high: Value, low: Value) -> list[Value]:
