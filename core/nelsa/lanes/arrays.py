@@ -31,20 +31,24 @@ class Array:
     An index with a number for each lane gathers. Writing converts to the array's type.
     """
 
-    def __init__(self, pointer: Any, dtype: Any, shape: tuple[Any, ...]) -> None:
-        self.pointer, self.dtype, self.shape = pointer, np.dtype(dtype), shape
+    def __init__(self, pointer: Any, dtype: Any, shape: tuple[Any, ...], whole: tuple[Any, ...] = ()) -> None:
+        self.pointer, self.dtype, self.shape, self._whole = pointer, np.dtype(dtype), shape, whole or shape
 
     def view(self, *shape: Any) -> Array:
         """With another shape. Extents that are Python integers make addresses cheaper."""
         return Array(self.pointer, self.dtype, shape)
 
+    def corner(self, *extents: Any) -> Array:
+        """The first entries along its first axes. It has gaps, and so allows no `view`."""
+        return Array(self.pointer, self.dtype, (*extents, *self.shape[len(extents) :]), self._whole)
+
     def after(self, count: Any) -> Array:
         """The array that begins so many places further along the first axis."""
-        return Array(self._address(self._offset((count,)).llvm), self.dtype, self.shape)
+        return Array(self._address(self._offset((count,)).llvm), self.dtype, self.shape, self._whole)
 
     def _offset(self, index: tuple[Any, ...]) -> Value:
         places = [each.start if isinstance(each, Lanes) else each for each in index]
-        terms = (place * math.prod(self.shape[axis + 1 :]) for axis, place in enumerate(places))
+        terms = (place * math.prod(self._whole[axis + 1 :]) for axis, place in enumerate(places))
         return constant(sum(terms), np.int64)
 
     def _address(self, offset: Any, lanes: int | None = None) -> Any:
@@ -55,7 +59,9 @@ class Array:
         index = index if type(index) is tuple else (index,)
         emit, offset, size = builder(), self._offset(index), self.dtype.itemsize
         if len(index) < len(self.shape):
-            return Array(self._address(offset.llvm), self.dtype, self.shape[len(index) :])
+            return Array(
+                self._address(offset.llvm), self.dtype, self.shape[len(index) :], self._whole[len(index) :]
+            )
         if not offset.lanes:
             lanes = index[-1].width if isinstance(index[-1], Lanes) else None
             return Value(emit.load(self._address(offset.llvm, lanes), align=size), self.dtype)

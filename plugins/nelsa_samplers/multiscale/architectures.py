@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.autoregressive.conditionals import StateConditional
+from nelsa_samplers.autoregressive.conditionals import Binary, StateConditional
 from nelsa_samplers.autoregressive.mixtures import Mixture
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
@@ -19,6 +19,9 @@ LINEAR_SCALE = 0.7
 OWN_SCALE = 0.3
 # A unit whose input is scaled down this much is nearly linear, so the linear term needs no extra product.
 LINEAR_RANGE = 16
+# On a square lattice, eight known spins screen an eighth of the sites. Their exact logit then takes one unit
+# for each neighbour, and the linear one. With disorder, spare units make it easier to learn.
+SCREENED_UNITS = {True: 6, False: 9}
 VECTOR_LINEAR_SCALE = 0.5
 VECTOR_HIDDEN_SCALE = 2.0
 VECTOR_OUTPUT_SCALE = 0.7
@@ -46,9 +49,17 @@ class StateNetworks(BandNetworks):
         linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
         self.unit_scales = nn.Buffer(scales[:, None], persistent=False)
         self.linear_outputs = nn.Buffer(linear, persistent=False)
+        if (
+            band.screens is not None
+            and band.screens.any()
+            and isinstance(family, Binary)
+            and not family.biased
+        ):
+            self.use_fewer(band.screens, SCREENED_UNITS[band.alike])
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
+        first = first if self.uses_all else first * self.is_used()
         second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
         return [self.with_signs(first), torch.cat([self.linear_outputs, second], 2)]
 
@@ -73,6 +84,7 @@ class VectorNetworks(BandNetworks):
     """
 
     family: Mixture
+    own_scale = OWN_SCALE
 
     def __init__(self, band: Band, context: Tensor, start: int, hidden: int, family: Mixture) -> None:
         super().__init__(band, context, start, family)
@@ -86,8 +98,8 @@ class VectorNetworks(BandNetworks):
         self.unit_scales = constant(np.array([1, *[VECTOR_HIDDEN_SCALE] * hidden])[:, None])
 
     def class_weights(self) -> list[Tensor]:
-        first = self.shared_first.add(self.own_first, alpha=OWN_SCALE)
-        second = self.shared_second.add(self.own_second, alpha=OWN_SCALE) * VECTOR_OUTPUT_SCALE
+        first = self.shared_first.add(self.own_first, alpha=self.own_scale)
+        second = self.shared_second.add(self.own_second, alpha=self.own_scale) * VECTOR_OUTPUT_SCALE
         to_vectors, to_scalars = second.split([self.family.vectors, self.family.scalars], 1)
         # g is measured from a typical value, so that each weight learns a dependence and not an offset.
         offset = to_scalars[..., :1] - 0.75 * to_scalars[..., 1:].sum(2, True)

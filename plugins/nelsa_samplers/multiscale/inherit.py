@@ -66,3 +66,17 @@ def copy_networks(band: BandNetworks, source: BandNetworks, classes: np.ndarray 
         weight[..., :rows, :columns] = given[..., :rows, :columns]
         if last:
             weight[..., :rows, -last:] = given[..., :rows, -last:]
+    if classes is not None:
+        _match_use(band, source, classes)
+
+
+def _match_use(band: BandNetworks, source: BandNetworks, classes: np.ndarray) -> None:
+    """Each class gets the use of all that its source used. What that did not use begins at zero."""
+    if not band.uses_all:
+        band.used.copy_(
+            source.used[classes].to(band.used).clamp(band.used, band.used.new_tensor(band.first_shape))
+        )
+    if not source.uses_all:
+        shared = tuple(map(slice, np.minimum(band.first_shape, source.first_shape)))
+        own, used = band.own_first[:, *shared], source.is_used()[classes][:, *shared].to(band.used.device)
+        own.copy_(own.where(used, -band.shared_first[shared] / band.own_scale))

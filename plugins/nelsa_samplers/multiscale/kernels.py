@@ -94,7 +94,7 @@ class _Network:
         if not self.tables:
             multiply(first, self.inputs, self.units, self.family.copies, fetch=fetch)
         else:
-            multiply_by_tables(self.tables, first.shape[1], fetch, self.inputs, self.units)
+            multiply_by_tables(self.tables, first, fetch, self.inputs, self.units)
             for place in loop(first.shape[1]) if for_gradient else ():
                 for copy in loop(self.family.copies):
                     self.inputs[place, copy, Lanes(0, tile())] = fetch(place, copy)[Lanes(0, tile())]
@@ -135,6 +135,12 @@ class _Network:
         add_outer(self.units, self.inputs, sums[0], self.family.copies)
 
 
+def _used(matrices: Sequence[Array], used: Array) -> list[Array]:
+    """Of one class's matrices, the parts with so many units and inputs."""
+    (first, *later), units = matrices, used[0]
+    return [first.corner(units, used[1]), *(each.corner(each.shape[0], units) for each in later)]
+
+
 def _span(numbers: int) -> int:
     """The lanes that a formula takes at once. Short ones take several vectors, to fill each other's waits."""
     return tile() if numbers == 1 else width() * (2 if numbers <= 32 else 1)
@@ -164,6 +170,7 @@ def walk_band(
     first_row: Value,
     context: Array,
     classes: Array,
+    used: Array,
     work: Array,
     tables: Array,
     *weights: Array,
@@ -172,7 +179,10 @@ def walk_band(
     network, loaded = _Network(kind, family, field, work, tables if tabulated else None), Variable(-1)
     for first, last in _groups(start, stop):
         for site in loop(context.shape[0]):
-            row, own_weights = first_row + site, [each[classes[site]] for each in weights]
+            row, own_weights = (
+                first_row + site,
+                _used([each[classes[site]] for each in weights], used[classes[site]]),
+            )
             with when(classes[site] != loaded.value):
                 network.load(own_weights, context[site])
                 loaded.value = classes[site]
@@ -200,6 +210,7 @@ def band_gradient(
     context: Array,
     by_class: Array,
     class_starts: Array,
+    used: Array,
     work: Array,
     tables: Array,
     *matrices: Array,
@@ -209,7 +220,10 @@ def band_gradient(
     weights, gradients = matrices[:count], matrices[count : 2 * count]
     sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
     for which in loop(first_class, last_class):
-        own_weights = [each[which] for each in weights]
+        own_weights, own_sums = (
+            _used([each[which] for each in weights], used[which]),
+            _used(sums, used[which]),
+        )
         network.load(own_weights, context[by_class[class_starts[which]]])
         for place in loop(class_starts[which], class_starts[which + 1]):
             site = by_class[place]
@@ -222,7 +236,7 @@ def band_gradient(
                         network.outputs, _slopes([log_prob], signals, outputs), strict=True
                     ):
                         _write(array, each, lanes)
-                network.backward(own_weights, sums)
+                network.backward(own_weights, own_sums)
         for total, matrix in zip(sums, gradients, strict=True):
             collect(total, matrix[which])
 

@@ -84,7 +84,7 @@ class LaneForm(Form):
         def work(tiles: slice, spaces: list[tuple[Tensor, Tensor]]) -> None:
             samples = tiles.start * tile_lanes, tiles.stop * tile_lanes
             for k, band in enumerate(self.bands):
-                layout = band.rows.start, self.contexts[k], band.classes
+                layout = band.rows.start, self.contexts[k], band.classes, band.used
                 learned[k](*batch, rows, *samples, *layout, *spaces[k], *self.weights[k])
             if self.exact_sites:
                 exact(*batch, *samples, bath.start, bath.neighbours, *given)
@@ -118,7 +118,7 @@ class LaneForm(Form):
         def job(band: int, classes: np.ndarray) -> tuple[Any, ...]:
             own, weights = self.bands[band], self.weights[band]
             span = np.clip(classes - starts[band], 0, own.class_count)
-            layout = own.rows.start, self.contexts[band], own.by_class, own.class_starts
+            layout = own.rows.start, self.contexts[band], own.by_class, own.class_starts, own.used
             sums = [torch.zeros(*matrix.shape[1:], width()) for matrix in weights]
             return field, padded, *span, *layout, *self._workspace(weights), *weights, *found[band], *sums
 

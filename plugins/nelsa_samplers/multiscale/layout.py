@@ -8,6 +8,9 @@ from scipy import sparse
 from nelsa import Geometry
 from nelsa_samplers.multiscale import graph_order, grid_order
 
+# With more neighbours than this, a site that is screened is still hard to learn.
+MOST_SCREENED_DEGREE = 4
+
 
 @dataclass
 class Band:
@@ -23,6 +26,8 @@ class Band:
     alike: bool
     #: As (class, site of the context), -1 across an antiperiodic boundary. None if there is no such boundary.
     signs: np.ndarray | None = None
+    #: For each class, so many of its nearest known sites screen it from all others. 0 if none do.
+    screens: np.ndarray | None = None
 
 
 def independent_set(links: sparse.csr_array, preferred: np.ndarray) -> np.ndarray:
@@ -77,7 +82,24 @@ def plan(
         bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist(), shared)
         if min(geometry.boundaries) < 0:
             bands[index].signs = np.concatenate(signs)
+    if heat_bath and 0 in bands and np.diff(links.indptr).max() <= MOST_SCREENED_DEGREE:
+        bands[0].screens = _screens(bands[0], links, last)
     return bands, np.flatnonzero(last)
+
+
+def _screens(band: Band, links: sparse.csr_array, last: np.ndarray) -> np.ndarray:
+    """Once the heat bath is summed out, a site is coupled only to its neighbours and to theirs in it."""
+    bonds = sparse.csr_array((np.ones(links.nnz, bool), links.indices, links.indptr), links.shape)
+    own, width = bonds[band.sites], band.context.shape[1]
+    coupled = (own + own[:, last] @ bonds[last]).tocoo()
+    others = ~last[coupled.col] & (coupled.col != band.sites[coupled.row])
+    rows, sites = coupled.row[others], coupled.col[others]
+    places = np.full(len(rows), width + 1)
+    for place in range(width):
+        places[band.context[rows, place] == sites] = place + 1
+    found = np.ones(band.classes.max() + 1, int)
+    np.maximum.at(found, band.classes[rows], places)
+    return np.where(found <= width, found, 0)
 
 
 def _plan_graph(links: sparse.csr_array, count: int, heat_bath: bool) -> tuple[dict[int, Band], np.ndarray]:

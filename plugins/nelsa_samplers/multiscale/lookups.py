@@ -45,9 +45,13 @@ def table_shape(units: int, inputs: int) -> tuple[int, int, int]:
     return -(-inputs // GROUP) + 1, units, COMBINATIONS
 
 
+def _groups(matrix: Array) -> Value:
+    return (matrix.shape[1] + GROUP - 1) // GROUP
+
+
 def tabulate(matrix: Array, lower: Callable[[Value], Value], tables: Array) -> None:
     """Input k is either 1 or `lower(k)`."""
-    (units, inputs), groups = matrix.shape, tables.shape[0] - 1
+    (units, inputs), groups = matrix.shape, _groups(matrix)
     for unit in loop(units):
         largest = _sum_of_sizes(matrix[unit]) + 1e-30
         tables[groups, unit, 0], tables[groups, unit, 1] = largest / FULL_SCALE, FULL_SCALE / largest
@@ -80,16 +84,17 @@ def _members(group: Value, inputs: Value) -> list[Value]:
 
 
 def multiply_by_tables(
-    tables: Array, inputs: Value, fetch: Callable[[Value, Value], Array], scratch: Array, outputs: Array
+    tables: Array, matrix: Array, fetch: Callable[[Value, Value], Array], scratch: Array, outputs: Array
 ) -> None:
     """outputs = matrix @ inputs, for the tabulated matrix and the bytes that `fetch(row, copy)` gives."""
-    groups, halves = tables.shape[0] - 1, [Lanes(0, COMBINATIONS), Lanes(COMBINATIONS, COMBINATIONS)]
+    (count, inputs), groups = matrix.shape, _groups(matrix)
+    halves = [Lanes(0, COMBINATIONS), Lanes(COMBINATIONS, COMBINATIONS)]
     for copy in loop(outputs.shape[1]):
         for group in loop(groups):
             members = [fetch(place, copy)[Lanes(0, tile())] for place in _members(group, inputs)]
             for half, places in zip(halves, _byte_places(members), strict=True):
                 scratch[group, 0, half] = places.view(np.float32)
-        for units in row_blocks(0, tables.shape[1]):
+        for units in row_blocks(0, count):
             zero = constant(0, np.uint16, tile() // 2)
             sums = [[(Variable(zero), Variable(zero)) for _ in halves] for _ in units]
             for group in loop(groups):

@@ -26,6 +26,9 @@ class BandNetworks(nn.Module, ABC):
     static methods hold all other arithmetic, for arrays of shape (site, unit, lane), in both forms.
     """
 
+    #: The factor on a class's correction to the shared weights.
+    own_scale: float
+
     def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
         self.family, self.stage_sizes = family, band.stage_sizes
@@ -46,6 +49,26 @@ class BandNetworks(nn.Module, ABC):
         self.shared_first, self.shared_second = nn.Parameter(first), nn.Parameter(second)
         self.own_first = nn.Parameter(torch.zeros(self.class_count, *first.shape))
         self.own_second = nn.Parameter(torch.zeros(self.class_count, *second.shape))
+        self.first_shape, self.uses_all = tuple(first.shape), True
+        #: How many of the units, and of the inputs, each class uses.
+        self.used = constant(np.tile(first.shape, (self.class_count, 1)))
+
+    def use_fewer(self, inputs: np.ndarray, units: int) -> None:
+        """Limits each class to so many `inputs` and `units`, unless the former is 0."""
+        fewer = np.minimum(np.column_stack([np.full_like(inputs, units), inputs]), self.first_shape)
+        self.used = nn.Buffer(torch.from_numpy(np.where(inputs[:, None], fewer, self.first_shape)))
+        self.uses_all = False
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # The networks in files of format 1 use all their units and inputs.
+        if not self.uses_all:
+            state_dict.setdefault(f"{prefix}used", torch.tensor(self.first_shape).expand(self.class_count, 2))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def is_used(self) -> Tensor:
+        """Marks the entries of each class's first matrix."""
+        units, inputs = (torch.arange(extent, device=self.used.device) for extent in self.first_shape)
+        return (units[:, None] < self.used[:, :1, None]) & (inputs < self.used[:, 1:, None])
 
     def with_signs(self, first: Tensor) -> Tensor:
         return first * self.input_signs if self.signed else first
