@@ -25,5 +25,5 @@ from nelsa.lanes.shuffles import (
 from nelsa.lanes.sums import summed as summed
 from nelsa.lanes.symbols import Symbols as Symbols, Table as Table
 from nelsa.lanes.threads import run_parallel as run_parallel, shares as shares
-from nelsa.lanes.transposes import row_major as row_major
+from nelsa.lanes.transposes import packed_rows as packed_rows, row_major as row_major
 from nelsa.lanes.values import Value as Value, constant as constant, gradient as gradient, where as where

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nelsa.lanes import row_major
+from nelsa.lanes import packed_rows, row_major
 from nelsa.runtime.errors import InputError
 from nelsa.spaces.space import Picture, Space
 
@@ -52,13 +52,9 @@ class Discrete(Space):
     def pack(self, x: Tensor) -> np.ndarray:
         if self.encoding == "values":
             return row_major(x.flatten(1)).view(x.shape).cpu().numpy()
-        # Equal to numpy.packbits along the sites, which is slow on batches that lie site by site.
-        bits = (row_major(x.flatten(1).T) - self.values[0]).clamp_(max=1).view(torch.uint8)
-        packed = bits[::8] << 7
-        for place in range(1, 8):
-            row = bits[place::8]
-            packed[: len(row)].add_(row, alpha=128 >> place)
-        return row_major(packed.T).cpu().numpy()
+        return (
+            row_major(packed_rows(row_major(x.flatten(1).T).to(torch.int8), self.values[0]).T).cpu().numpy()
+        )
 
     def unpack(self, stored: np.ndarray) -> Tensor:
         if self.encoding == "values":
