@@ -204,3 +204,9 @@ def test_a_transposed_matrix_is_copied_as_torch_does_at_any_extents(dtype, rng, 
         copy = lanes.row_major(matrix)
         assert copy.is_contiguous()
         assert torch.equal(copy, matrix)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (1003, 31), (1003, 45), (8, 4096)])
+def test_rows_are_packed_as_numpy_packs_them(shape, rng):
+    matrix = (5 * torch.randint(2, shape, generator=rng) - 3).to(torch.int8)
+    assert np.array_equal(lanes.packed_rows(matrix, -3), np.packbits(matrix.numpy() > -3, axis=0))

@@ -11,7 +11,7 @@ import nelsa
 import nelsa.toolkit
 from nelsa import Target, lanes
 from nelsa.lanes import threads
-from nelsa_samplers.multiscale import lookups, sampler as multiscale
+from nelsa_samplers.multiscale import bath_tables, lookups, sampler as multiscale
 from nelsa_samplers.multiscale.lane_form import LaneForm
 from toys import Tabulated
 
@@ -68,6 +68,7 @@ def gradients(sampler, log_q, signal):
 @pytest.mark.parametrize(("name", "width"), CASES)
 def test_values_and_gradients_are_those_of_the_torch_form(name, width, rng, monkeypatch):
     sampler, target = perturbed(name)
+    assert sampler.networks[-1].uses_all == (name not in ("ising", "frozen ising", "glass"))
     if "frozen" in name:
         freeze(sampler, 20)
     n = 301
@@ -141,6 +142,19 @@ def test_a_frozen_site_flips_at_its_rate_below_one_in_ten_million(rng):
     expected = batches * n * 1024 * rate
     assert rate < 2**-24
     assert abs(flips - expected) < 3 * expected**0.5 < expected
+
+
+def test_each_lane_has_its_own_chance_of_a_rare_flip(rng):
+    """Half of the heat bath's spins have equal neighbours, and the rest are free."""
+    lattice = nelsa.create("lattice", "ising", shape=[2048], beta=2.85)
+    sampler = nelsa.create("sampler", "multiscale", lattice=lattice, context=1, hidden=1)
+    freeze(sampler, 0)
+    x = sampler.sample(30_000, Target.of(lattice), rng).x
+    left, own, right = x[:, ::2], x[:, 1::2], x[:, ::2].roll(-1, 1)
+    rate = 1 / (1 + math.exp(4 * 2.85))
+    expected = rate * int((left == right).sum())
+    assert rate < 256.0**-bath_tables.LEADING_BYTES
+    assert abs(int(((left == right) & (own != left)).sum()) - expected) < 3 * expected**0.5 < expected / 4
 
 
 def test_rounding_does_not_add_up_over_a_large_lattice(rng):

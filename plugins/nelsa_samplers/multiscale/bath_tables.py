@@ -53,16 +53,18 @@ class BathTables:
         with when(reduce(or_, (x[site, *k] != x[before, *k] for x, k in numbers), site == 0)):
             spins = [constant(1.0 - 2 * (np.arange(COMBINATIONS) >> k & 1)) for k in range(self._degree)]
             pull = sum(strengths[site, k] * each for k, each in enumerate(spins))
-            logits = self._family.exact_logits(*map(_as_site, (pull, own[site, 0, 0], common[0, 0])))
-            up, down = (self._family.log_prob(logits, _as_site(constant(spin))) for spin in (1.0, -1.0))
-            _assign(self._log_up, _bytes(up.item()))
-            _assign(self._log_down, _bytes(down.item()))
-            self._likely.value = where(logits.item() < 0, constant(-1, np.int8), 1)
-            rest: Any = up.minimum(down).exp()
-            for table in self._leading:
-                digit = (256 * rest).floor()
-                table.value, rest = digit.item().to(np.int32), 256 * rest - digit
-            _assign(self._fraction, _bytes(rest.item()))
+            self._tabulate(self._family.exact_logits(*map(_as_site, (pull, own[site, 0, 0], common[0, 0]))))
+
+    def _tabulate(self, logits: Any) -> None:
+        scores: list[Any] = [self._family.log_prob(logits, _as_site(constant(spin))) for spin in (1.0, -1.0)]
+        for tables, score in zip((self._log_up, self._log_down), scores, strict=True):
+            _store(score.item(), tables)
+        self._likely.value = where(logits.item() < 0, constant(-1, np.int8), 1)
+        rest = scores[0].minimum(scores[1]).exp()
+        for table in self._leading:
+            digit = (256 * rest).floor()
+            table.value, rest = digit.item().to(np.int32), 256 * rest - digit
+        _store(rest.item(), self._fraction)
 
     def combinations(self, neighbours: list[Value]) -> Value:
         """From the neighbours' spins, as bytes."""
@@ -101,13 +103,9 @@ def _as_site(number: Any) -> Any:
     return Symbols([[[number]]])
 
 
-def _assign(tables: list[Variable], values: list[Value]) -> None:
-    for table, value in zip(tables, values, strict=True):
-        table.value = value
-
-
-def _bytes(numbers: Value) -> list[Value]:
-    return [shuffled(range(k, 4 * COMBINATIONS, 4), numbers.view(np.uint8)) for k in range(4)]
+def _store(numbers: Value, tables: list[Variable]) -> None:
+    for k, table in enumerate(tables):
+        table.value = shuffled(range(k, 4 * COMBINATIONS, 4), numbers.view(np.uint8))
 
 
 def _floats(planes: list[Value]) -> list[Value]:

@@ -9,6 +9,7 @@ from typing import Any
 from nelsa.toolkit import stage_efforts
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import BLOCK_ROWS
+from nelsa_samplers.multiscale.lookups import GROUP
 from nelsa_samplers.multiscale.sizes import Sizes
 
 # In nanoseconds, for one site of one sample: a product, a hidden unit, and one number of its distribution.
@@ -80,6 +81,9 @@ def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | Non
     if effort <= 1:
         return sizes
     context = [4 * round(each * effort**CONTEXT_POWER / 4 + 0.01) for each in sizes.context]
+    if family.fits_bytes:
+        # A table's last few inputs cost nothing.
+        context = [each + -each % GROUP for each in context]
     # With the linear unit, these fill whole blocks of the kernels.
     hidden = [BLOCK_ROWS * round((each * effort**HIDDEN_POWER + 1) / BLOCK_ROWS) - 1 for each in sizes.hidden]
     return sizes._replace(context=context, hidden=hidden)
