@@ -55,7 +55,7 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
         usual = float(np.interp(volume, list(SECONDS_BY_VOLUME), list(SECONDS_BY_VOLUME.values())))
         # A level can be frozen, once it is trained, only if it has a network of its own.
         coarser = max(1, halvings - 2)
-        context, hidden = [20, 26, 34, *[38] * coarser], [9, 12, 15, *[15] * coarser]
+        context, hidden = [20, 26, 34, *[38] * coarser], [9, 13, 17, *[17] * coarser]
         return Sizes(context, hidden, [8], halvings=halvings, seconds=usual)
     if square and halvings:
         # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
