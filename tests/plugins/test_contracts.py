@@ -142,7 +142,9 @@ def test_strategies(name):
 
 @pytest.mark.parametrize("name", names("estimator"))
 def test_estimators(name):
-    testing.check_estimator(nelsa.create("estimator", name), small("xy"))
+    testing.check_estimator(
+        nelsa.create("estimator", name), ising((3, 3), 0.3) if name == "cluster" else small("xy")
+    )
 
 
 @pytest.mark.parametrize("direction", ["forward", "inverse"])

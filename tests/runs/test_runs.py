@@ -101,9 +101,10 @@ def test_a_file_of_format_1_opens_with_its_samples_and_its_network():
 
 
 @pytest.mark.parametrize(
-    "name", ["phi4", "vectors", "xy", "affine-flow", "spline-flow", "xy-flow", "gauge-flow", "schwinger"]
+    "name",
+    ["ising", "phi4", "vectors", "xy", "affine-flow", "spline-flow", "xy-flow", "gauge-flow", "schwinger"],
 )
-def test_stored_networks_of_fields_give_the_density_that_they_gave(name):
+def test_stored_networks_give_the_density_that_they_gave(name):
     run = nelsa.open(Path(__file__).parents[2] / f"data/runs/format-1-{name}.h5")
     with torch.no_grad(), h5py.File(run.path) as file:
         log_q = run.model.sampler.log_prob(run.configurations(), run.model.final_target(run.at))

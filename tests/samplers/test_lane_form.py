@@ -18,6 +18,7 @@ from toys import Tabulated
 ODD = [5, 7]
 MODELS = {
     "ising": {"name": "ising", "shape": ODD, "beta": 0.44},
+    "wide ising": {"name": "ising", "shape": [9, 8], "beta": 0.44},
     "ising in a field": {"name": "ising", "shape": [3, 5, 3], "beta": 0.2, "h": 0.3, "boundary": "open"},
     "frozen ising": {"name": "ising", "shape": ODD, "beta": 3.0},
     "glass": {"name": "spin-glass", "shape": ODD, "beta": 1.0},
@@ -67,8 +68,9 @@ def gradients(sampler, log_q, signal):
 
 @pytest.mark.parametrize(("name", "width"), CASES)
 def test_values_and_gradients_are_those_of_the_torch_form(name, width, rng, monkeypatch):
-    sampler, target = perturbed(name)
-    assert sampler.networks[-1].uses_all == (name not in ("ising", "frozen ising", "glass"))
+    sampler, target = perturbed(name, **({"context": 28} if name == "wide ising" else {}))
+    if name == "wide ising":
+        assert (sampler.networks[-1].used < torch.tensor(sampler.networks[-1].first_shape)).all(1).any()
     if "frozen" in name:
         freeze(sampler, 20)
     n = 301

@@ -20,7 +20,7 @@ MODELS = {
 def network(case):
     name, settings = MODELS[case]
     lattice = nelsa.create("lattice", name, beta=0.5, **settings)
-    sampler = nelsa.create("sampler", "multiscale", lattice=lattice)
+    sampler = nelsa.create("sampler", "multiscale", lattice=lattice, context=28)
     scramble(sampler)
     return sampler, Target.of(lattice)
 

@@ -55,6 +55,10 @@ class PlainEnsemble(Ensemble):
     def chunks(self) -> Iterator[Chunk]:
         return (self.whole.take(slice(start, start + SAMPLES)) for start in range(0, self.n, SAMPLES))
 
+    def with_configurations(self, most: int) -> Iterator[tuple[Chunk, Tensor]]:
+        parts = (slice(start, start + most) for start in range(0, self.n, most))
+        return ((self.whole.take(rows), self.x[rows]) for rows in parts)
+
     def mean(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted mean, and its variance."""
         mean = self.w @ values

@@ -22,6 +22,8 @@ LINEAR_RANGE = 16
 # On a square lattice, eight known spins screen an eighth of the sites. Their exact logit then takes one unit
 # for each neighbour, and the linear one. With disorder, spare units make it easier to learn.
 SCREENED_UNITS = {True: 6, False: 9}
+# So few units learn more slowly. That matters unless the training is long, as it is for so wide a context.
+LEAST_WIDE_CONTEXT = 28
 VECTOR_LINEAR_SCALE = 0.5
 VECTOR_HIDDEN_SCALE = 2.0
 VECTOR_OUTPUT_SCALE = 0.7
@@ -55,7 +57,8 @@ class StateNetworks(BandNetworks):
             and isinstance(family, Binary)
             and not family.biased
         ):
-            self.use_fewer(band.screens, SCREENED_UNITS[band.alike])
+            is_wide = context.shape[1] >= LEAST_WIDE_CONTEXT
+            self.use_fewer(band.screens, SCREENED_UNITS[band.alike] if is_wide else len(first))
 
     def class_weights(self) -> list[Tensor]:
         first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales

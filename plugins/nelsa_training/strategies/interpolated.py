@@ -27,6 +27,14 @@ def _basis(place: float, degree: int) -> list[float]:
     return [DECAY**k * math.cos(k * math.acos(place)) for k in range(degree + 1)]
 
 
+def _copy_buffers(source: nn.Module, target: nn.Module) -> None:
+    """Those that run files keep, which inheriting may change as it does the weights."""
+    buffers = dict(source.named_buffers())
+    target.load_state_dict(
+        {name: buffers[name] for name in buffers.keys() & target.state_dict().keys()}, strict=False
+    )
+
+
 class _Polynomial(nn.Module):
     def __init__(self, degree: int) -> None:
         super().__init__()
@@ -74,6 +82,7 @@ class Interpolated(Wrapper):
         for name, weight in plain.named_parameters():
             series = self._coefficients(name)
             weight.copy_(torch.tensordot(series.new_tensor(basis), series, 1))
+        _copy_buffers(self.inner, plain)
         return plain
 
     def settled(self) -> list[nn.Parameter]:
@@ -99,6 +108,7 @@ class Interpolated(Wrapper):
         for name, at_nodes in changes.items():
             series = self._coefficients(name)
             series.add_(torch.tensordot(fit.to(series), torch.stack(at_nodes).to(series), 1))
+        _copy_buffers(plain, self.inner)
 
     def sample(self, n: int, target: Target, rng: torch.Generator) -> Draw:
         with self._at(target):
