@@ -3,6 +3,8 @@ PYTHON ?= $(shell for name in python$(VERSION) python3 python; do \
 	$$name -V 2>/dev/null | grep -qF ' $(VERSION).' && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Compiling every installed module takes minutes. Python compiles and keeps the few that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test physics manual calibration studies benchmark benchmark-gpu format
 
@@ -14,7 +16,6 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
-	$(BIN)/python -m compileall -q core plugins cli
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 physics: $(INSTALLED)
@@ -61,5 +62,5 @@ format: $(INSTALLED)
 $(INSTALLED): pyproject.toml .python-version
 	$(if $(PYTHON),,$(error nelsa needs Python $(VERSION): install it, or name it as in make PYTHON=/path/to/python))
 	$(BIN)/pip -V 2>/dev/null | grep -qF '(python $(VERSION))' || $(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --upgrade --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --upgrade --editable ".[dev]"
 	touch $@

@@ -6,6 +6,8 @@ changes neither the network's size nor its cost. Arguments pick the cases whose 
 
 import os
 
+import numpy as np
+
 from common import ROOT, checkout, header, rounded, row, timed_run, wanted
 
 # The recipe with its overrides, and the number of samples.
@@ -19,6 +21,7 @@ CASES = {
     "phi4 16 x 16": ("phi4 lattice.shape=[16,16]", 2e5),
     "XY 16 x 16": ("xy", 1e5),
 }
+ROUNDS = 3
 
 
 def rate(root, words, n):
@@ -32,7 +35,8 @@ if __name__ == "__main__":
     header("Case", "Samples/s", *["Baseline's", "Ratio"] * bool(baseline))
     for title, case in CASES.items():
         if wanted(title):
-            cells = [rate(ROOT, *case)]
-            if baseline:
-                cells += [theirs := rate(baseline, *case), cells[0] / theirs]
+            # The two take turns, so that a slow spell of the machine affects both.
+            rates = [[rate(root, *case) for root in (ROOT, baseline) if root] for _ in range(ROUNDS)]
+            cells = list(np.median(rates, 0))
+            cells += [np.median([ours / theirs for ours, theirs in rates])] if baseline else []
             row(title, *map(rounded, cells))

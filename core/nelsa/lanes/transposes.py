@@ -39,9 +39,8 @@ def packed_rows(matrix: Tensor, low: int) -> Tensor:
     if len(matrix) % 8:
         matrix = torch.nn.functional.pad(matrix, (0, 0, 0, -len(matrix) % 8), value=low)
     eights = matrix.unflatten(0, (-1, 8))
-    if not (
-        matrix.is_cpu and matrix.numel() >= LEAST_COMPILED_ENTRIES and matrix.shape[1] >= PACKED_TOGETHER
-    ):
+    large = matrix.numel() >= LEAST_COMPILED_ENTRIES and matrix.shape[1] >= PACKED_TOGETHER
+    if not (large and matrix.is_cpu):
         return reduce(or_, ((eights[:, k] > low).to(torch.uint8) << 7 - k for k in range(8)))
     kernel(_pack)(eights, low, result := torch.empty(eights[:, 0].shape, dtype=torch.uint8))
     return result

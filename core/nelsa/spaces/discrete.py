@@ -52,9 +52,8 @@ class Discrete(Space):
     def pack(self, x: Tensor) -> np.ndarray:
         if self.encoding == "values":
             return row_major(x.flatten(1)).view(x.shape).cpu().numpy()
-        return (
-            row_major(packed_rows(row_major(x.flatten(1).T).to(torch.int8), self.values[0]).T).cpu().numpy()
-        )
+        by_site = row_major(x.flatten(1).T).to(torch.int8)
+        return row_major(packed_rows(by_site, self.values[0]).T).cpu().numpy()
 
     def unpack(self, stored: np.ndarray) -> Tensor:
         if self.encoding == "values":

@@ -132,13 +132,10 @@ class Order:
         return found
 
     def averaged_over_clusters(self, clusters: Clusters) -> Means:
-        """Those of `averaged` that are squares, and perhaps more."""
+        """The squares that `averaged` may give, as means over the states of the clusters."""
         count, volume = len(self._weights), self.geometry.volume
-        patterns, layout = (
-            self._weights.reshape(count, volume),
-            self._sliced(torch.empty(1, volume)).shape[1:],
-        )
-        _, slices, _, in_cell = np.unravel_index(np.arange(volume), layout)
+        patterns = self._weights.reshape(count, volume)
+        _, slices, _, in_cell = np.indices(self._sliced(torch.empty(1, volume)).shape[1:]).reshape(4, volume)
         waves = self._lowest_wave.reshape(2, 1, self.period, -1)[:, :, slices, in_cell] * patterns
         squares = clusters.powers(np.vstack([patterns, *waves]) / volume, 2)
         peaks = np.add.reduceat(squares[:, :count], np.cumsum([0, *self._patterns_of_peaks[:-1]]), 1)

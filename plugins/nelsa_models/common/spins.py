@@ -20,6 +20,9 @@ from nelsa_models.common.pictures import on_plane
 from nelsa_models.common.settings import EXCHANGES
 from nelsa_models.common.turns import turns
 
+# These also rest on a mean that clusters do not give, whose noise only plain means cancel.
+NEVER_IMPROVED = {"susceptibility", "order_susceptibility", "order_binder"}
+
 
 def potentials(log_z: Any, energy: Any, beta: float, volume: int) -> dict[str, Any]:
     """The free energy and entropy, from ln Z and the energy per site. At beta = 0 there is no free energy."""
@@ -165,11 +168,8 @@ class SpinModel(Local):
 
     def averaged_over_clusters(self, x: Tensor, at: Couplings, rng: np.random.Generator) -> Means:
         clusters = Clusters(self.interactions(Target(self, at)), self.space.states(x).flatten(1).numpy(), rng)
-        found, volume = (
-            self.order.averaged_over_clusters(clusters) if self.order else {},
-            self.geometry.volume,
-        )
-        uniform = self.without_vacancies(torch.ones(1, volume)).double().numpy() / volume
+        found = self.order.averaged_over_clusters(clusters) if self.order else {}
+        uniform = self.without_vacancies(torch.ones(1, self.space.size)).double().numpy() / self.space.size
         if self.magnetization_is_vector:
             found["m2"] = clusters.powers(uniform, 2)[:, 0]
             if self.space.q == 2:
@@ -179,16 +179,9 @@ class SpinModel(Local):
     def derive(self, means: Means, at: Couplings) -> Means:
         found = self._derive(means, at)
         if improved := {name: means[IMPROVED + name] for name in means if IMPROVED + name in means}:
-            # These also rest on a mean that clusters do not give, whose noise only plain means cancel.
-            plain = (
-                "susceptibility",
-                "order_susceptibility",
-                "order_binder",
-                *["binder"] * ("m4" not in improved),
-            )
-            found |= {
-                name: each for name, each in self._derive(means | improved, at).items() if name not in plain
-            }
+            plain = NEVER_IMPROVED if "m4" in improved else NEVER_IMPROVED | {"binder"}
+            better = self._derive(means | improved, at)
+            found |= {name: better[name] for name in better.keys() - plain}
         return found
 
     def _derive(self, means: Means, at: Couplings) -> Means:

@@ -51,12 +51,8 @@ class StateNetworks(BandNetworks):
         linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
         self.unit_scales = nn.Buffer(scales[:, None], persistent=False)
         self.linear_outputs = nn.Buffer(linear, persistent=False)
-        if (
-            band.screens is not None
-            and band.screens.any()
-            and isinstance(family, Binary)
-            and not family.biased
-        ):
+        # A constant input comes last, so no inputs before it could be left out.
+        if band.screens is not None and isinstance(family, Binary) and not family.biased:
             is_wide = context.shape[1] >= LEAST_WIDE_CONTEXT
             self.use_fewer(band.screens, SCREENED_UNITS[band.alike] if is_wide else len(first))
 

@@ -83,7 +83,7 @@ def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | Non
     context = [4 * round(each * effort**CONTEXT_POWER / 4 + 0.01) for each in sizes.context]
     if family.fits_bytes:
         # A table's last few inputs cost nothing.
-        context = [each + -each % GROUP for each in context]
+        context = [each + -(each + family.biased) % GROUP for each in context]
     # With the linear unit, these fill whole blocks of the kernels.
     hidden = [BLOCK_ROWS * round((each * effort**HIDDEN_POWER + 1) / BLOCK_ROWS) - 1 for each in sizes.hidden]
     return sizes._replace(context=context, hidden=hidden)

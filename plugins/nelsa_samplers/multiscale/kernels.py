@@ -137,8 +137,10 @@ class _Network:
 
 def _used(matrices: Sequence[Array], used: Array) -> list[Array]:
     """Of one class's matrices, the parts with so many units and inputs."""
-    (first, *later), units = matrices, used[0]
-    return [first.corner(units, used[1]), *(each.corner(each.shape[0], units) for each in later)]
+    first, *later = matrices
+    # The counts come from a run file, and nothing else checks a kernel's bounds.
+    units, inputs = (clamp(used[axis], 1, first.shape[axis]) for axis in (0, 1))
+    return [first.corner(units, inputs), *(each.corner(each.shape[0], units) for each in later)]
 
 
 def _span(numbers: int) -> int:
@@ -179,13 +181,11 @@ def walk_band(
     network, loaded = _Network(kind, family, field, work, tables if tabulated else None), Variable(-1)
     for first, last in _groups(start, stop):
         for site in loop(context.shape[0]):
-            row, own_weights = (
-                first_row + site,
-                _used([each[classes[site]] for each in weights], used[classes[site]]),
-            )
-            with when(classes[site] != loaded.value):
+            row, which = first_row + site, classes[site]
+            own_weights = _used([each[which] for each in weights], used[which])
+            with when(which != loaded.value):
                 network.load(own_weights, context[site])
-                loaded.value = classes[site]
+                loaded.value = which
             for begin in loop(first, last, tile()):
                 network.forward(own_weights, context[site], begin, for_gradient=False)
                 for _, lanes, outputs, features in network.head(row, begin):
@@ -220,10 +220,7 @@ def band_gradient(
     weights, gradients = matrices[:count], matrices[count : 2 * count]
     sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
     for which in loop(first_class, last_class):
-        own_weights, own_sums = (
-            _used([each[which] for each in weights], used[which]),
-            _used(sums, used[which]),
-        )
+        own_weights = _used([each[which] for each in weights], used[which])
         network.load(own_weights, context[by_class[class_starts[which]]])
         for place in loop(class_starts[which], class_starts[which + 1]):
             site = by_class[place]
@@ -236,7 +233,7 @@ def band_gradient(
                         network.outputs, _slopes([log_prob], signals, outputs), strict=True
                     ):
                         _write(array, each, lanes)
-                network.backward(own_weights, own_sums)
+                network.backward(own_weights, _used(sums, used[which]))
         for total, matrix in zip(sums, gradients, strict=True):
             collect(total, matrix[which])
 

@@ -26,7 +26,7 @@ class Band:
     alike: bool
     #: As (class, site of the context), -1 across an antiperiodic boundary. None if there is no such boundary.
     signs: np.ndarray | None = None
-    #: For each class, so many of its nearest known sites screen it from all others. 0 if none do.
+    #: For each class, so many of its nearest known sites screen it from all others. 0 if none do; None if so for all.
     screens: np.ndarray | None = None
 
 
@@ -87,7 +87,7 @@ def plan(
     return bands, np.flatnonzero(last)
 
 
-def _screens(band: Band, links: sparse.csr_array, last: np.ndarray) -> np.ndarray:
+def _screens(band: Band, links: sparse.csr_array, last: np.ndarray) -> np.ndarray | None:
     """Once the heat bath is summed out, a site is coupled only to its neighbours and to theirs in it."""
     bonds = sparse.csr_array((np.ones(links.nnz, bool), links.indices, links.indptr), links.shape)
     own, width = bonds[band.sites], band.context.shape[1]
@@ -99,7 +99,7 @@ def _screens(band: Band, links: sparse.csr_array, last: np.ndarray) -> np.ndarra
         places[band.context[rows, place] == sites] = place + 1
     found = np.ones(band.classes.max() + 1, int)
     np.maximum.at(found, band.classes[rows], places)
-    return np.where(found <= width, found, 0)
+    return np.where(found <= width, found, 0) if found.min() <= width else None
 
 
 def _plan_graph(links: sparse.csr_array, count: int, heat_bath: bool) -> tuple[dict[int, Band], np.ndarray]:
