@@ -26,7 +26,7 @@ class Band:
     alike: bool
     #: As (class, site of the context), -1 across an antiperiodic boundary. None if there is no such boundary.
     signs: np.ndarray | None = None
-    #: For each class, so many of its nearest known sites screen it from all others. 0 if none do; None if so for all.
+    #: How many of the nearest known sites screen each class from all others, or 0. None if no class has any.
     screens: np.ndarray | None = None
 
 
