@@ -17,19 +17,33 @@ class Cluster(Estimator):
     made from stored configurations, at the couplings asked for, so any sampler and reweighting will do.
     """
 
+    def check_run(self, target: Target, stores_configurations: bool) -> None:
+        # The clusters of one configuration show whether these couplings have any.
+        _clustered(target).averaged_over_clusters(
+            target.lattice.space.ordered(), target.at, np.random.default_rng(0)
+        )
+        if not stores_configurations:
+            raise InputError(
+                "With no configurations, 'cluster' has no clusters. Set sample.configurations = true."
+            )
+
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         sums, rng = Tally.of(ensembles, target).sums, np.random.default_rng(0)
         for ensemble in ensembles:
-            lattice = ensemble.target.lattice
-            if not isinstance(lattice, Clustered):
-                raise InputError("The estimator 'cluster' needs Ising or Potts spins. Use 'importance'.")
-            for chunk, x in ensemble.with_configurations(max(1, SITES_AT_ONCE // lattice.space.size)):
+            lattice, sites = _clustered(ensemble.target), ensemble.target.lattice.space.size
+            for chunk, x in ensemble.with_configurations(max(1, SITES_AT_ONCE // sites)):
                 sums.add(chunk.log_weight(target), lattice.averaged_over_clusters(x, target.at, rng))
         replicas = reweight(ensembles, target)
         for name, mean in sums.means().items():
             if name in replicas.means:
                 _add_improved(replicas, name, mean)
         return replicas
+
+
+def _clustered(target: Target) -> Clustered:
+    if not isinstance(target.lattice, Clustered):
+        raise InputError("The estimator 'cluster' needs Ising or Potts spins. Use 'importance'.")
+    return target.lattice
 
 
 def _add_improved(replicas: Replicas, name: str, mean: np.ndarray) -> None:

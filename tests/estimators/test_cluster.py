@@ -50,7 +50,11 @@ def test_what_the_checks_withhold_of_a_plain_mean_is_withheld_of_the_improved_on
         ({"sample": {"n": 500, "configurations": False}}, "no configurations"),
     ],
 )
-def test_what_has_no_clusters_is_refused(make_run, changes, cause):
-    run = make_run(**{"train": {"steps": None}, "sampler": "metropolis", "sample": {"n": 500}} | changes)
+def test_what_has_no_clusters_is_refused(make_run, changes, cause, tmp_path):
+    tables = {"train": {"steps": None}, "sampler": "metropolis", "sample": {"n": 500}} | changes
+    with pytest.raises(nelsa.InputError, match=cause):
+        make_run(**tables, estimate={"estimator": "cluster"})
+    assert not list(tmp_path.glob("*.h5"))
+    run = make_run(**tables)
     with pytest.raises(nelsa.InputError, match=cause):
         run.estimate("cluster")

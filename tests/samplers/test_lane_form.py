@@ -103,6 +103,20 @@ def test_every_remainder_of_a_block_of_units_is_computed(hidden, rng, monkeypatc
     assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
+@pytest.mark.parametrize("inputs", [1, 7, lookups.MOST_INPUTS])
+def test_rounded_weights_add_up_in_16_bits_and_have_hardly_moved(inputs, rng):
+    """Equal weights round the same way, so the rows whose sum is just below a power of two are the worst."""
+    equal = (1 - torch.logspace(-7, -1, 500))[:, None].expand(-1, inputs) / inputs
+    scattered = torch.randn(500, inputs, generator=rng) * torch.logspace(-20, 20, 500)[:, None]
+    weights = torch.cat([equal, scattered])
+    lookups.round_weights(rounded := weights.clone())
+    sums = rounded.double().abs().sum(1, keepdim=True)
+    steps = rounded / 2 ** (sums.log2().floor() - 14)
+    assert torch.equal(steps, steps.round())
+    assert steps.abs().sum(1).max() < 2**15
+    assert ((rounded - weights).abs() <= 1.02 * 2**-15 * weights.abs().sum(1, keepdim=True)).all()
+
+
 @pytest.mark.parametrize("context", [lookups.MOST_INPUTS, lookups.MOST_INPUTS + 3])
 def test_the_largest_sums_do_not_overflow_the_tables(context, monkeypatch):
     lattice = nelsa.create("lattice", "ising", shape=[40, 40], beta=0.4)

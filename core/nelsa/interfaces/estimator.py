@@ -146,6 +146,9 @@ class Estimator(ABC):
     def check(self, correlated: bool) -> None:  # noqa: B027
         """Raise InputError if this estimator cannot use correlated samples, or independent draws."""
 
+    def check_run(self, target: Target, stores_configurations: bool) -> None:  # noqa: B027
+        """Raise InputError if this estimator could not use such a run. It is called before the training."""
+
     @abstractmethod
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
         """The means of `target.lattice.averaged`, and "log_z" if this estimator knows it."""

@@ -161,6 +161,7 @@ def assemble(
         raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', wired)}")
     estimator, recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)
     estimator.check(model.sampler.correlated)
+    estimator.check_run(Target.of(lattice), recipe.sample.configurations)
     require_memory(
         training_bytes(model.sampler, train.batch or 0) + COPIES_OF_PARAMETERS * weights,
         f"Training on {lattice.space.size:,} sites in batches of {train.batch}",

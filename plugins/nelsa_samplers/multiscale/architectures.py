@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nelsa_samplers.autoregressive.conditionals import Binary, StateConditional
+from nelsa_samplers.autoregressive.conditionals import StateConditional
 from nelsa_samplers.autoregressive.mixtures import Mixture
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
+from nelsa_samplers.multiscale.lookups import MOST_INPUTS, round_weights
 from nelsa_samplers.multiscale.network import BandNetworks, Layer
 
 # The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
@@ -51,16 +52,28 @@ class StateNetworks(BandNetworks):
         linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
         self.unit_scales = nn.Buffer(scales[:, None], persistent=False)
         self.linear_outputs = nn.Buffer(linear, persistent=False)
-        # A constant input comes last, so no inputs before it could be left out.
-        if band.screens is not None and isinstance(family, Binary) and not family.biased:
+        self.rounds = family.fits_bytes and len(nearness) <= MOST_INPUTS
+        self.rounded = nn.Buffer(torch.tensor(self.rounds))
+        if band.screens is not None:
             is_wide = context.shape[1] >= LEAST_WIDE_CONTEXT
             self.use_fewer(band.screens, SCREENED_UNITS[band.alike] if is_wide else len(first))
 
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # The networks in files of format 1 are not rounded, and use all their units and inputs.
+        self.rounds = bool(state_dict.setdefault(f"{prefix}rounded", torch.tensor(False)))
+        if not self.uses_all:
+            state_dict.setdefault(f"{prefix}used", torch.tensor(self.first_shape).expand(self.class_count, 2))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
     def class_weights(self) -> list[Tensor]:
-        first = self.shared_first.add(self.own_first, alpha=self.own_scale) * self.unit_scales
+        # Single operations in float32 give the same bits on every device, so all round alike.
+        first = self.shared_first.float() + self.own_scale * self.own_first.float()
+        first = first * self.unit_scales.float()
         first = first if self.uses_all else first * self.is_used()
+        if self.rounds:
+            round_weights(first)
         second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
-        return [self.with_signs(first), torch.cat([self.linear_outputs, second], 2)]
+        return [self.with_signs(first.to(second.dtype)), torch.cat([self.linear_outputs, second], 2)]
 
     @staticmethod
     def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:

@@ -22,7 +22,7 @@ from nelsa_samplers.multiscale.kernels import (
     walk_bath,
     walk_bath_by_tables,
 )
-from nelsa_samplers.multiscale.lookups import MOST_INPUTS, table_shape
+from nelsa_samplers.multiscale.lookups import table_shape
 
 CACHE_LINE = 64
 # The work on a site's distribution takes about as long as this many products for each of its numbers.
@@ -43,9 +43,8 @@ class LaneForm(Form):
 
     @cached_property
     def _tabulated(self) -> bool:
-        """Whether first layers are looked up. Features that fit in bytes have only two values."""
-        few = all(first.shape[2] <= MOST_INPUTS for first, *_ in self.weights)
-        return self.family.fits_bytes and few and can_look_up()
+        """Whether first layers are looked up."""
+        return all(band.rounds for band in self.bands) and can_look_up()
 
     def _workspace(self, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """For the activations, and for the tables of the first layer."""

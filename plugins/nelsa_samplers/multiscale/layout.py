@@ -47,11 +47,12 @@ def plan(
     contexts: list[int],
     colours: list[int],
     heat_bath: bool,
+    screened: bool = False,
 ) -> tuple[dict[int, Band], np.ndarray]:
     """The bands by level, coarsest first, and the sites that are left to the heat bath.
 
     `contexts[level]` sites are seen at each level; the last entry serves all the coarser levels. With
-    `shared`, sites with the same surroundings have one network.
+    `shared`, sites with the same surroundings have one network. `screened` asks for `Band.screens`.
     """
     if not geometry.directions:
         return _plan_graph(links, contexts[0], heat_bath)
@@ -82,7 +83,7 @@ def plan(
         bands[index] = Band(sites, np.concatenate(seen), np.concatenate(classes), sizes.tolist(), shared)
         if min(geometry.boundaries) < 0:
             bands[index].signs = np.concatenate(signs)
-    if heat_bath and 0 in bands and np.diff(links.indptr).max() <= MOST_SCREENED_DEGREE:
+    if screened and heat_bath and 0 in bands and np.diff(links.indptr).max() <= MOST_SCREENED_DEGREE:
         bands[0].screens = _screens(bands[0], links, last)
     return bands, np.flatnonzero(last)
 

@@ -1,14 +1,15 @@
 """A first layer whose inputs have two values each, as spins do: table look-ups in place of products.
 
 Three inputs have eight combinations. Their weighted sums fill one register, from which a byte shuffle picks
-for 16 samples at once. Each sum is a whole number of 24 bits, so the result is as precise as one in float32.
-Its high and low parts are added up apart, in 16 bits each.
+for 16 samples at once. The weights are whole multiples of a step, so 16 bits hold every sum exactly.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nelsa.lanes import (
     Array,
@@ -18,7 +19,6 @@ from nelsa.lanes import (
     abs_,
     clamp,
     constant,
-    copysign,
     interleaved,
     looked_up,
     loop,
@@ -31,18 +31,31 @@ from nelsa_samplers.multiscale.dense import row_blocks, tile
 
 #: Inputs in a group, and the combinations of their values.
 GROUP, COMBINATIONS = 3, 8
-LOW_BITS = 8
-#: With more inputs, the sum of the low parts would overflow.
-MOST_INPUTS = GROUP * 2 ** (16 - LOW_BITS)
-# A unit's largest possible sum becomes this number. It leaves room for the rounding of each high part.
-FULL_SCALE = 32000.0 * 2**LOW_BITS
-# The 16-bit parts of a table fill four float32 each.
-HIGH, LOW = Lanes(0, 4), Lanes(4, 4)
+#: With more inputs, rounding their weights would move a unit by over half a percent.
+MOST_INPUTS = 384
+# A unit's sum is fewer than this many steps.
+FULL_SCALE = 2**15
+# These bits of a positive float32 make the largest power of two within it.
+EXPONENT_BITS = 0x7F800000
+TINY = 1e-30
+# The eight sums of a table fill four float32.
+TABLE = Lanes(0, 4)
+
+
+@torch.no_grad()
+def round_weights(matrices: Tensor) -> None:
+    """Rounds each unit's float32 weights in place. Gradients pass through unchanged.
+
+    The step is a power of two, so the one that `tabulate` finds from the rounded weights divides it.
+    """
+    largest = matrices.abs().sum(-1, True).mul_(FULL_SCALE / (FULL_SCALE - MOST_INPUTS)).add_(TINY)
+    steps = (largest.view(torch.int32) & EXPONENT_BITS).view(torch.float32).mul_(2 / FULL_SCALE)
+    matrices.div_(steps).round_().mul_(steps)
 
 
 def table_shape(units: int, inputs: int) -> tuple[int, int, int]:
-    """In float32: the tables of each group and unit, and then each unit's scale."""
-    return -(-inputs // GROUP) + 1, units, COMBINATIONS
+    """In float32: the tables of each group and unit, and then each unit's step and its inverse."""
+    return -(-inputs // GROUP) + 1, units, TABLE.width
 
 
 def _groups(matrix: Array) -> Value:
@@ -50,11 +63,13 @@ def _groups(matrix: Array) -> Value:
 
 
 def tabulate(matrix: Array, lower: Callable[[Value], Value], tables: Array) -> None:
-    """Input k is either 1 or `lower(k)`."""
+    """For weights from `round_weights`. Input k is either 1 or `lower(k)`."""
     (units, inputs), groups = matrix.shape, _groups(matrix)
     for unit in loop(units):
-        largest = _sum_of_sizes(matrix[unit]) + 1e-30
-        tables[groups, unit, 0], tables[groups, unit, 1] = largest / FULL_SCALE, FULL_SCALE / largest
+        largest = _sum_of_sizes(matrix[unit]) + TINY
+        # The last term carries NaN over, which the work on bits would lose.
+        step = (largest.view(np.int32) & EXPONENT_BITS).view(np.float32) * (2 / FULL_SCALE) + largest * 0
+        tables[groups, unit, 0], tables[groups, unit, 1] = step, 1 / step
     combinations = constant(np.arange(COMBINATIONS), np.int32)
     for group in loop(groups):
         places = _members(group, inputs)
@@ -62,10 +77,8 @@ def tabulate(matrix: Array, lower: Callable[[Value], Value], tables: Array) -> N
         values = [where(GROUP * group + k < inputs, each, 0) for k, each in enumerate(values)]
         for unit in loop(units):
             first, *others = (matrix[unit, place] * each for place, each in zip(places, values, strict=True))
-            scaled = sum(others, first) * tables[groups, unit, 1]
-            whole = (scaled + copysign(0.5, scaled)).to(np.int32)
-            for part, number in ((HIGH, whole >> LOW_BITS), (LOW, whole & 2**LOW_BITS - 1)):
-                tables[group, unit, part] = number.to(np.int16).view(np.float32)
+            steps = (sum(others, first) * tables[groups, unit, 1]).to(np.int32)
+            tables[group, unit, TABLE] = steps.to(np.int16).view(np.float32)
 
 
 def _sum_of_sizes(row: Array) -> Value:
@@ -96,18 +109,18 @@ def multiply_by_tables(
                 scratch[group, 0, half] = places.view(np.float32)
         for units in row_blocks(0, count):
             zero = constant(0, np.uint16, tile() // 2)
-            sums = [[(Variable(zero), Variable(zero)) for _ in halves] for _ in units]
+            sums = [[Variable(zero) for _ in halves] for _ in units]
             for group in loop(groups):
                 both = [scratch[group, 0, half].view(np.uint8) for half in halves]
                 for unit, own in zip(units, sums, strict=True):
-                    for k, part in enumerate((HIGH, LOW)):
-                        table = tables[group, unit, part]
-                        for totals, places in zip(own, both, strict=True):
-                            totals[k].value += looked_up(table, places).view(np.uint16)
+                    table = tables[group, unit, TABLE]
+                    for total, places in zip(own, both, strict=True):
+                        total.value += looked_up(table, places).view(np.uint16)
             for unit, own in zip(units, sums, strict=True):
-                scale = tables[groups, unit, 0] / 2**LOW_BITS
-                joined = [each for high, low in own for each in _joined(high.value, low.value)]
-                for k, each in enumerate(joined):
+                # Each sum becomes the upper half of an int32, which keeps its sign.
+                widened = [each.view(np.int32) for total in own for each in interleaved(zero, total.value)]
+                scale = tables[groups, unit, 0] * 2.0**-16
+                for k, each in enumerate(widened):
                     outputs[unit, copy, Lanes(k * COMBINATIONS, COMBINATIONS)] = each.to(np.float32) * scale
 
 
@@ -121,8 +134,3 @@ def _byte_places(members: list[Value]) -> list[Value]:
 def for_interleaving(samples: Value) -> Value:
     """Interleaving keeps to each half of a vector. From this order, two rounds bring bytes to their own."""
     return shuffled([0, 2, 4, 6, 1, 3, 5, 7], samples.view(np.uint32)).view(np.uint8)
-
-
-def _joined(high: Value, low: Value) -> list[Value]:
-    """The sums as int32, times 2^LOW_BITS."""
-    return [each.view(np.int32) for each in interleaved(low << LOW_BITS, high + (low >> LOW_BITS))]

@@ -28,6 +28,8 @@ class BandNetworks(nn.Module, ABC):
 
     #: The factor on a class's correction to the shared weights.
     own_scale: float
+    #: Whether the first matrix is rounded, so that a kernel can look its sums up.
+    rounds = False
 
     def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
@@ -58,12 +60,6 @@ class BandNetworks(nn.Module, ABC):
         fewer = np.minimum(np.column_stack([np.full_like(inputs, units), inputs]), self.first_shape)
         self.used = nn.Buffer(torch.from_numpy(np.where(inputs[:, None], fewer, self.first_shape)))
         self.uses_all = False
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        # The networks in files of format 1 use all their units and inputs.
-        if not self.uses_all:
-            state_dict.setdefault(f"{prefix}used", torch.tensor(self.first_shape).expand(self.class_count, 2))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def is_used(self) -> Tensor:
         """Marks the entries of each class's first matrix."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from nelsa import Discrete, Draw, Local, LocalField, Sampler, ScalarField, Target
 from nelsa.toolkit import parts_with, require_memory
 from nelsa_samplers.autoregressive.base import Autoregressive, Symmetric
-from nelsa_samplers.autoregressive.conditionals import conditional_for
+from nelsa_samplers.autoregressive.conditionals import Binary, conditional_for
 from nelsa_samplers.autoregressive.mixtures import mixture_for
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.architectures import StateNetworks, VectorNetworks
@@ -105,7 +105,9 @@ class Multiscale(Autoregressive):
         )
         require_memory(self.training_bytes(64), "This sampler", "Choose a smaller lattice or network.")
 
-        bands, last = plan(lattice.geometry, links, shared, self.context, self.colours, heat_bath)
+        # A constant input comes last, so no inputs before it could be left out.
+        screened = isinstance(self.family, Binary) and not self.family.biased
+        bands, last = plan(lattice.geometry, links, shared, self.context, self.colours, heat_bath, screened)
         order = np.concatenate([*(band.sites for band in bands.values()), last])
         # Index -1 pads, with the row of zeros.
         row_of = np.append(np.argsort(order), len(order) + 1)
