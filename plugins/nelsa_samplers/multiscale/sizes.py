@@ -115,7 +115,8 @@ def field_sizes(lattice: ScalarField) -> Sizes:
         return sizes._replace(modes=5 if lattice.angular else 3)
     if large and sizes.halvings:
         return sizes._replace(seconds=min(160 * (lattice.geometry.volume / 32**2) ** 0.75, 1650))
-    return sizes if large else sizes._replace(hidden=[11, 17])
+    is_easy = dimensions < 3 and lattice.homogeneous
+    return sizes if large else sizes._replace(hidden=[8, 14] if is_easy else [11, 17])
 
 
 def field_training(volume: int, classes: int, sizes: Sizes) -> dict[str, Any]:
