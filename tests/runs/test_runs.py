@@ -111,6 +111,15 @@ def test_stored_networks_give_the_density_that_they_gave(name):
         assert log_q.numpy() == pytest.approx(file["samples/log_q"][:], abs=1e-3)
 
 
+def test_a_start_from_stored_spins_keeps_their_activation_and_stores_it_again():
+    old = nelsa.open(Path(__file__).parents[2] / "data/runs/format-1-ising.h5")
+    recipe = old.recipe.model_dump(include={"lattice", "sampler"})
+    nelsa.train(recipe | {"train": {"steps": 0, "start": str(old.path)}}, "new.h5")
+    x, target = old.configurations(), old.model.final_target(old.at)
+    log_q = (run.model.sampler.log_prob(x, target) for run in (old, nelsa.open("new.h5")))
+    torch.testing.assert_close(*log_q, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("arguments", [("run.h5",), (Path("run.h5"),), ([],), (["run.h5"], {"beta": 0.4})])
 def test_estimate_says_that_it_takes_lists(arguments):
     with pytest.raises(nelsa.InputError, match="a list of runs and a list of couplings"):

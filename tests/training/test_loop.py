@@ -89,12 +89,12 @@ def test_an_update_that_ruins_the_weights_is_undone(rng):
 
 
 def test_a_grown_network_beats_one_that_is_not_at_equal_work():
-    # Growth gains about a quarter here. At 16 x 16 it would gain no more than one seed differs from another.
+    # Growth gains a sixth here, and one seed's gain scatters by half of that. At 16 x 16 it would gain less.
     lattice = {"name": "ising", "shape": [32, 32], "beta": 0.44}
     recipe = {"lattice": lattice, "sample": {"n": 1000, "reference": False}}
     variances = {0: 0.0, 1: 0.0}
     # Growing takes its steps on each of two lattices, with three times the batch on a quarter of the sites.
-    for seed, grow in itertools.product((1, 2), variances):
+    for seed, grow in itertools.product(range(1, 7), variances):
         run = nelsa.run(recipe | {"seed": seed, "train": {"steps": 200 >> grow, "batch": 8, "grow": grow}})
         variances[grow] += np.var(contents(run.path)["samples/log_w"])
     assert variances[1] < 0.9 * variances[0]

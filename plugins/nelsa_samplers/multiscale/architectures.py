@@ -1,6 +1,6 @@
 """The networks of a band: one hidden layer, with the band's shared weights plus those of a site's class."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from nelsa_samplers.autoregressive.mixtures import Mixture
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
 from nelsa_samplers.multiscale.lookups import MOST_INPUTS, round_weights
-from nelsa_samplers.multiscale.network import BandNetworks, Layer
+from nelsa_samplers.multiscale.network import Activation, BandNetworks, Layer
 
 # The optimiser moves all parameters at one rate, so these factors set how fast each part learns.
 HIDDEN_SCALE = 5.0
@@ -34,8 +34,23 @@ def _nearness(context: Tensor, features: int) -> Tensor:
     return torch.arange(1.0, context.shape[1] + 1).repeat_interleave(features) ** -0.75
 
 
+def _sigmoid(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+    return [units.sigmoid() - 0.5]
+
+
+def _rational(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+    """Pade's approximant of `_sigmoid`, for a quarter of its instructions. Past 6, it rises slowly on."""
+    return [units * (8 / 3 / (units * units + 12) + 1 / 36)]
+
+
+def _gated(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
+    vectors = units.unflatten(2, (family.copies, -1))
+    gates = (vectors.square().sum(2) * numbers.clamp(max=1) + 1).rsqrt()
+    return [(gates.unsqueeze(2) * vectors).flatten(2), gates]
+
+
 class StateNetworks(BandNetworks):
-    """For discrete sites. The activation, sigmoid - 1/2, is odd."""
+    """For discrete sites. The activation is odd."""
 
     family: StateConditional
 
@@ -52,15 +67,23 @@ class StateNetworks(BandNetworks):
         linear = 4 * LINEAR_RANGE * torch.eye(outputs).repeat(classes, 1, 1)
         self.unit_scales = nn.Buffer(scales[:, None], persistent=False)
         self.linear_outputs = nn.Buffer(linear, persistent=False)
-        self.rounds = family.fits_bytes and len(nearness) <= MOST_INPUTS
-        self.rounded = nn.Buffer(torch.tensor(self.rounds))
+        self._choose_arithmetic(lean=True)
         if band.screens is not None:
             is_wide = context.shape[1] >= LEAST_WIDE_CONTEXT
             self.use_fewer(band.screens, SCREENED_UNITS[band.alike] if is_wide else len(first))
 
+    def _choose_arithmetic(self, lean: bool) -> None:
+        """A `lean` network has the rational activation, and rounded weights if tables could hold them."""
+        # The buffer goes into the run file. Reading it in each step would wait for a GPU.
+        self.lean, self._is_lean = nn.Buffer(torch.tensor(lean, device=self.used.device)), lean
+        self.rounds = lean and self.family.fits_bytes and self.first_shape[1] <= MOST_INPUTS
+
+    def inherit_arithmetic(self, source: Self) -> None:
+        self._choose_arithmetic(source._is_lean)
+
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        # The networks in files of format 1 are not rounded, and use all their units and inputs.
-        self.rounds = bool(state_dict.setdefault(f"{prefix}rounded", torch.tensor(False)))
+        # The networks in files of format 1 are not lean, and use all their units and inputs.
+        self._choose_arithmetic(bool(state_dict.setdefault(f"{prefix}lean", torch.tensor(False))))
         if not self.uses_all:
             state_dict.setdefault(f"{prefix}used", torch.tensor(self.first_shape).expand(self.class_count, 2))
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -75,9 +98,8 @@ class StateNetworks(BandNetworks):
         second = self.shared_second.add(self.own_second, alpha=self.own_scale) * OUTPUT_SCALE
         return [self.with_signs(first.to(second.dtype)), torch.cat([self.linear_outputs, second], 2)]
 
-    @staticmethod
-    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
-        return [units.sigmoid() - 0.5]
+    def activation(self) -> Activation:
+        return _rational if self._is_lean else _sigmoid
 
     @staticmethod
     def layers(family: Any) -> list[Layer]:
@@ -122,11 +144,8 @@ class VectorNetworks(BandNetworks):
         )
         return [self.with_signs(first * self.unit_scales), to_vectors, to_scalars]
 
-    @staticmethod
-    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
-        vectors = units.unflatten(2, (family.copies, -1))
-        gates = (vectors.square().sum(2) * numbers.clamp(max=1) + 1).rsqrt()
-        return [(gates.unsqueeze(2) * vectors).flatten(2), gates]
+    def activation(self) -> Activation:
+        return _gated
 
     @staticmethod
     def layers(family: Any) -> list[Layer]:

@@ -53,6 +53,7 @@ def closest_classes(ours: Surroundings, theirs: Surroundings) -> np.ndarray | No
 @torch.no_grad()
 def copy_networks(band: BandNetworks, source: BandNetworks, classes: np.ndarray | None) -> None:
     """Copies the weights. Inputs and units that the source lacks begin with no effect."""
+    band.inherit_arithmetic(source)
     bias = band.family.features * band.family.biased
     for name, weight in band.named_parameters():
         given = source.get_parameter(name).to(weight)

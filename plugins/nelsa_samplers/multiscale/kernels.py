@@ -31,7 +31,7 @@ from nelsa_samplers.multiscale.bath_tables import BathTables
 from nelsa_samplers.multiscale.dense import add_outer, collect, multiply, tile
 from nelsa_samplers.multiscale.heat_bath import HeatBath, Prepared
 from nelsa_samplers.multiscale.lookups import multiply_by_tables, tabulate
-from nelsa_samplers.multiscale.network import BandNetworks
+from nelsa_samplers.multiscale.network import Activation, BandNetworks
 
 # So many samples go through all sites together. Their generators and sums then stay in the first cache.
 SAMPLES_TOGETHER = 1024
@@ -65,9 +65,16 @@ class _Network:
     """
 
     def __init__(
-        self, kind: type[BandNetworks], family: Conditional, field: Array, work: Array, tables: Array | None
+        self,
+        kind: type[BandNetworks],
+        activate: Activation,
+        family: Conditional,
+        field: Array,
+        work: Array,
+        tables: Array | None,
     ) -> None:
-        self.kind, self.family, self.layers, self.tables = kind, family, kind.layers(family), tables
+        self.kind, self.activate, self.family = kind, activate, family
+        self.layers, self.tables = kind.layers(family), tables
         self.field = field.view(field.shape[0], family.features, family.copies, field.shape[3])
         self.inputs, self.units, *rest = (
             work[place].view(work.shape[1], family.copies, tile()) for place in range(WORK_ARRAYS)
@@ -109,7 +116,7 @@ class _Network:
             number: Any = Symbols(unit.to(np.float32))
             for lanes in vectors(0, tile(), _span(self.family.copies)):
                 given = _read(self.units.after(unit), 1, self.family.copies, lanes)
-                yield unit, lanes, given, self.kind.activate(given, number, self.family)
+                yield unit, lanes, given, self.activate(given, number, self.family)
 
     def head(self, row: Value, start: Value) -> Iterator[tuple[Lanes, Lanes, list[Any], Any]]:
         """For each vector: its lanes in the tile and in the field, its outputs, and the site's features."""
@@ -160,6 +167,7 @@ def _slopes(results: list[Value], signals: list[Value], inputs: list[Symbols]) -
 
 def walk_band(
     kind: type[BandNetworks],
+    activate: Activation,
     family: Conditional,
     tabulated: bool,
     drawing: bool,
@@ -178,7 +186,10 @@ def walk_band(
     *weights: Array,
 ) -> None:
     """Adds a band's log probability to the samples from `start` to `stop`, and perhaps draws it first."""
-    network, loaded = _Network(kind, family, field, work, tables if tabulated else None), Variable(-1)
+    network, loaded = (
+        _Network(kind, activate, family, field, work, tables if tabulated else None),
+        Variable(-1),
+    )
     for first, last in _groups(start, stop):
         for site in loop(context.shape[0]):
             row, which = first_row + site, classes[site]
@@ -200,6 +211,7 @@ def walk_band(
 
 def band_gradient(
     kind: type[BandNetworks],
+    activate: Activation,
     family: Conditional,
     tabulated: bool,
     field: Array,
@@ -216,7 +228,10 @@ def band_gradient(
     *matrices: Array,
 ) -> None:
     """Of signal . log q, for some classes. `matrices` are the weights, their gradients, and zeroed sums."""
-    network, count = _Network(kind, family, field, work, tables if tabulated else None), len(matrices) // 3
+    network, count = (
+        _Network(kind, activate, family, field, work, tables if tabulated else None),
+        len(matrices) // 3,
+    )
     weights, gradients = matrices[:count], matrices[count : 2 * count]
     sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
     for which in loop(first_class, last_class):

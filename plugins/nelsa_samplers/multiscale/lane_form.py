@@ -23,6 +23,7 @@ from nelsa_samplers.multiscale.kernels import (
     walk_bath_by_tables,
 )
 from nelsa_samplers.multiscale.lookups import table_shape
+from nelsa_samplers.multiscale.network import BandNetworks
 
 CACHE_LINE = 64
 # The work on a site's distribution takes about as long as this many products for each of its numbers.
@@ -57,6 +58,9 @@ class LaneForm(Form):
         matrices = sum(matrix.shape[1] * matrix.shape[2] for matrix in self.weights[band])
         return (matrices + PRODUCTS_PER_OUTPUT * self.family.outputs) * self.family.copies
 
+    def _kernel(self, body: Callable[..., None], band: BandNetworks, *more: Any) -> Callable[..., None]:
+        return kernel(body, type(band), band.activation(), self.family, self._tabulated, *more)
+
     def _bath_kernel(self, given: Prepared, drawing: bool) -> Callable[..., None]:
         degree = self.bath.neighbours.shape[1]
         if isinstance(self.family, Binary) and degree <= MOST_NEIGHBOURS and can_look_up():
@@ -67,7 +71,7 @@ class LaneForm(Form):
     def walk(
         self, n: int, given: Prepared, rng: torch.Generator | None = None, explored: Tensor | None = None
     ) -> Tensor:
-        padded, family, bath, drawing = _whole_tiles(n), self.family, self.bath, rng is not None
+        padded, bath, drawing = _whole_tiles(n), self.bath, rng is not None
         tile_lanes = tile()
         log_q, rows = torch.zeros(padded, dtype=torch.float64), np.full(padded, -1, np.int32)
         if explored is not None:
@@ -78,7 +82,7 @@ class LaneForm(Form):
             LaneNoise.seeds(padded, rng) if rng else np.empty((4, 0), np.uint32),
         )
         exact = self._bath_kernel(given, drawing)
-        learned = [kernel(walk_band, type(band), family, self._tabulated, drawing) for band in self.bands]
+        learned = [self._kernel(walk_band, band, drawing) for band in self.bands]
 
         def work(tiles: slice, spaces: list[tuple[Tensor, Tensor]]) -> None:
             samples = tiles.start * tile_lanes, tiles.stop * tile_lanes
@@ -109,7 +113,7 @@ class LaneForm(Form):
     def gradients(self, bands: Sequence[int], signal: Tensor) -> list[list[Tensor]]:
         """Threads share the classes of all bands, so the sums do not depend on how many there are."""
         field, padded = self._with_signal(signal.numpy(), self.bands[bands[-1]].rows.stop)
-        function = kernel(band_gradient, type(self.bands[0]), self.family, self._tabulated)
+        function = self._kernel(band_gradient, self.bands[0])
         found = {band: list(map(torch.empty_like, self.weights[band])) for band in bands}
         costs = [np.diff(self.bands[band].class_starts) * self._products(band) for band in bands]
         starts = dict(zip(bands, np.cumsum([0, *map(len, costs[:-1])]), strict=True))

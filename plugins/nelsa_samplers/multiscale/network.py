@@ -1,7 +1,8 @@
 """The small networks of one band."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,9 @@ from torch import Tensor, nn
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.buffers import constant
 from nelsa_samplers.multiscale.layout import Band
+
+#: The input of each output layer, from the units, a column that counts them from 0, and the family.
+type Activation = Callable[[Tensor, Tensor, Any], list[Tensor]]
 
 
 class Layer(NamedTuple):
@@ -23,7 +27,7 @@ class BandNetworks(nn.Module, ABC):
     """A network for each site of a band. Its sites are the `rows` of the field.
 
     A first matrix takes the context to the hidden units, and each output layer has a matrix of its own. The
-    static methods hold all other arithmetic, for arrays of shape (site, unit, lane), in both forms.
+    activation and the static methods hold all other arithmetic, for arrays (site, unit, lane) of both forms.
     """
 
     #: The factor on a class's correction to the shared weights.
@@ -69,6 +73,13 @@ class BandNetworks(nn.Module, ABC):
     def with_signs(self, first: Tensor) -> Tensor:
         return first * self.input_signs if self.signed else first
 
+    def inherit_arithmetic(self, source: Self) -> None:
+        """Takes over whatever else gives the source's weights their meaning."""
+
+    @abstractmethod
+    def activation(self) -> Activation:
+        """A module's function, so that kernels can be cached under its name."""
+
     @abstractmethod
     def class_weights(self) -> list[Tensor]:
         """The first matrix and those of the output layers, with the class of site as the first axis."""
@@ -76,11 +87,6 @@ class BandNetworks(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def layers(family: Any) -> list[Layer]: ...
-
-    @staticmethod
-    @abstractmethod
-    def activate(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
-        """The input of each output layer. `numbers` is a column that counts the units from 0."""
 
     @staticmethod
     @abstractmethod

@@ -13,7 +13,7 @@ SMALLEST_GROWN = 16
 # Beyond this many sites, the errors of the conditionals add up so far that accuracy beats speed.
 LARGE = 8192
 # The default training of two-state spins on large square lattices, on the reference machine.
-SECONDS_BY_VOLUME = {LARGE: 120, 128**2: 220, 256**2: 660, 512**2: 1010, 1024**2: 1650}
+SECONDS_BY_VOLUME = {LARGE: 120, 128**2: 228, 256**2: 660, 512**2: 1010, 1024**2: 1650}
 
 
 class Sizes(NamedTuple):

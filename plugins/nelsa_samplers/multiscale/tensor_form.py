@@ -51,7 +51,7 @@ class TensorForm(Form):
         inputs = self.field.index_select(0, piece.context.view(-1))
         units = torch.bmm(first, inputs.view(len(first), -1, self.field.shape[2]))
         numbers = torch.arange(units.shape[1], dtype=units.dtype, device=units.device)[:, None]
-        hidden = band.activate(units, numbers, self.family)
+        hidden = band.activation()(units, numbers, self.family)
         return band.logits(list(map(torch.bmm, later, hidden, strict=True)), self.family)
 
     def walk(
