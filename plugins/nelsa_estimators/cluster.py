@@ -19,12 +19,11 @@ class Cluster(Estimator):
 
     def check_run(self, target: Target, stores_configurations: bool) -> None:
         # The clusters of one configuration show whether these couplings have any.
-        _clustered(target).averaged_over_clusters(
-            target.lattice.space.ordered(), target.at, np.random.default_rng(0)
-        )
+        x, rng = target.lattice.space.ordered(), np.random.default_rng(0)
+        _clustered(target).averaged_over_clusters(x, target.at, rng)
         if not stores_configurations:
             raise InputError(
-                "With no configurations, 'cluster' has no clusters. Set sample.configurations = true."
+                "The estimator 'cluster' cannot use a run with no configurations. Keep sample.configurations."
             )
 
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:

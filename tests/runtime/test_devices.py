@@ -240,6 +240,18 @@ def test_chains_hand_their_samples_to_the_device(any_gpu, lattice, sampler):
     assert_agrees(result, {name: result[name].exact})
 
 
+def test_an_estimator_checks_a_model_on_the_host(any_gpu, monkeypatch):
+    devices = set()
+    monkeypatch.setattr(
+        nelsa.Estimator,
+        "check_run",
+        lambda _, target, __: devices.update(x.is_cpu for x in target.lattice.buffers()),
+    )
+    with any_gpu:
+        nelsa.train({"lattice": ISING | {"name": "spin-glass"}, "train": {"steps": 0}}, device="cuda")
+    assert devices == {True}
+
+
 @pytest.mark.parametrize(
     ("capability", "usable"),
     [((6, 1), False), ((7, 0), False), ((8, 9), True), ((11, 0), False), ((13, 0), True)],

@@ -1,5 +1,6 @@
 """Builds the components of a recipe, and makes every check before any work starts."""
 
+import copy
 import secrets
 from dataclasses import dataclass
 from typing import Any
@@ -161,7 +162,8 @@ def assemble(
         raise InputError(f"Name an estimator in [estimate]. {alternatives('estimator', wired)}")
     estimator, recipe.estimate.estimator = build("estimator", recipe.estimate.estimator)
     estimator.check(model.sampler.correlated)
-    estimator.check_run(Target.of(lattice), recipe.sample.configurations)
+    on_host = lattice if device.type == "cpu" else copy.deepcopy(lattice).cpu()
+    estimator.check_run(Target.of(on_host), recipe.sample.configurations)
     require_memory(
         training_bytes(model.sampler, train.batch or 0) + COPIES_OF_PARAMETERS * weights,
         f"Training on {lattice.space.size:,} sites in batches of {train.batch}",

@@ -39,7 +39,7 @@ def _sigmoid(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
 
 
 def _rational(units: Tensor, numbers: Tensor, family: Any) -> list[Tensor]:
-    """Pade's approximant of `_sigmoid`, for a quarter of its instructions. Past 6, it rises slowly on."""
+    """Pade's approximant of `_sigmoid`, which is far cheaper. Past 6, it goes on rising slowly."""
     return [units * (8 / 3 / (units * units + 12) + 1 / 36)]
 
 

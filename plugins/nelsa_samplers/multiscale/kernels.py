@@ -186,10 +186,8 @@ def walk_band(
     *weights: Array,
 ) -> None:
     """Adds a band's log probability to the samples from `start` to `stop`, and perhaps draws it first."""
-    network, loaded = (
-        _Network(kind, activate, family, field, work, tables if tabulated else None),
-        Variable(-1),
-    )
+    network = _Network(kind, activate, family, field, work, tables if tabulated else None)
+    loaded = Variable(-1)
     for first, last in _groups(start, stop):
         for site in loop(context.shape[0]):
             row, which = first_row + site, classes[site]
@@ -228,10 +226,8 @@ def band_gradient(
     *matrices: Array,
 ) -> None:
     """Of signal . log q, for some classes. `matrices` are the weights, their gradients, and zeroed sums."""
-    network, count = (
-        _Network(kind, activate, family, field, work, tables if tabulated else None),
-        len(matrices) // 3,
-    )
+    network = _Network(kind, activate, family, field, work, tables if tabulated else None)
+    count = len(matrices) // 3
     weights, gradients = matrices[:count], matrices[count : 2 * count]
     sums = [each.view(*each.shape[:2], width()) for each in matrices[2 * count :]]
     for which in loop(first_class, last_class):
