@@ -15,7 +15,7 @@ import torch
 
 import common
 import nelsa
-from nelsa.runtime.threads import Workers
+from nelsa.runtime.threads import Threads
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PHI4 = {"name": "phi4", "shape": [16, 16], "mu2": -4, "lam": 27}
@@ -133,8 +133,8 @@ def our_action(size):
     lattice = nelsa.create("lattice", "schwinger", shape=[size, size], beta=2, kappa=0.276)
     n = max(4, 2**21 // size**3)
     batches = [torch.randn(n, 2, size, size, dtype=torch.float64)] * 8
-    with Workers(torch.device("cpu"), 4) as workers:
-        return min(seconds(lambda: list(workers.map(lattice.terms, batches))) for _ in range(3)) / (8 * n)
+    with Threads(torch.device("cpu"), 4) as threads:
+        return min(seconds(lambda: list(threads.map(lattice.terms, batches))) for _ in range(3)) / (8 * n)
 
 
 def their_action(size):

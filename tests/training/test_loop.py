@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +53,21 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_weights(rng):
     with pytest.raises(nelsa.RunError, match="not finite"):
         nelsa.fit(sampler, target, Faulty(sampler, lambda step: True), rng, steps=60)
     assert all(parameter.isfinite().all() for parameter in sampler.parameters())
+
+
+@pytest.mark.parametrize("compiling", [0, 5, 100])
+def test_compiling_takes_no_steps_from_a_timed_training(monkeypatch, rng, compiling):
+    clock = SimpleNamespace(now=0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr("nelsa.training.loop.time", clock)
+
+    def tick(progress):
+        clock.now += 1 if clock.now else 1 + compiling
+
+    lattice = ising()
+    sampler, target = nelsa.create("sampler", "multiscale", lattice=lattice), nelsa.Target.of(lattice)
+    gradient = nelsa.create("gradient", "reinforce", sampler=sampler)
+    history = nelsa.fit(sampler, target, gradient, rng, seconds=10, observer=tick)
+    assert list(history["seconds"]) == [0, *range(1 + compiling, 11 + compiling)]
 
 
 def test_a_run_whose_action_fails_stops_with_the_cause_and_keeps_the_last_good_state(monkeypatch):

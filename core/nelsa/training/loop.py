@@ -141,10 +141,10 @@ class Training(Resumable):
         most = 2 if large and sampler.concurrent and self.gradient.concurrent else 1
         # Every process takes the fewest threads that any of them has.
         count = -int(self.processes.largest(-min(torch.get_num_threads(), most))[0])
-        budget = steps or seconds or 0
+        budget, first, starting = steps or seconds or 0, self.done + 1, 0.0
 
         def spent() -> float:
-            return self.elapsed if steps is None else self.done
+            return self.elapsed - starting if steps is None else self.done
 
         # Processes exchange their batches through the host, so they wait for the device anyway.
         alone_on_gpu = self.device.type == "cuda" and self.processes.size == 1 and bool(self.parameters)
@@ -168,8 +168,11 @@ class Training(Resumable):
                     if len(self._rows) < self.done * len(HISTORY):
                         replay.stop("a step has failed")
                 observer(Progress("train", progress, self.recent_ess if self.parameters else None))
-                elapsed = time.perf_counter() - start
+                before, elapsed = self.elapsed, time.perf_counter() - start
                 self.elapsed, stop = self.processes.largest(elapsed, interrupts.requested())
+                if self.done == first:
+                    # Compiling kernels, or loading a GPU's libraries, could use up a short budget.
+                    starting = self.elapsed - before
                 if (stop or self.elapsed - saved >= every) and spent() < budget:
                     self._read_back()
                     save()

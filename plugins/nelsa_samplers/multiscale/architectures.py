@@ -76,7 +76,10 @@ class StateNetworks(BandNetworks):
         """A `lean` network has the rational activation, and rounded weights if tables could hold them."""
         # The buffer goes into the run file. Reading it in each step would wait for a GPU.
         self.lean, self._is_lean = nn.Buffer(torch.tensor(lean, device=self.used.device)), lean
-        self.rounds = lean and self.family.fits_bytes and self.first_shape[1] <= MOST_INPUTS
+
+    @property
+    def rounds(self) -> bool:
+        return self._is_lean and self.family.fits_bytes and self.first_shape[1] <= MOST_INPUTS
 
     def inherit_arithmetic(self, source: Self) -> None:
         self._choose_arithmetic(source._is_lean)

@@ -32,8 +32,6 @@ class BandNetworks(nn.Module, ABC):
 
     #: The factor on a class's correction to the shared weights.
     own_scale: float
-    #: Whether the first matrix is rounded, so that a kernel can look its sums up.
-    rounds = False
 
     def __init__(self, band: Band, context: Tensor, start: int, family: Conditional) -> None:
         super().__init__()
@@ -49,6 +47,11 @@ class BandNetworks(nn.Module, ABC):
         #: The band's sites, class by class, and where each class begins among them.
         self.by_class = np.argsort(band.classes, kind="stable")
         self.class_starts = np.append(0, np.bincount(band.classes).cumsum())
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the first matrix is rounded, so that a kernel can look its sums up."""
+        return False
 
     def set_weights(self, first: Tensor, second: Tensor) -> None:
         """Both layers have shared weights, and a correction for each class, which begins at zero."""
