@@ -1,12 +1,15 @@
-"""The fused kernels of `plaquette` against its torch form."""
+"""The fused kernels of `plaquette` against its torch form, and against SciPy."""
 
 import math
 
+import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from nelsa import lanes
 from nelsa_samplers.plaquette.learned import LearnedFluxes
+from nelsa_samplers.plaquette.pure import free_fluxes
 from toys import scramble
 
 
@@ -40,3 +43,19 @@ def test_draws_scores_and_derivatives_are_torchs(width, extents, beta, hidden, m
     monkeypatch.setattr(LearnedFluxes, "_fuses", lambda *_: False)
     for found, expected in zip(ours, results(network, given, 75), strict=True):
         assert (found - expected).abs().max() <= 2e-4 * expected.abs().max()
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("beta", [0, 0.4, 7, 1000])
+def test_free_fluxes_are_independent_von_mises_angles(width, beta):
+    with lanes.forced_width.set(width):
+        angles = free_fluxes(beta, (999, 201), np.random.default_rng(width)).ravel()
+
+    def p_value(coupling):
+        shares = stats.vonmises(coupling).cdf(angles) if coupling else angles / math.tau + 0.5
+        return stats.chisquare(np.histogram(shares, 20, (0, 1))[0]).pvalue
+
+    assert p_value(1.04 * beta + 0.04) < 1e-4 < p_value(beta)
+    for lag in (1, 2, width):
+        for values in (angles, abs(angles)):
+            assert abs(np.corrcoef(values[lag:], values[:-lag])[0, 1]) < 4 / len(angles) ** 0.5

@@ -1,18 +1,40 @@
 """The fluxes of pure gauge theory: von Mises angles, independent except that they add up to whole turns."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import ive
 from torch import Tensor
 
+from nelsa.lanes import Array, LaneNoise, Lanes, Symbols, Value, constant, kernel, vectors, width
 from nelsa.toolkit import draw_seed, wrap
+from nelsa_samplers.chains.conditionals import von_mises
 
 # How far from uniform the sum of the closing fluxes may be. The weights' variance is twice this squared.
 RIPPLE = 0.02
 # Where a unit of charge is rarer than this, it is drawn this often all the same, and weighted down.
 INSTANTON_SHARE = 0.005
+# All of so many candidates are rejected with a chance below 1e-29.
+MOST_CANDIDATES = 64
+
+
+def free_fluxes(beta: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Independent angles with the weight exp(beta cos). NumPy's own take five times as long."""
+    count = math.prod(shape)
+    directions = torch.empty(2, count + -count % width(), dtype=torch.float32)
+    seeds = rng.bit_generator.random_raw((4, width() // 2)).view(np.uint32)
+    kernel(_draw_directions)(float(beta), seeds, directions)
+    return torch.atan2(directions[1, :count], directions[0, :count]).double().numpy().reshape(shape)
+
+
+def _draw_directions(beta: Value, seeds: Array, directions: Array) -> None:
+    pull: Any = Symbols([[constant(each, np.float32, width())] for each in (beta, 0)])
+    with LaneNoise.of(seeds, Lanes(0, width())) as noise:
+        for lanes in vectors(0, directions.shape[1]):
+            drawn: Any = von_mises(pull, noise, MOST_CANDIDATES)
+            drawn.write(directions.view(2, directions.shape[1]), lanes)
 
 
 class ClosedFluxes:
@@ -28,10 +50,10 @@ class ClosedFluxes:
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         free, fluxes, pending = self.volume - self.closing, np.empty((self.volume, n)), np.arange(n)
-        fluxes[:free] = rng.vonmises(0, self.beta, (free, n))
+        fluxes[:free] = free_fluxes(self.beta, (free, n), rng)
         total = fluxes[:free].sum(0)
         while len(pending):
-            tried = rng.vonmises(0, self.beta, (self.closing - 1, len(pending)))
+            tried = free_fluxes(self.beta, (self.closing - 1, len(pending)), rng)
             last = -total[pending] - tried.sum(0)
             closed = rng.standard_exponential(len(last)) >= self.beta * (1 - np.cos(last))
             fluxes[free:, pending[closed]] = np.vstack([tried[:, closed], last[closed]])
