@@ -1,6 +1,7 @@
 """The cost of every installed model, sampler, gradient, estimator and command, and how it grows.
 
-Networks are untrained, which does not change their cost. Arguments pick the parts, by their functions' names.
+Networks are untrained, which does not change their cost. Arguments pick the parts by their functions' names,
+or the samplers of one model by its name.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import itertools
 import math
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +23,14 @@ from nelsa.storage.rows import RowWriter
 MODELS = {
     "ising": ({"beta": 0.43}, [7, 10], [44, 52]),
     "potts": ({"beta": 1.0, "q": 3}, [7, 10], [22, 26]),
+    "clock-model": ({"beta": 1.0, "q": 6}, [7, 10], [22, 26]),
     "spin-glass": ({"beta": 1.0}, [7, 10], [22, 26]),
     "phi4": ({"mu2": -4, "lam": 30}, [7, 10], [22, 26]),
     "xy": ({"beta": 1.0}, [7, 10], [22, 26]),
+    "heisenberg": ({"beta": 1.0}, [7, 10], [22, 26]),
     "u1": ({"beta": 3}, [4, 12], [20, 28]),
     "schwinger": ({"beta": 2, "kappa": 0.26}, [8, 4], [20, 12]),
+    "yang-mills": ({"N": 3, "beta": 6}, [4, 12], [20, 28]),
 }
 LEAST_SECONDS = 0.3
 NAMES = (f"{number}.h5" for number in itertools.count())
@@ -57,12 +62,16 @@ def rate(run):
     n, fixed = 16, min(spent(2), spent(2))
     while (more := spent(n) - fixed) < (least := max(LEAST_SECONDS, fixed)):
         n = math.ceil(n * min(20, 2 * least / max(more, 1e-3)))
-    return n / more
+    # A larger draw may have been the first to need some kernel.
+    return n / more if spent(n) - fixed > more / 2 else rate(run)
 
 
-def samplers():
+def samplers(model):
+    """A population's time does not follow from its samples. `methods.py` times it to an error."""
     header("Model", "Sampler", "Small", "Samples/s", "Large", "Samples/s")
-    for model, sampler in itertools.product(MODELS, names("sampler")):
+    for sampler in names("sampler"):
+        if issubclass(find("sampler", sampler).load(), nelsa.PopulationSampler):
+            continue
         with contextlib.suppress(nelsa.InputError):
             cells = [
                 (" x ".join(map(str, s)), rounded(rate(untrained(model, s, sampler))))
@@ -145,6 +154,34 @@ def commands():
     row("`scan`, 6 such runs of 10^4 samples", f"{timed(*scan).seconds:.2g} s")
 
 
+def analyses():
+    """Of `wolff`'s samples. The scans have three sizes up to the extent, and three temperatures."""
+    header("Work", "Python, 12 x 10, 10^4 samples", "44 x 52, 10^5", "Command, small", "Large", "Memory")
+    cases = {"small": ([12, 10], 10**4), "large": ([44, 52], 10**5)}
+    for name, (shape, n) in cases.items():
+        settings = recipe("ising", shape, "wolff") | {"sample": {"n": n}}
+        over = {"beta": [0.435, 0.44, 0.445], "L": [shape[0] * k // 4 for k in (2, 3, 4)]}
+        nelsa.scan(settings, over, name)
+        nelsa.export(nelsa.run(settings, f"{name}.h5", overrides=["lattice.correlator=true"]), f"{name}.npz")
+
+    def imported(name):
+        settings = {"lattice": recipe("ising", cases[name][0])["lattice"]}
+        return nelsa.import_ensemble(settings, f"{name}.npz", "in.h5", overwrite=True).result
+
+    works = {
+        "correlations {0}.h5": lambda name: nelsa.correlations(f"{name}.h5"),
+        "mass {0}.h5": lambda name: nelsa.fit_mass(f"{name}.h5"),
+        "estimate {0}.h5 --estimator=cluster": lambda name: nelsa.open(f"{name}.h5").estimate("cluster"),
+        "scaling {0} --no-draw": nelsa.scaling,
+        "import ising {0}.npz --set=lattice.shape={1} --set=lattice.beta=0.43 --overwrite": imported,
+    }
+    for words, call in works.items():
+        calls = [seconds(partial(call, name)) for name in ("small", *cases)][1:]
+        runs = [timed(*(word.format(name, cases[name][0]) for word in words.split())) for name in cases]
+        times = (f"{each:.2g} s" for each in (*calls, *(run.seconds for run in runs)))
+        row(f"`{words.split()[0]}`", *times, f"{runs[-1].gigabytes:.2f} GB")
+
+
 def volumes():
     header("Ising", "Time for a site of a sample", "Memory")
     for size in (16, 31, 32, 45, 64, 100, 128, 180, 256):
@@ -180,7 +217,9 @@ def storage():
 
 
 if __name__ == "__main__":
-    for part in (samplers, gradients, commands, volumes, counts, storage):
-        if wanted(part.__name__):
+    parts = {f"samplers of {model}": partial(samplers, model) for model in MODELS}
+    parts |= {part.__name__: part for part in (gradients, commands, analyses, volumes, counts, storage)}
+    for title, part in parts.items():
+        if wanted(title):
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(Path(folder)):
                 part()

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from nelsa import Ensemble, Estimator, InputError, Replicas, Tally, Target, reweight
-from nelsa.toolkit import IMPROVED, Clustered
+from nelsa import Chunk, Ensemble, Estimator, InputError, Means, Replicas, Tally, Target, reweight
+from nelsa.toolkit import IMPROVED, Clustered, Threads
 
-SITES_AT_ONCE = 2**22
+SITES_AT_ONCE = 2**21
+MOST_THREADS = 8
 
 
 class Cluster(Estimator):
@@ -27,11 +30,20 @@ class Cluster(Estimator):
             )
 
     def estimate(self, ensembles: Sequence[Ensemble], target: Target) -> Replicas:
-        sums, rng = Tally.of(ensembles, target).sums, np.random.default_rng(0)
-        for ensemble in ensembles:
-            lattice, sites = _clustered(ensemble.target), ensemble.target.lattice.space.size
-            for chunk, x in ensemble.with_configurations(max(1, SITES_AT_ONCE // sites)):
-                sums.add(chunk.log_weight(target), lattice.averaged_over_clusters(x, target.at, rng))
+        def averaged(batch: tuple[int, tuple[Clustered, Chunk, Tensor]]) -> tuple[Tensor, Means]:
+            seed, (lattice, chunk, x) = batch
+            rng = np.random.default_rng(seed)
+            return chunk.log_weight(target), lattice.averaged_over_clusters(x, target.at, rng)
+
+        sums, size = Tally.of(ensembles, target).sums, max(1, SITES_AT_ONCE // target.lattice.space.size)
+        batches = (
+            (_clustered(ensemble.target), *each)
+            for ensemble in ensembles
+            for each in ensemble.with_configurations(size)
+        )
+        with Threads(torch.device("cpu"), MOST_THREADS) as threads:
+            for log_w, means in threads.map(averaged, enumerate(batches)):
+                sums.add(log_w, means)
         replicas = reweight(ensembles, target)
         for name, mean in sums.means().items():
             if name in replicas.means:

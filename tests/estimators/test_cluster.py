@@ -58,3 +58,11 @@ def test_what_has_no_clusters_is_refused(make_run, changes, cause, tmp_path):
     run = make_run(**tables)
     with pytest.raises(nelsa.InputError, match=cause):
         run.estimate("cluster")
+
+
+def test_threads_change_no_number(make_run, monkeypatch, request):
+    monkeypatch.setattr(cluster, "SITES_AT_ONCE", 2**12)
+    run = make_run(sample={"n": 3000})
+    alone = run.estimate("cluster")
+    request.getfixturevalue("two_threads")
+    assert run.estimate("cluster").observables == alone.observables

@@ -32,16 +32,29 @@ class Spectra:
         return np.exp(1j * math.tau * cells @ (self._shift / self.extents))
 
     def of(self, vectors: Tensor) -> Tensor:
-        """The spectrum of each sample, from `vectors` as (site, component, sample)."""
+        """The spectrum of each sample, from `vectors` as (site, component, sample).
+
+        Without an antiperiodic axis, half of the momenta mirror the others, and are left out.
+        """
         geometry = self.geometry
         v = vectors.reshape(*geometry.extents, geometry.cell_size, *vectors.shape[1:])
         v = v.permute(-1, -2, -3, *range(len(self.extents)))
         if self._shift.any():
             v = v * torch.from_numpy(self._twist(_grid(geometry.extents)).conj())
-        waves = torch.fft.fftn(v.contiguous(), self.padded, self._axes)
+        waves = (torch.fft.fftn if v.is_complex() else torch.fft.rfftn)(
+            v.contiguous(), self.padded, self._axes
+        )
         if geometry.cell_size == 1:
             return (waves.real.square() + waves.imag.square()).sum(1, keepdim=True)
         return (waves.conj().unsqueeze(3) * waves.unsqueeze(2)).sum(1)
+
+    def completed(self, means: np.ndarray) -> np.ndarray:
+        """Whole spectra, from rows that are flattened means of those that `of` gives."""
+        means = means.reshape(len(means), *self.shape[:-1], -1)
+        if self._shift.any():
+            return means
+        whole = np.fft.fftn(np.fft.irfftn(means, self.padded, self._axes), axes=self._axes)
+        return whole if np.iscomplexobj(means) else whole.real
 
     @cached_property
     def separations(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

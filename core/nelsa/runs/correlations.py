@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nelsa.analysis.ensembles import CheckedEnsemble
 from nelsa.analysis.results import make_result
@@ -19,6 +20,7 @@ from nelsa.runs.run import Run, as_run
 from nelsa.runtime.devices import require_memory
 from nelsa.runtime.errors import InputError
 from nelsa.runtime.memory import reporting_exhaustion
+from nelsa.runtime.threads import Threads
 from nelsa.statistics.blocks import BlockSums
 from nelsa.statistics.jackknife import jackknife_error
 from nelsa.statistics.weights import independent_samples
@@ -26,6 +28,7 @@ from nelsa.statistics.weights import independent_samples
 # The jackknife has as many blocks as fit in so many numbers, within these bounds.
 NUMBERS_IN_BLOCKS, FEWEST_BLOCKS, MOST_BLOCKS = 2**23, 32, 256
 NUMBERS_AT_ONCE = 2**19
+MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -109,11 +112,19 @@ def _mean_spectra(ensemble: CheckedEnsemble, target: Target, spectra: Spectra, b
     sums = BlockSums(ensemble.n, blocks, () if ensemble.serial else ensemble.groups)
     occupied = 1 if lattice.occupied is None else torch.from_numpy(lattice.occupied)[:, None, None]
     at_once = max(1, NUMBERS_AT_ONCE // math.prod(spectra.shape))
-    for chunk, x in ensemble.with_configurations(8 * at_once):
-        for log_w, some in zip(chunk.log_weight(target).split(at_once), x.split(at_once), strict=True):
-            found = spectra.of(lattice.vectors(some).double() * occupied)
-            sums.add(
-                log_w, {"spectrum": (torch.view_as_real(found) if found.is_complex() else found).flatten(1)}
-            )
+
+    def transformed(batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        log_w, x = batch
+        found = spectra.of(lattice.vectors(x).double() * occupied)
+        return log_w, (torch.view_as_real(found) if found.is_complex() else found).flatten(1)
+
+    batches = (
+        batch
+        for chunk, x in ensemble.with_configurations(8 * at_once)
+        for batch in zip(chunk.log_weight(target).split(at_once), x.split(at_once), strict=True)
+    )
+    with Threads(torch.device("cpu"), MOST_THREADS) as threads:
+        for log_w, spectrum in threads.map(transformed, batches):
+            sums.add(log_w, {"spectrum": spectrum})
     means = np.ascontiguousarray(sums.means()["spectrum"])
-    return (means.view(complex) if spectra.shape[0] > 1 else means).reshape(-1, *spectra.shape)
+    return spectra.completed(means.view(complex) if spectra.shape[0] > 1 else means)

@@ -241,8 +241,8 @@ def _check_values(
 
     def convert(values: np.ndarray) -> Tensor:
         if isinstance(space, Discrete):
-            first, second, *_ = possible[0]
-            return space.from_states((torch.from_numpy(values).to(torch.int8) - first) // (second - first))
+            given = torch.from_numpy(values)
+            return given.to(torch.int8) if possible[0] == space.values else space.from_states(given)
         return space.canonical(torch.from_numpy(values))
 
     return convert, digest.digest()

@@ -32,7 +32,7 @@ from nelsa.runtime.interrupts import check as check_interrupts  # noqa: F401
 from nelsa.runtime.jit import compiled as compiled, inlined as inlined, kernel_method as kernel_method
 from nelsa.runtime.precision import full_precision as full_precision
 from nelsa.runtime.streams import draw_seed as draw_seed, seeded_initialisation as seeded_initialisation
-from nelsa.runtime.threads import single_threaded as single_threaded
+from nelsa.runtime.threads import Threads as Threads, single_threaded as single_threaded
 from nelsa.sampling.annealing import anneal as anneal
 from nelsa.sampling.chains import Chain as Chain
 from nelsa.sampling.kernels import KernelUpdate as KernelUpdate, Stretch as Stretch

@@ -16,11 +16,13 @@ def slice_correlator(slices: Tensor) -> Tensor:
 
 def effective_mass(correlator: np.ndarray, period: int) -> np.ndarray:
     """The m for which cosh(m (t - period / 2)) falls from t to t + 1 as the correlator does; else NaN."""
-    fall = np.log(correlator[..., :-1] / correlator[..., 1:])
+    fall = correlator[..., :-1] / correlator[..., 1:]
     distance = period / 2 - np.arange(fall.shape[-1])
     low, high = np.zeros_like(fall), np.full_like(fall, HEAVIEST_MASS)
     for _ in range(56):
         mass = (low + high) / 2
-        near, far = (np.logaddexp(mass * each, -mass * each) for each in (distance, distance - 1))
-        low, high = np.where(near - far < fall, (mass, high), (low, mass))
-    return np.where((fall > 0) & (high < HEAVIEST_MASS), mass, np.nan)
+        # cosh(m d) exp(-m d) cannot overflow.
+        near, far = (1 + np.exp(-2 * mass * each) for each in (distance, distance - 1))
+        too_light = np.exp(mass) * near < fall * far
+        low, high = np.where(too_light, mass, low), np.where(too_light, high, mass)
+    return np.where((fall > 1) & (high < HEAVIEST_MASS), mass, np.nan)
