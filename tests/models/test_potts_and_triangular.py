@@ -1,8 +1,11 @@
+import itertools
 from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
+import nelsa
 from nelsa_models.ising_exact import torus_density_of_states
 from oracles import (
     all_configurations,
@@ -49,3 +52,17 @@ def test_triangular_ising_matches_enumeration(make_run, sampler, J, h, periodic)
 def test_exact_density_of_states_matches_enumeration(shape):
     energies = ising_hamiltonian(all_configurations(shape), grid_bonds(shape))
     assert torus_density_of_states(*shape) == Counter(energies.astype(int).tolist())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("potts", {"q": 3, "random_field": 0.7}), ("ising", {"h": 0.3, "dilution": 0.2})]
+)
+def test_the_entropy_of_a_site_is_that_of_the_actions_of_its_states(name, settings, rng):
+    lattice = nelsa.create("lattice", name, shape=[3, 4], beta=0.8, **settings)
+    target, x, entropies = nelsa.Target.of(lattice), lattice.space.random(5, rng), []
+    for one, site in itertools.product(x, range(12)):
+        changed = one.flatten().repeat(lattice.space.q, 1)
+        changed[:, site] = torch.tensor(lattice.space.values)
+        actions = target.action(lattice.terms(changed.view(-1, 3, 4)))
+        entropies.append(torch.distributions.Categorical(logits=-actions).entropy().item())
+    assert lattice.site_entropy(x, target) == pytest.approx(sum(entropies) / len(entropies))

@@ -55,8 +55,9 @@ def test_the_path_can_be_read_with_h5py_and_extended():
     for scale in np.unique(scales)[1:]:
         own, exact = scales == scale, thermodynamics(energies, x.mean(1), 2 * scale, 16)
         log_z = np.log(np.exp(-2 * scale * 16 * energy[own] - log_q[own]).mean())
-        assert log_z == pytest.approx(run.estimate(beta=2 * scale)["log_z"].value, abs=1e-9)
-        assert_agrees(run.estimate(beta=2 * scale), {name: exact[name] for name in ("log_z", "energy")})
+        result = run.estimate(beta=2 * scale)
+        assert log_z == pytest.approx(result["log_z"].value, abs=1e-9)
+        assert_agrees(result, {name: exact[name] for name in ("log_z", "energy")})
 
 
 @pytest.mark.parametrize(

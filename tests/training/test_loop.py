@@ -104,6 +104,7 @@ def test_an_update_that_ruins_the_weights_is_undone(rng):
     assert history["ess"][-1] > 0.95
 
 
+@pytest.mark.physics
 def test_a_grown_network_beats_one_that_is_not_at_equal_work():
     # Growth gains a sixth here, and one seed's gain scatters by half of that. At 16 x 16 it would gain less.
     lattice = {"name": "ising", "shape": [32, 32], "beta": 0.44}

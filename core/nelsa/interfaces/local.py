@@ -172,8 +172,10 @@ class Local(Lattice):
 
     def site_entropy(self, x: Tensor, target: Target) -> float:
         local, states = self.interactions(target), self.space.states(x).flatten(1).cpu().numpy()
-        costs = np.stack([local.site + local.links @ local.pair[each] for each in states])
-        return float(torch.special.entr(torch.from_numpy(-costs).softmax(-1)).sum(-1).mean())
+        by_site = np.ascontiguousarray(states.T, np.intp)
+        planes = zip(local.site.T, local.pair, strict=True)
+        costs = np.stack([own[:, None] + local.links @ pair[by_site] for own, pair in planes])
+        return float(torch.special.entr(torch.from_numpy(-costs).softmax(0)).sum(0).mean())
 
     def check_local_action(self) -> None:
         x = self.trial_states()
