@@ -20,6 +20,7 @@ CASES = {
     "phi4 8 x 8": ("phi4", 1e6),
     "phi4 16 x 16": ("phi4 lattice.shape=[16,16]", 2e5),
     "XY 16 x 16": ("xy", 1e5),
+    "U(1) 16 x 16": ("u1", 1e5),
 }
 ROUNDS = 3
 
