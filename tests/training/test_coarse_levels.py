@@ -83,9 +83,10 @@ def test_translated_draws_give_the_gradient_of_the_forward_divergence(weighted, 
     assert ((found.mean(0) - exact).square().sum() < 4 * variance_of_mean) == weighted
 
 
-def test_on_a_doubled_lattice_each_coarse_level_starts_as_the_next_finer_one(monkeypatch, rng):
+@pytest.mark.parametrize("bands", [3, 4, 8])
+def test_on_a_doubled_lattice_each_coarse_level_starts_as_the_next_finer_one(bands, monkeypatch, rng):
     # With a shorter context or more colours, some classes of sites would look alike.
-    sizes = {"context": [40] * 8, "colours": 4, "hidden": 3}
+    sizes = {"context": [40] * bands, "colours": 4, "hidden": 3}
     (small, target), (large, larger) = (network("ising", [side] * 2, **sizes) for side in (32, 64))
     large.inherit(small)
     x, picked = small.sample(4, target, rng).x, torch.arange(4)
@@ -93,14 +94,18 @@ def test_on_a_doubled_lattice_each_coarse_level_starts_as_the_next_finer_one(mon
     shift_by(monkeypatch, 0)
     with freezing([*small.settled(), *large.settled()]):
         before = small.shifted_log_prob(x, picked, target, rng)
-        torch.testing.assert_close(large.shifted_log_prob(stretched, picked, larger, rng), before)
+        # Weights that are split anew into shared and own parts may round to the next step.
+        tolerance = {} if bands == 8 else {"atol": 0.01, "rtol": 0}
+        after = large.shifted_log_prob(stretched, picked, larger, rng)
+        torch.testing.assert_close(after, before, **tolerance)
 
 
 def test_the_largest_lattices_take_fewer_steps_and_leave_the_batch_unraised():
-    batches, shares = zip(*toolkit.stage_efforts(64, [4**k for k in range(4, 10)], 2**16), strict=True)
+    efforts = toolkit.stage_efforts(64, [4**k for k in range(4, 10)], (1, 0.5, 0.25), 2**16)
+    batches, shares = zip(*efforts, strict=True)
     assert batches == (2048, 1024, 576, 192, 64, 64)
-    assert shares == (1, 1, 1, 1, 1 / 3, 1 / 3)
-    assert toolkit.stage_efforts(64, [2**18], 2**16) == [(64, 1)]
+    assert shares == (1, 0.5, 0.25, 0.25, 0.25, 0.25)
+    assert toolkit.stage_efforts(64, [2**18], (1, 0.5), 2**16) == [(64, 1)]
 
 
 @pytest.mark.parametrize(
@@ -112,11 +117,11 @@ def test_the_largest_lattices_take_fewer_steps_and_leave_the_batch_unraised():
         ("potts", "lattice.q=3 lattice.beta=0.8", False),
     ],
 )
-def test_a_stage_takes_fewer_steps_only_if_its_draws_are_translated(recipe, more, brief):
+def test_a_stage_takes_fewer_steps_only_if_nearly_all_its_sites_are_frozen(recipe, more, brief):
     words = f"lattice.shape=[256,256] sampler=multiscale train.steps=30 train.grow=1 {more}"
     recipe = load_recipe(recipe, words.split())
     sampler = assemble(recipe, torch.device("cpu"))[0].sampler
     with freezing(toolkit.settled(sampler)):
         translated = isinstance(sampler, toolkit.Coarse) and sampler.trained_share() <= shifted.LARGEST_SHARE
     assert translated == brief
-    assert stages(recipe, sampler)[-1].train.steps == (10 if brief else 30)
+    assert stages(recipe, sampler)[-1].train.steps == (15 if brief else 30)

@@ -39,6 +39,8 @@ class Coarse(Protocol):
 
     #: Once it has grown to so many sites, that sublattice is small enough for the gradient `shifted`.
     shifted_from: float
+    #: The share of the steps on each lattice of a growth, smallest first. The last serves all larger ones.
+    step_shares: tuple[float, ...]
 
     def trained_share(self) -> float:
         """The share of all sites in that sublattice. 1 if translations would change the model."""

@@ -53,4 +53,4 @@ from nelsa.storage.staging import check_output as check_output, replacing as rep
 from nelsa.toolkit.folds import SPARE_SLOTS as SPARE_SLOTS, Fold as Fold, LinkLayout as LinkLayout
 from nelsa.toolkit.gauge import WithDefect as WithDefect
 from nelsa.toolkit.link_tiles import LinkTiles as LinkTiles
-from nelsa.training.growth import stage_efforts as stage_efforts
+from nelsa.training.growth import Effort as Effort, stage_efforts as stage_efforts

@@ -19,9 +19,9 @@ from nelsa.runtime.errors import InputError
 SLOWING = 2.5
 # The coarsest sites are new on every lattice, and need some rate however often it has grown.
 MOST_SLOWING = 5
+# A network that needs only a share of the steps has inherited more, and gains from a lower rate.
+MOST_SLOWING_IF_BRIEF = 10
 LARGEST_RAISED_BATCH = 1024
-# A network that learns from translated copies of its draws takes only this share of the steps.
-BRIEF_SHARE = 1 / 3
 
 
 class Effort(NamedTuple):
@@ -31,13 +31,15 @@ class Effort(NamedTuple):
     share_of_steps: float
 
 
-def stage_efforts(batch: int, volumes: Sequence[int], shifted_from: float = math.inf) -> list[Effort]:
+def stage_efforts(
+    batch: int, volumes: Sequence[int], step_shares: Sequence[float] = (1,), shifted_from: float = math.inf
+) -> list[Effort]:
     """For lattices of these sizes, smallest first. That one learns from nothing, and may get more."""
-    brief = [grown > 0 and sites >= shifted_from for grown, sites in enumerate(volumes)]
-    found, unraised = [], brief.index(True) if any(brief) else len(volumes) - 1
-    for grown, is_brief in enumerate(brief):
+    found, last = [], len(volumes) - 1
+    unraised = next((grown for grown in range(1, last) if volumes[grown] >= shifted_from), last)
+    for grown in range(len(volumes)):
         raised = min(batch * 3 ** max(0, unraised - grown), LARGEST_RAISED_BATCH * (1 if grown else 2))
-        found.append(Effort(max(batch, raised), BRIEF_SHARE if is_brief else 1))
+        found.append(Effort(max(batch, raised), step_shares[min(grown, len(step_shares) - 1)]))
     return found
 
 
@@ -55,7 +57,7 @@ def freezing(weights: Sequence[Tensor]) -> Iterator[None]:
 def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
     """A recipe for each lattice, from the smallest to the recipe's own.
 
-    Each stage takes `steps`, or its share of `seconds`. Smaller lattices get larger batches.
+    Each stage takes its share of `steps` or of `seconds`. Smaller lattices get larger batches.
     """
     train, shape = recipe.train, recipe.lattice.settings.get("shape")
     if not train.grow:
@@ -67,13 +69,14 @@ def stages(recipe: Recipe, sampler: Sampler) -> list[Recipe]:
     grown_cost = max((getattr(part, "grown_cost", 1) for part in parts_with(Growing, sampler)), default=1)
     found, costs = [], []
     shapes = [[math.ceil(extent / 2**halvings) for extent in shape] for halvings in range(train.grow, -1, -1)]
-    shifted_from = sampler.shifted_from if isinstance(sampler, Coarse) else math.inf
-    efforts = stage_efforts(train.batch or 0, list(map(math.prod, shapes)), shifted_from)
+    plan = (sampler.step_shares, sampler.shifted_from) if isinstance(sampler, Coarse) else ()
+    efforts = stage_efforts(train.batch or 0, list(map(math.prod, shapes)), *plan)
     for grown, (extents, (batch, share)) in enumerate(zip(shapes, efforts, strict=True)):
         stage = recipe.model_copy(deep=True)
         stage.lattice = Choice(name=recipe.lattice.name, **recipe.lattice.settings | {"shape": extents})
         stage.train.batch, stage.train.steps = batch, train.steps and math.ceil(share * train.steps)
-        stage.train.learning_rate = (train.learning_rate or 0) / min(SLOWING**grown, MOST_SLOWING)
+        slowing = min(SLOWING**grown, MOST_SLOWING_IF_BRIEF if share < 1 else MOST_SLOWING)
+        stage.train.learning_rate = (train.learning_rate or 0) / slowing
         found.append(stage)
         costs.append(share * batch * math.prod(extents) * (grown_cost if grown else 1))
     for stage, cost in zip(found, costs, strict=True):

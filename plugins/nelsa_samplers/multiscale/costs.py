@@ -6,7 +6,7 @@ Times are those of a reference machine, two cores with AVX2. So a recipe gives t
 import math
 from typing import Any
 
-from nelsa.toolkit import stage_efforts
+from nelsa.toolkit import Effort, stage_efforts
 from nelsa_samplers.autoregressive.conditionals import Conditional
 from nelsa_samplers.multiscale.dense import BLOCK_ROWS
 from nelsa_samplers.multiscale.lookups import GROUP
@@ -60,10 +60,18 @@ def _volumes(sizes: Sizes, volume: int) -> list[int]:
     return [volume >> 2 * halvings for halvings in range(sizes.halvings, -1, -1)]
 
 
+def _efforts(sizes: Sizes, volume: int, batch: int) -> list[Effort]:
+    return stage_efforts(batch, _volumes(sizes, volume), sizes.step_shares, sizes.shifted_from)
+
+
+def _whole_stages(sizes: Sizes, volume: int) -> float:
+    """The steps on all lattices of the growth, as a multiple of those on the smallest."""
+    return sum(effort.share_of_steps for effort in _efforts(sizes, volume, 1))
+
+
 def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int, keep: float) -> float:
     """For one step on each lattice of the growth."""
-    total, volumes = 0.0, _volumes(sizes, volume)
-    efforts = stage_efforts(batch, volumes, sizes.shifted_from)
+    total, volumes, efforts = 0.0, _volumes(sizes, volume), _efforts(sizes, volume, batch)
     for grown, (sites, (own, share)) in enumerate(zip(volumes, efforts, strict=True)):
         # Picking the samples out costs a little too.
         kept = min(1, max(keep, FEWEST_KEPT / own) + 0.1)
@@ -76,7 +84,7 @@ def step_seconds(sizes: Sizes, volume: int, family: Conditional, batch: int, kee
 def widened(sizes: Sizes, volume: int, family: Conditional, seconds: float | None) -> Sizes:
     """More time goes partly into a larger network, since the usual one would stop improving."""
     smallest = sample_seconds(sizes, volume >> 2 * sizes.halvings, family)
-    usual = max(USUAL_SECONDS, USUAL_SAMPLES * sizes.effort * smallest) * (sizes.halvings + 1)
+    usual = max(USUAL_SECONDS, USUAL_SAMPLES * sizes.effort * smallest) * _whole_stages(sizes, volume)
     effort = min((seconds or 0) / usual, MOST_EFFORT)
     if effort <= 1:
         return sizes
@@ -94,8 +102,9 @@ def within(sizes: Sizes, volume: int, family: Conditional, seconds: float) -> di
     steps = {
         batch: seconds / step_seconds(sizes, volume, family, batch, kept_share(sizes)) for batch in BATCHES
     }
-    batch = max((each for each in BATCHES if steps[each] >= 170 * seconds**0.5), default=BATCHES[0])
-    first = stage_efforts(batch, _volumes(sizes, volume), sizes.shifted_from)[0].batch
+    fewest = 170 * seconds**0.5 * (sizes.halvings + 1) / _whole_stages(sizes, volume)
+    batch = max((each for each in BATCHES if steps[each] >= fewest), default=BATCHES[0])
+    first = _efforts(sizes, volume, batch)[0].batch
     # A step's noise must fall as training goes on, and it is larger for small batches.
     rate = 0.017 * math.sqrt(first / 2048) * min(1, (500 / steps[batch]) ** 0.3) / math.sqrt(sizes.effort)
     gradient = {"name": sizes.gradient(volume), "keep": kept_share(sizes)}

@@ -1,5 +1,7 @@
 """Carries trained networks over to another lattice. Fine levels hardly depend on its size."""
 
+import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +40,12 @@ def surroundings(band: BandNetworks, row_sites: Tensor, extents: tuple[int, ...]
     return Surroundings(padded, np.log2(np.nan_to_num(units.ravel(), nan=max(extents))))
 
 
-def closest_classes(ours: Surroundings, theirs: Surroundings) -> np.ndarray | None:
-    """The best match for each of our classes. None if disorder makes too many, which would not transfer."""
+def closest_classes(ours: Surroundings, sources: Sequence[Surroundings]) -> np.ndarray | None:
+    """The best match for each of our classes, counted through all the sources.
+
+    None if disorder makes too many, which would not transfer.
+    """
+    theirs = Surroundings(*map(np.concatenate, zip(*sources, strict=True)))
     if len(ours.levels) * len(theirs.levels) > MOST_MATCHED:
         return None
     nearness = 0.9 ** np.arange(COMPARED)
@@ -48,6 +54,22 @@ def closest_classes(ours: Surroundings, theirs: Surroundings) -> np.ndarray | No
         for offsets, level in zip(*ours, strict=True)
     ]
     return np.argmax(likeness, 1)
+
+
+@torch.no_grad()
+def copy_closest(band: BandNetworks, sources: Sequence[BandNetworks], classes: np.ndarray | None) -> None:
+    """The shared weights are the first source's. Classes that match a second's correct them to its own."""
+    count = sources[0].class_count
+    twin = copy.deepcopy(band) if len(sources) > 1 else None
+    copy_networks(band, sources[0], None if classes is None else classes.clip(max=count - 1))
+    if twin is None or classes is None:
+        return
+    copy_networks(twin, sources[1], (classes - count).clip(min=0))
+    second = torch.from_numpy(classes >= count)
+    for layer in ("first", "second"):
+        shift = twin.get_parameter(f"shared_{layer}") - band.get_parameter(f"shared_{layer}")
+        corrected = twin.get_parameter(f"own_{layer}") + shift / band.own_scale
+        band.get_parameter(f"own_{layer}")[second] = corrected[second]
 
 
 @torch.no_grad()

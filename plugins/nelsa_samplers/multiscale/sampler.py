@@ -25,7 +25,7 @@ from nelsa_samplers.multiscale.costs import (
 from nelsa_samplers.multiscale.form import Form
 from nelsa_samplers.multiscale.grid_order import translated
 from nelsa_samplers.multiscale.heat_bath import DirectionBath, HeatBath, QuarticBath, StateBath
-from nelsa_samplers.multiscale.inherit import closest_classes, copy_networks, surroundings
+from nelsa_samplers.multiscale.inherit import closest_classes, copy_closest, copy_networks, surroundings
 from nelsa_samplers.multiscale.lane_form import LaneForm
 from nelsa_samplers.multiscale.layout import plan
 from nelsa_samplers.multiscale.network import BandNetworks
@@ -114,7 +114,14 @@ class Multiscale(Autoregressive):
         self.site_rows, self.row_sites = constant(row_of[:-1]), constant(order)
         deep = self.translatable and len(bands) > LEVELS_FROZEN_THEN
         self.shifted_from = FEWEST_SHIFTED_SITES if deep else math.inf
-        self.sizes = sizes._replace(context=self.context, hidden=self.hidden, shifted_from=self.shifted_from)
+        # Only a level with a network of its own can be frozen, and so leave larger lattices less to learn.
+        self.step_shares = sizes.step_shares if len(bands) > settled_levels(self.volume) else (1,)
+        self.sizes = sizes._replace(
+            context=self.context,
+            hidden=self.hidden,
+            shifted_from=self.shifted_from,
+            step_shares=self.step_shares,
+        )
         self.extents = lattice.geometry.shape
         self.networks: list[BandNetworks] = []
         row = 0
@@ -152,19 +159,19 @@ class Multiscale(Autoregressive):
         ours, theirs = ((type(f), f.outputs, f.biased) for f in (self.family, other.family))
         if ours != theirs or not other.networks:
             return
-        classes: np.ndarray | None
         doubled = len(self.extents) == 2 and self.extents == tuple(2 * each for each in other.extents)
         for level, band in enumerate(reversed(self.networks)):
             # A level that had only a few sites on the smaller lattice learns more from the next finer one.
             finer = int(doubled and level >= max(FIRST_SELF_SIMILAR_LEVEL, settled_levels(self.volume)))
-            source = other.networks[max(0, len(other.networks) - 1 - level + finer)]
+            source, top = other.networks[max(0, len(other.networks) - 1 - level + finer)], other.networks[0]
             if band.context.shape == source.context.shape and torch.equal(band.context, source.context):
-                classes = np.arange(band.class_count) % source.class_count
-            else:
-                seen = surroundings(band, self.row_sites, self.extents)
-                seen = seen._replace(levels=seen.levels - finer)
-                classes = closest_classes(seen, surroundings(source, other.row_sites, other.extents))
-            copy_networks(band, source, classes)
+                copy_networks(band, source, np.arange(band.class_count) % source.class_count)
+                continue
+            # The coarsest band holds several levels, of which only the finest has its like in `source`.
+            sources = [source, top] if finer and band is self.networks[0] and source is not top else [source]
+            seen = surroundings(band, self.row_sites, self.extents)
+            offered = [surroundings(each, other.row_sites, other.extents) for each in sources]
+            copy_closest(band, sources, closest_classes(seen._replace(levels=seen.levels - finer), offered))
 
     def _form(self, bands: int | None = None) -> Form:
         """Compiled kernels on a CPU, unless their code would be very long or the weights are float64."""

@@ -13,7 +13,9 @@ SMALLEST_GROWN = 16
 # Beyond this many sites, the errors of the conditionals add up so far that accuracy beats speed.
 LARGE = 8192
 # The default training of two-state spins on large square lattices, on the reference machine.
-SECONDS_BY_VOLUME = {LARGE: 120, 128**2: 228, 256**2: 660, 512**2: 1010, 1024**2: 1650}
+SECONDS_BY_VOLUME = {LARGE: 80, 128**2: 130, 256**2: 330, 512**2: 450, 1024**2: 900}
+# Each doubling of such a lattice leaves less to learn, and makes a step dearer.
+FALLING_SHARES = (1, 1 / 2, 1 / 3, 1 / 4, 1 / 8, 1 / 16)
 
 
 class Sizes(NamedTuple):
@@ -29,6 +31,7 @@ class Sizes(NamedTuple):
     seconds: float | None = None
     #: From so many sites on, a grown network learns from translated copies of its draws.
     shifted_from: float = math.inf
+    step_shares: tuple[float, ...] = (1,)
 
     def gradient(self, volume: int) -> str:
         return "shifted" if self.halvings and volume >= self.shifted_from else "reinforce"
@@ -56,7 +59,7 @@ def spin_sizes(lattice: Local, timed: bool) -> Sizes:
         # A level can be frozen, once it is trained, only if it has a network of its own.
         coarser = max(1, halvings - 2)
         context, hidden = [20, 26, 34, *[38] * coarser], [9, 13, 17, *[17] * coarser]
-        return Sizes(context, hidden, [8], halvings=halvings, seconds=usual)
+        return Sizes(context, hidden, [8], halvings=halvings, seconds=usual, step_shares=FALLING_SHARES)
     if square and halvings:
         # On the finest level, one hidden unit for each of the four neighbours is nearly enough.
         context, hidden = ([20, 28, 34], [8, 14, 17]) if timed else ([20, 24, 32], [5, 8, 14])
