@@ -78,7 +78,9 @@ def _compiled(name: str) -> Callable[..., None]:
 
 
 def _plain(argument: Any) -> Any:
-    return argument.detach().numpy() if isinstance(argument, Tensor) else argument
+    if not isinstance(argument, Tensor):
+        return argument
+    return (argument.detach() if argument.requires_grad else argument).numpy()
 
 
 def _body_named(name: str, arguments: tuple[Any, ...]) -> None:

@@ -92,9 +92,10 @@ class LaneNoise(Noise):
         self._state, self._lanes = state, lanes
 
     @staticmethod
-    def seeds(lanes: int, rng: torch.Generator) -> np.ndarray:
+    def seeds(lanes: int, rng: torch.Generator | np.random.Generator) -> np.ndarray:
         """The states of the generators of so many lanes, as an array for a kernel."""
-        return np.random.SFC64(draw_seed(rng)).random_raw((4, -(-lanes // 2))).view(np.uint32)
+        bits = np.random.SFC64(draw_seed(rng)) if isinstance(rng, torch.Generator) else rng.bit_generator
+        return bits.random_raw((4, -(-lanes // 2))).view(np.uint32)
 
     @classmethod
     @contextmanager

@@ -24,8 +24,7 @@ def free_fluxes(beta: float, shape: tuple[int, int], rng: np.random.Generator) -
     """Independent angles with the weight exp(beta cos). NumPy's own take five times as long."""
     count = math.prod(shape)
     directions = torch.empty(2, count + -count % width(), dtype=torch.float32)
-    seeds = rng.bit_generator.random_raw((4, width() // 2)).view(np.uint32)
-    kernel(_draw_directions)(float(beta), seeds, directions)
+    kernel(_draw_directions)(float(beta), LaneNoise.seeds(width(), rng), directions)
     return torch.atan2(directions[1, :count], directions[0, :count]).double().numpy().reshape(shape)
 
 

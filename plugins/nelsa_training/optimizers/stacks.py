@@ -16,7 +16,7 @@ from nelsa_training.optimizers.matrices import Workspace
 SIDES = ("rows", "columns")
 TEMPORARIES = 12
 # The cube of the longer axis, for each matrix in a vector, beyond which torch's BLAS is faster than lanes.
-LARGEST_LANE_CUBE = 2**14
+LARGEST_LANE_CUBE = 2**16
 
 
 class TensorStack:
