@@ -1,5 +1,6 @@
 """Damaged run files are refused, and sound ones are not."""
 
+import itertools
 import json
 import shutil
 import zlib
@@ -149,6 +150,26 @@ def test_the_table_is_as_documented_in_imports_too():
         blocks = [[column[start : start + rows] for column in columns] for start in range(0, run.n, rows)]
         assert len(blocks) > 1
         assert table == [[[len(part), zlib.crc32(part)] for part in block] for block in blocks]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_running_checksums_are_zlib_s_and_leave_out_blocks_that_arrive_in_disorder(sound, seed):
+    rng = np.random.default_rng(seed)
+    with h5py.File(sound) as file:
+        blocks = checksums.Blocks(file)
+        columns = {name: data[:] for name, data in blocks.columns.items()}
+    cuts = [0, *sorted(rng.choice(range(1, blocks.n), 40, replace=False).tolist()), blocks.n]
+    pieces = list(itertools.starmap(range, itertools.pairwise(cuts)))
+    pieces.append(late := pieces.pop(20))
+    running, found = checksums.RunningChecksums(blocks), {}
+    for rows in pieces:
+        running.add(rows, {name: column[rows.start : rows.stop] for name, column in columns.items()})
+        found |= running.take_whole()
+    disordered = {late.stop // blocks.size} if late.stop % blocks.size else set()
+    assert set(found) == set(blocks.holding(range(blocks.n))) - disordered
+    for block, entries in found.items():
+        parts = [column[blocks.rows(block)] for column in columns.values()]
+        assert entries.tolist() == [[len(part), zlib.crc32(part)] for part in parts]
 
 
 def test_samples_are_verified_once_for_a_whole_grid(sound, monkeypatch):

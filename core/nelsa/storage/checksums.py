@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from nelsa.sampling.columns import Columns
 from nelsa.sampling.ladder import LADDER
 from nelsa.storage.draft import write_at
 from nelsa.storage.lowest import CONFIGURATION, ENERGY
@@ -139,12 +140,14 @@ class Blocks:
         found = {"log_q": log_q} | {name: self.columns[name][rows] for name in names if name != "log_q"}
         return found if present.all() else {name: column[present] for name, column in found.items()}
 
-    def record(self, descriptor: int, block: int) -> None:
-        """Writes the block's entries, from what the file holds now."""
-        if self.table is not None:
+    def record(self, descriptor: int, block: int, entries: np.ndarray | None = None) -> None:
+        """Writes the block's entries. By default they are those of what the file holds now."""
+        if self.table is None:
+            return
+        if entries is None:
             found = self.read(block, self.columns)
             entries = np.array([(len(found[name]), crc32(found[name])) for name in self.columns], "<u4")
-            write_at(descriptor, entries, self.table.id.get_offset() + block * entries.nbytes)
+        write_at(descriptor, entries, self.table.id.get_offset() + block * entries.nbytes)
 
     def check(self, block: int, names: Iterable[str]) -> bool:
         """Raises Mismatch for damage. Returns False if the block has no checksums, or has newer rows."""
@@ -159,3 +162,27 @@ class Blocks:
                 where = f"in rows {rows[0]:,} to {rows[-1]:,}"
                 raise Mismatch(f"'{path_of(name)}' does not match its checksum {where}")
         return True
+
+
+class RunningChecksums:
+    """The entries of the blocks that are written whole and in order, which then need not be read back."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        self._entries: dict[int, np.ndarray] = {}
+
+    def add(self, rows: range, columns: Columns) -> None:
+        names = self._blocks.columns
+        for block in self._blocks.holding(rows):
+            own = self._blocks.rows(block)
+            entries = self._entries.setdefault(block, np.zeros((len(names), 2), "<u4"))
+            if (first := own.start + int(entries[0, 0])) == max(rows.start, own.start):
+                part = slice(first - rows.start, own.stop - rows.start)
+                for entry, name in zip(entries, names, strict=True):
+                    piece = np.ascontiguousarray(columns[name][part])
+                    entry[:] = int(entry[0]) + len(piece), crc32(piece, int(entry[1]))
+
+    def take_whole(self) -> dict[int, np.ndarray]:
+        """The entries of the blocks that have been completed since the last call."""
+        whole = [k for k, entries in self._entries.items() if entries[0, 0] == len(self._blocks.rows(k))]
+        return {block: self._entries.pop(block) for block in whole}

@@ -18,7 +18,7 @@ from nelsa.interfaces.lattice import Target
 from nelsa.runtime import interrupts
 from nelsa.sampling.columns import Columns, Measured
 from nelsa.sampling.ladder import LADDER
-from nelsa.storage.checksums import Blocks, columns_of
+from nelsa.storage.checksums import Blocks, RunningChecksums, columns_of
 from nelsa.storage.draft import write_at
 from nelsa.storage.lowest import LOWEST, LowestWriter
 from nelsa.storage.staging import Destination
@@ -120,6 +120,7 @@ class RowWriter:
             self._lowest = LowestWriter(file, self._descriptor) if LOWEST in file else None
             # A kill may have come between some rows and their checksums.
             self._changed = [blocks.rows(block) for block in blocks.outdated(self._present)]
+        self._running = RunningChecksums(blocks)
         self._repeated: list[range] = []
         self._held: list[Measured] = []
         self._background, self._unflushed, self._uncommitted = background, 0, 0
@@ -148,13 +149,15 @@ class RowWriter:
         for each in self._repeated:
             self._offsets.blank(self._descriptor, each)
         self._changed, self._repeated = self._changed + self._repeated, []
-        self._record_checksums()
+        self._record_checksums({})
 
     def add(self, batch: Measured) -> None:
         columns = dict(batch.columns)
         marks = Measured(self.first + batch.start, {"log_q": columns.pop("log_q")})
-        self._compare(range(marks.start, marks.start + len(batch.columns["log_q"])), batch.columns)
+        rows = range(marks.start, marks.start + len(batch.columns["log_q"]))
+        self._compare(rows, batch.columns)
         self._offsets.write(self._descriptor, marks.start, columns)
+        self._running.add(rows, batch.columns)
         self._held.append(marks)
         if self._lowest and batch.lowest:
             self._lowest.add(batch.lowest)
@@ -178,14 +181,14 @@ class RowWriter:
             self._offsets.write(self._descriptor, start, marks)
             self._changed.append(range(start, start + len(marks["log_q"])))
         self._held, self._uncommitted = [], 0
-        self._record_checksums()
+        self._record_checksums(self._running.take_whole())
 
-    def _record_checksums(self) -> None:
+    def _record_checksums(self, known: Mapping[int, np.ndarray]) -> None:
         os.fsync(self._descriptor)
         with h5py.File(self._raw, "r") as file:
             blocks = Blocks(file)
             for block in sorted({block for rows in self._changed for block in blocks.holding(rows)}):
-                blocks.record(self._descriptor, block)
+                blocks.record(self._descriptor, block, known.get(block))
         self._changed = []
         os.fsync(self._descriptor)
 
