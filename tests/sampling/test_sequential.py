@@ -129,6 +129,7 @@ def test_a_run_with_few_surviving_families_is_withheld():
     assert any("families have survived" in reason for reason in run.result.reasons)
 
 
+@pytest.mark.thorough
 def test_a_stopped_run_resumes_to_the_same_samples_on_any_number_of_threads(two_threads):
     stop(nelsa.run, recipe(GLASS), "cut.h5")
     assert 0 < nelsa.open("cut.h5").n < 16_384
@@ -155,3 +156,11 @@ def test_a_population_keeps_a_lower_energy_than_any_of_its_samples():
     run = nelsa.run(recipe(GLASS | {"shape": [6, 6], "beta": 0.7}, n=64))
     in_samples = 36 * run.ensemble().column("observables/energy").min()
     assert run.estimate(unchecked=True).diagnostics["lowest_energy"] < in_samples - 1e-6
+
+
+def test_every_row_has_a_sample_of_the_path_even_if_the_action_is_constant():
+    lattice = {"name": "ising", "shape": [3, 3], "beta": 0.1, "J": 0}
+    sample = {"n": 256, "reference": False}
+    run = nelsa.run({"seed": 1, "lattice": lattice, "sampler": "sequential", "sample": sample}, "run.h5")
+    with h5py.File(run.path) as file:
+        assert file["samples/path/log_q"][:] == pytest.approx(-9 * np.log(2))

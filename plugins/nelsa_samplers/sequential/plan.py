@@ -139,4 +139,5 @@ def _evenly(amounts: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """The moves at which an amount passes 0, 1, 2 and so on, given its running total after some `moves`."""
     count = int(np.clip(math.ceil(amounts[-1]), 1, moves[-1]))
     passes = np.interp(np.linspace(0, amounts[-1], count, endpoint=False), amounts, moves)
-    return np.union1d(0, passes.astype(int))
+    # An amount that stays at 0 would pass it at the very end, where no sample is kept.
+    return np.union1d(0, np.minimum(passes, moves[-1] - 1).astype(int))
