@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Compiling every installed module takes minutes. Python compiles and keeps the few that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test physics manual calibration studies benchmark benchmark-gpu format
+.PHONY: demo test thorough physics manual calibration studies benchmark benchmark-gpu format
 
 demo: $(INSTALLED)
 	$(BIN)/nelsa run ising --out runs/demo.h5 --overwrite
@@ -17,6 +17,9 @@ test: $(INSTALLED)
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+thorough: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "thorough and not physics and not manual"
 
 physics: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 -m physics
@@ -41,6 +44,7 @@ benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/chains.py
 	$(BIN)/python benchmarks/clusters.py
 	$(BIN)/python benchmarks/rates.py
+	$(BIN)/python benchmarks/training_times.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/flow_peers.py
 	$(BIN)/python benchmarks/targets.py

@@ -97,6 +97,14 @@ def gradients():
             row(f"`{model}`", f"`{sampler}`", f"`{gradient}`", *times)
 
 
+def both_ways(title, call, arguments):
+    """Times `call(case)`, and the command with that case's `arguments`. The first case also warms up."""
+    calls = [seconds(partial(call, case)) for case in (next(iter(arguments)), *arguments)][1:]
+    runs = [timed(*each) for each in arguments.values()]
+    times = (f"{each:.2g} s" for each in (*calls, *(run.seconds for run in runs)))
+    row(title, *times, f"{runs[-1].gigabytes:.2f} GB")
+
+
 def commands():
     header("Work", "Python, 10^4 samples", "10^6", "Command, 10^4", "10^6", "Memory at 10^6")
     settings, paths = ["lattice.shape=[7,10]", "train.steps=50"], {n: f"{n}.h5" for n in (10**4, 10**6)}
@@ -104,10 +112,7 @@ def commands():
 
     def compare(title, call, words, **keywords):
         """`{}` in the command's words stands for the number of samples."""
-        calls = [seconds(lambda n=n: call(n, **keywords)) for n in (10**4, *paths)][1:]
-        runs = [timed(*(word.format(n) for word in words)) for n in paths]
-        times = (f"{each:.2g} s" for each in (*calls, *(run.seconds for run in runs)))
-        row(title, *times, f"{runs[-1].gigabytes:.2f} GB")
+        both_ways(title, partial(call, **keywords), {n: [word.format(n) for word in words] for n in paths})
 
     def opened(n):
         return nelsa.open(paths[n])
@@ -176,10 +181,8 @@ def analyses():
         "import ising {0}.npz --set=lattice.shape={1} --set=lattice.beta=0.43 --overwrite": imported,
     }
     for words, call in works.items():
-        calls = [seconds(partial(call, name)) for name in ("small", *cases)][1:]
-        runs = [timed(*(word.format(name, cases[name][0]) for word in words.split())) for name in cases]
-        times = (f"{each:.2g} s" for each in (*calls, *(run.seconds for run in runs)))
-        row(f"`{words.split()[0]}`", *times, f"{runs[-1].gigabytes:.2f} GB")
+        arguments = {name: [word.format(name, cases[name][0]) for word in words.split()] for name in cases}
+        both_ways(f"`{words.split()[0]}`", call, arguments)
 
 
 def volumes():

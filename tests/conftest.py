@@ -1,5 +1,6 @@
 import itertools
 import json
+from collections import defaultdict
 from typing import NamedTuple
 
 import pytest
@@ -14,6 +15,16 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 # The tests run in two processes.
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of each sweep's cases, every fourth stays among the quick tests."""
+    counts = defaultdict(itertools.count)
+    for item in items:
+        is_case = item.get_closest_marker("sweep") and not item.get_closest_marker("physics")
+        if is_case and next(counts[item.function]) % 4:
+            item.add_marker("thorough")
 
 
 @pytest.fixture(autouse=True)

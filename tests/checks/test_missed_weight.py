@@ -43,6 +43,7 @@ def assert_caught(done, name, truth, uncertainty=0.0, **at):
     assert done.estimate(**at)[name].value is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sampler", ["metropolis", "wolff"])
 @pytest.mark.parametrize("lacking", ["nothing", "configurations", "reference"])
 def test_a_chain_is_not_reweighted_across_a_reversal_of_the_field(sampler, lacking):
@@ -52,6 +53,7 @@ def test_a_chain_is_not_reweighted_across_a_reversal_of_the_field(sampler, lacki
     assert done.estimate(h=0.28).verdict == "ok"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sampler", ["multiscale", "tempering"])
 def test_a_glass_is_not_reweighted_to_a_field_whose_ground_state_it_lacks(sampler):
     done = run(GLASS, sampler, 200_000, train={"steps": 200})
@@ -97,6 +99,7 @@ def test_a_winding_too_rare_to_be_drawn_still_enters_the_error():
     assert_agrees(result, {"energy": result["energy"].exact})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(1, 13))
 def test_chains_in_one_valley_of_a_glass_are_withheld(seed):
     result = run(GLASS | {"shape": [5, 5], "seed": 1, "beta": 6}, "metropolis", 10_000, seed).result
@@ -178,6 +181,7 @@ class Plain(Tilted):
         super().__init__((2, 2))
 
 
+@pytest.mark.thorough
 def test_a_field_with_no_defaults_is_checked_by_a_chain_that_fits(install):
     done = run(install(Plain), "affine-flow", 2000, train={"steps": 30})
     assert done.result.diagnostics["ess_from_p"] > 0.5
@@ -209,6 +213,7 @@ class Stripes(nelsa.Local):
         return [*super().symmetries(), nelsa.Symmetry("transpose", lambda x: x.transpose(1, 2))]
 
 
+@pytest.mark.thorough
 def test_reference_chains_in_one_stripe_orientation_do_not_condemn_a_network(install, monkeypatch):
     lattice, along_rows = install(Stripes), torch.tensor([1, -1] * 4, dtype=torch.int8).expand(8, 8)
     tempered = run(lattice, "tempering", 30_000).result["energy"]
@@ -243,6 +248,7 @@ def test_an_imported_chain_in_one_phase_loses_only_its_magnetisation(batch, monk
     assert imported.measure(lambda x: {"corner": x[:, 0, 0]})["corner"].value is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("sampler", "estimator"), [("plaquette", "nmcmc"), ("hmc", "importance")])
 def test_a_charge_that_rightly_almost_never_changes_is_not_frozen(sampler, estimator):
     result = run({"name": "u1", "shape": [4, 4], "beta": 10}, sampler, 20_000).estimate(estimator)
@@ -270,6 +276,7 @@ def test_an_observable_that_mixes_samples_is_refused(make_run):
         done.histogram(lambda x: x.sum())
 
 
+@pytest.mark.thorough
 def test_a_network_that_misses_its_hotter_target_allows_for_unseen_excitations():
     lattice = {"name": "ising", "shape": [6, 6], "beta": 1.4}
     for seed in range(1, 5):
@@ -279,6 +286,7 @@ def test_a_network_that_misses_its_hotter_target_allows_for_unseen_excitations()
         assert result.diagnostics["ess"] > 0.5 or (result["energy"].error or 1) > 1 / 50_000
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("q", "beta", "sampler", "heat"), [(40, 1.72, "tempering", 1.776805), (40, 2.021, "metropolis", 4.476730)]
 )
@@ -297,6 +305,7 @@ def test_the_odds_of_two_phases_agree_with_the_exact_transition():
     assert abs(found.log_odds - math.log(30)) < 3 * found.error < 5
 
 
+@pytest.mark.thorough
 def test_a_metastable_phase_without_weight_condemns_nothing():
     lattice = POTTS | {"shape": [24, 24], "beta": 1.66}
     assert run(lattice, "metropolis", 100_000).result.verdict == "ok"
@@ -324,6 +333,7 @@ def test_errors_allow_for_a_tail_that_only_reweighting_makes_important(monkeypat
     assert joint_pull() > 5
 
 
+@pytest.mark.thorough
 def test_errors_allow_for_a_winding_that_a_chain_enters_too_seldom(monkeypatch):
     """One stay in a wound state, where p has one sample in twenty, puts it within the run's range."""
     done, chunks = run({"name": "xy", "shape": [32], "beta": 6.575}, "wolff"), StoredEnsemble.chunks

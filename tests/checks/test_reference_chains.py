@@ -82,6 +82,7 @@ def test_noise_in_the_entropy_of_a_small_lattice_is_no_gap_between_phases(rng):
     assert 4 * 2**0.5 * entropies.std() < PHASE_GAP
 
 
+@pytest.mark.thorough
 def test_chains_that_cross_between_the_phases_overrule_the_integration(monkeypatch):
     find = PhaseFinder.find
 

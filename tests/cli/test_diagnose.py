@@ -37,6 +37,7 @@ def test_the_error_of_the_ess_is_its_scatter():
     assert abs(np.std(pulls) - 1) < 4 / 800**0.5
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("b", "status"), [(0.8, 3), (4.0, 0)])
 def test_anyone_s_log_weights(cli, b, status):
     log_w = 1e4 + np.random.default_rng(0).exponential(1 / b, 40_000)
@@ -120,6 +121,7 @@ def collapse(monkeypatch):
     monkeypatch.setattr(Multiscale, "__init__", collapsed)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("h", [0.0, 0.01])
 def test_a_default_run_builds_in_the_symmetry_that_it_dropped(monkeypatch, cli, h):
     collapse(monkeypatch)
@@ -144,6 +146,7 @@ def test_a_default_run_builds_in_the_symmetry_that_it_dropped(monkeypatch, cli, 
     assert_agrees(run.sample(20_000).result, enumerate_ising(**model))
 
 
+@pytest.mark.thorough
 def test_a_default_run_trains_on_before_it_gives_up(monkeypatch, cli):
     for steps, status, rounds in ((45, 0, range(1, 3)), (1, 3, [2])):
         monkeypatch.setattr(
@@ -157,6 +160,7 @@ def test_a_default_run_trains_on_before_it_gives_up(monkeypatch, cli):
         assert outcome.err.count("Training on") == remedies.count("train") in rounds
 
 
+@pytest.mark.thorough
 def test_one_observable_is_withheld_for_its_own_tail_while_the_rest_stand(make_run):
     run = make_run(
         lattice={"name": "phi4", "shape": [2, 2], "mu2": 1, "lam": 0},

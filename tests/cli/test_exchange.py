@@ -21,6 +21,7 @@ def values(result):
     return {name: each["value"] for name, each in result["observables"].items()}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "spelled",
     [
@@ -140,6 +141,7 @@ def test_pyerrors_reproduces_our_values_and_errors(cli, make_run, sampler):
         assert each.dvalue == pytest.approx(expected.error, rel=0.03 if name == "ratio" else 2e-3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("estimator", ["importance", "nmcmc", "multi-histogram"])
 def test_own_observables_get_reweighting_errors_and_a_verdict(make_run, estimator):
     run, exact = make_run(train={"steps": 150}), enumerate_ising((4, 4), 0.43)

@@ -91,6 +91,7 @@ def test_tasks_meet_on_the_first_node_at_a_port_of_their_step(monkeypatch, nodes
     assert found[0] == {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": first}
 
 
+@pytest.mark.thorough
 def test_omp_num_threads_limits_the_command_whatever_mkl_is_told():
     program = "from nelsa.runtime.launcher import follow_launcher; follow_launcher(['run']); "
     program += "import torch; print(torch.get_num_threads())"

@@ -23,6 +23,7 @@ def table(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.thorough
 def test_a_grid_ends_in_one_table_and_points_start_from_their_neighbours(cli):
     outcome = cli(
         "scan", "ising", "--over", "Beta=0.1:0.3:3", "--over", "l=3,4", "--over", "seed=1,2", *QUICK, "--json"
@@ -193,6 +194,7 @@ def test_the_observables_for_a_crossing_are_known_before_any_work(lattice):
     assert sorted(observable_names(run.lattice)) == sorted(run.result.observables)
 
 
+@pytest.mark.thorough
 def test_the_lines_go_to_slurm_as_one_array(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{slurm.install(tmp_path / 'bin')}:{os.environ['PATH']}")
     arguments = ["scan", "ising", "--over=beta=0.2,0.3", "--over=L=3,4", *CHAINS, "--slurm=time=90"]

@@ -36,6 +36,7 @@ def assert_refused(scan, message, *more, **options):
     assert files() == before
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "content"),
     [

@@ -33,6 +33,7 @@ def pulls(run, names=OF_INSTANCES, solutions=None):
     return {name: gap.mean() / gap.std(ddof=1) * len(gap) ** 0.5 for name, gap in gaps.items()}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("lattice", "instances", "tables"),
     [

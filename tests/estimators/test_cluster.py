@@ -14,6 +14,7 @@ def test_a_network_is_reweighted_with_the_clusters_of_the_new_couplings(make_run
     assert_agrees(result, solved("ising", 0.35, shape=[4, 4]))
 
 
+@pytest.mark.thorough
 def test_a_disordered_phase_loses_most_of_its_noise(make_run):
     run = make_run(lattice=HOT, sampler="wolff", train={"steps": None}, sample={"n": 4000})
     plain, improved = run.result, run.estimate("cluster")

@@ -26,6 +26,7 @@ def estimate(rng, n, drawn_at=0.3, beta=0.4, estimator="importance", change=lamb
     return make_result(nelsa.create("estimator", estimator).estimate([ensemble], target), target, estimator)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "model",
     [

@@ -47,6 +47,7 @@ def test_errors_match_the_scatter_over_seeds(chains):
         assert abs(pulls.std() - 1) < 4 / 120**0.5
 
 
+@pytest.mark.thorough
 def test_one_network_gives_the_chains_a_log_z(chains, make_run):
     assert "log_z" not in joined(chains, 0.45)[0].observables
     network = make_run(lattice={"shape": [8, 8], "beta": 0.25})

@@ -119,6 +119,7 @@ def test_a_wrong_field_shows_in_the_balance_of_the_phases(random):
     assert "out of balance" in refusal(imported(cold | {"h": 0.02}, x))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lattice", [CRITICAL, FREE, RING], ids=str)
 def test_ln_z_is_shown_only_if_log_q_is_normalised(random, lattice):
     model = model_of(lattice)

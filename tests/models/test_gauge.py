@@ -125,6 +125,7 @@ def test_exact_values_agree_with_uniform_links(shape, rng):
         assert abs(deviations.mean()) < 4 * deviations.std() / len(x) ** 0.5, name
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shape", "beta"), [((4, 4), 10), ((8, 8), 2), ((5, 7), 1), ((12, 9), 7), ((3, 4), 0)]
 )

@@ -155,6 +155,7 @@ QUICK = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("case", "sampler"),
     under(DISCRETE, [*CHAINS, "sequential", "multiscale", "made", "van"], QUICK)

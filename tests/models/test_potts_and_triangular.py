@@ -37,6 +37,7 @@ def test_potts_matches_enumeration(make_run, sampler, shape, q, J):
     assert_matches(run, thermodynamics(hamiltonian, m, 0.9, x.shape[1]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize(("J", "h", "periodic"), [(-1.0, 0.3, True), (0.4, 0.0, False)])
 def test_triangular_ising_matches_enumeration(make_run, sampler, J, h, periodic):

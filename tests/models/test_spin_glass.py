@@ -143,6 +143,7 @@ def test_fields_break_the_flip_and_leave_the_magnetisation_unknown(vartype):
     assert even.exact(even.couplings | {"J": 2}) == {}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
 @pytest.mark.parametrize("sampler", ["multiscale", "made", "metropolis", "wolff", "tempering"])
 def test_stored_runs_with_fields_are_right_at_their_own_and_other_couplings(sampler, vartype):
@@ -195,6 +196,7 @@ def test_drawn_bonds_have_the_stated_statistics():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", [{"shape": [5, 6]}, {"shape": [14], "model": "sk", "h": 0.2}], ids=str)
 def test_log_z_agrees_with_a_transfer_matrix(make_run, model):
     run = make_run(lattice={"name": "spin-glass", "beta": 1.5} | model, train={"steps": 300})

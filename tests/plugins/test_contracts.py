@@ -65,6 +65,7 @@ def test_every_sampler_is_checked():
     assert {sampler for kind in kinds for sampler, _ in pairs(kind)} == set(names("sampler"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("sampler", "name"),
     [
@@ -95,6 +96,7 @@ def test_a_faulty_population_is_found(monkeypatch, fault, message):
         testing.check_populations(sampler, lattice)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("sampler", "name"), pairs(nelsa.Density))
 def test_densities(sampler, name):
     lattice = small(name)
@@ -104,6 +106,7 @@ def test_densities(sampler, name):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("sampler", "name"), [each for each in pairs(nelsa.MarkovChain) if each != ("heat-bath", "schwinger")]
 )

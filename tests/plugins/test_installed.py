@@ -70,6 +70,7 @@ def test_the_wheel_holds_every_source_file(site):
     assert [path for path in wanted if not (site / path).exists()] == []
 
 
+@pytest.mark.thorough
 def test_a_lattice_from_another_package_runs_on_multiscale(site):
     assert command([site], "init", "blume-capel").returncode == 0
     settings = ["lattice.shape=[3,3]", "lattice.beta=0.6", "lattice.D=0.5", "seed=1", "sample.n=5e4"]
@@ -115,6 +116,7 @@ def test_a_space_from_another_package_is_sampled_checked_and_reported(site, monk
     assert "Configurations as they were drawn" in Path("ring.html").read_text()
 
 
+@pytest.mark.thorough
 def test_a_new_plugin_of_all_five_kinds_passes_its_own_tests(site):
     tests = [sys.executable, "-m", "pytest", "-q", site.parent / "nelsa-five-kinds/tests"]
     done = subprocess.run(tests, capture_output=True, text=True, env=environment([site]), check=False)

@@ -48,6 +48,7 @@ def asking(**errors):
     return {"seed": 1, "lattice": ISING, "sample": {"errors": errors, "reference": False}}
 
 
+@pytest.mark.thorough
 def test_the_quickest_method_wins_even_if_it_is_a_plugin(costs, install, cli):
     install(Plugged, "sampler")
     costs["Plugged"] = 1e-4
@@ -60,6 +61,7 @@ def test_the_quickest_method_wins_even_if_it_is_a_plugin(costs, install, cli):
     assert report["results"][0]["observables"]["energy"]["error"] <= 3e-3
 
 
+@pytest.mark.thorough
 def test_a_chosen_network_keeps_its_training_and_the_stored_recipe_repeats_the_run(costs, monkeypatch):
     costs["Multiscale"] = 1e-6
     run = nelsa.run(asking(energy=3e-3), "chosen.h5")
@@ -69,11 +71,13 @@ def test_a_chosen_network_keeps_its_training_and_the_stored_recipe_repeats_the_r
     assert_same_run("chosen.h5", "repeated.h5")
 
 
+@pytest.mark.thorough
 def test_no_chain_is_chosen_for_ln_z(costs):
     costs.update(Wolff=1e-9, Sequential=1e-6)
     assert nelsa.run(asking(log_z=0.01)).method == "sequential"
 
 
+@pytest.mark.thorough
 def test_a_stopped_run_keeps_its_choice(costs):
     costs["Tempering"] = 1e-4
     stop(nelsa.run, asking(energy=3e-3))
@@ -136,6 +140,7 @@ def test_too_short_a_chain_is_drawn_again_unless_its_length_was_given(monkeypatc
     assert nelsa.run(recipe | {"sample": {"n": 100}}).result.verdict == "unreliable"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "sample", [pytest.param({"errors": {"log_z": 0.05}}, marks=pytest.mark.physics), {"n": 4096}], ids=str
 )
@@ -176,6 +181,7 @@ def test_a_plugin_density_that_does_not_say_that_it_has_no_weights_can_still_win
     assert_agrees(run.result, {"energy": enumerate_ising((4, 4), 0.05)["energy"]})
 
 
+@pytest.mark.thorough
 def test_a_method_is_chosen_for_an_error_on_an_overlap_which_trials_do_not_measure(costs):
     costs["Tempering"] = 1e-6
     glass = {"name": "spin-glass", "shape": [4, 4], "beta": 0.5}

@@ -47,6 +47,7 @@ def pulls(run, found, beta):
     return np.concatenate([((curve.value - exact) / curve.error).ravel() for curve, exact in curves])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("case", "sampler"), [("honeycomb", "multiscale"), ("seam", "wolff"), ("clock", "sequential")]
 )
@@ -59,6 +60,7 @@ def test_they_agree_with_enumeration_also_at_another_beta_and_the_test_can_tell(
     assert own.radial.points[:2].tolist() == [0, 1]
 
 
+@pytest.mark.thorough
 def test_a_ring_of_unit_vectors_decays_by_the_langevin_function(make_run):
     lattice = {"name": "heisenberg", "shape": [40], "beta": 2.0}
     radial = nelsa.correlations(make_run(lattice=lattice, sampler="heat-bath", sample={"n": 20_000})).radial
@@ -67,6 +69,7 @@ def test_a_ring_of_unit_vectors_decays_by_the_langevin_function(make_run):
     assert radial.error.max() < 0.003
 
 
+@pytest.mark.thorough
 def test_a_chain_in_one_orientation_of_stripes_gives_none_and_tempering_gives_both(make_run):
     lattice = {"name": "ising", "shape": [8, 8], "beta": 1.6, "J2": -0.7}
     found = nelsa.correlations(make_run(lattice=lattice, sampler="tempering", sample={"n": 20_000}))

@@ -43,6 +43,7 @@ def test_the_tension_and_the_ratio_agree_with_the_transfer_matrix(cli):
         assert list(other.observables) == ["log_z_difference", "z_ratio"]
 
 
+@pytest.mark.thorough
 def test_an_area_is_in_units_of_the_distance_between_neighbours():
     runs = [
         made(

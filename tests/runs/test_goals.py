@@ -19,6 +19,7 @@ def asking(sampler="wolff", n=2000, **errors):
     return small(sampler, n, train={"steps": 30}, sample={"errors": errors})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sampler", ["wolff", "multiscale", "sequential"])
 def test_the_errors_are_reached_with_little_to_spare(sampler):
     result = nelsa.run(asking(sampler, energy=2e-3, Binder=1e-2)).result
@@ -55,6 +56,7 @@ def test_a_smaller_error_goes_on_from_the_samples_that_there_are(cli):
     assert np.array_equal(second.ensemble().column("observables/energy")[: len(energies)], energies)
 
 
+@pytest.mark.thorough
 def test_a_stopped_pursuit_ends_as_an_unbroken_one():
     nelsa.run(asking("multiscale", energy=2e-3), "whole.h5")
     stop(nelsa.run, asking("multiscale", energy=2e-3), "cut.h5")

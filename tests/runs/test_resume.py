@@ -85,6 +85,7 @@ def stopping(after, number=signal.SIGTERM):
     return observe
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.physics] * (k % 2)) for k, name in enumerate(RECIPES)]
@@ -114,6 +115,7 @@ def test_the_comparison_of_runs_notices_a_lost_optimiser(monkeypatch):
         assert_same_run("whole.h5", "cut.h5")
 
 
+@pytest.mark.thorough
 def test_a_run_without_a_seed_or_a_name_continues_and_a_finished_one_is_left_alone():
     recipe = {"lattice": ISING, "train": {"seconds": 0.5}, "sample": {"n": 1000}}
     with pytest.raises(KeyboardInterrupt):
@@ -153,6 +155,7 @@ def test_an_edited_bond_file_makes_a_different_recipe():
         nelsa.train(recipe, "run.h5")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("out", [None, "new.h5"])
 @pytest.mark.parametrize("name", ["anneal", "wolff"])
 def test_added_samples_continue_too(name, out):
@@ -227,6 +230,7 @@ def test_a_writer_that_has_lost_its_lock_stops():
     assert not Path("run.h5").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["anneal", "multicanonical"])
 def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monkeypatch):
     recipe, write, random = recipe_of(name), os.write, np.random.default_rng(0)
@@ -262,6 +266,7 @@ def test_a_disk_that_fills_at_any_moment_loses_nothing_that_was_saved(name, monk
     assert_same_run("whole.h5", "cut.h5")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("number", "status"),
     [
@@ -316,6 +321,7 @@ def test_nothing_in_a_file_is_ever_executed(cli):
     assert Path("sprung").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("lattice", "sampler", "changes"),
     [
@@ -363,6 +369,7 @@ def test_a_start_that_cannot_help_is_refused():
         nelsa.train({"lattice": PHI4, "sampler": "multiscale", "train": {"start": "flow.h5"}})
 
 
+@pytest.mark.thorough
 def test_a_start_keeps_a_network_whose_sizes_are_not_todays_defaults(monkeypatch):
     recipe = {"seed": 1, "lattice": PHI4 | {"shape": [4, 4]}, "train": {"steps": 5}}
     with monkeypatch.context() as patch:

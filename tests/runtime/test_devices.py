@@ -104,6 +104,7 @@ def replays(monkeypatch):
     return results
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "case",
     [
@@ -222,6 +223,7 @@ def test_steps_that_fail_on_the_device_are_undone_and_stop_the_training(any_gpu)
         assert sampler.weight.item() == trained
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("lattice", "sampler"),
     [

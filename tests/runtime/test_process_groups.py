@@ -18,6 +18,8 @@ from group_member import GRADIENT_CASES, RUNS, SEED, gradient_case
 from nelsa.runtime.streams import generator, stream_seed
 from oracles import assert_agrees
 
+pytestmark = pytest.mark.thorough
+
 ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

@@ -4,6 +4,7 @@ import platform
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from nelsa.runtime.streams import generator
@@ -27,6 +28,7 @@ for most in (2, 1):
 """
 
 
+@pytest.mark.thorough
 def test_batched_determinants_stay_right_among_the_workers_and_after_them():
     environment = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     done = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, timeout=120)

@@ -34,6 +34,7 @@ def p_value(chain, drawn, judged):
     return chi_square_p(x, p, drawn.lattice.space.values)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", LATTICES)
 @pytest.mark.parametrize("choice", CHAINS, ids=str)
 def test_samples_follow_the_boltzmann_distribution(choice, model):
@@ -105,6 +106,7 @@ def test_a_chain_is_reweighted_and_raw_means_are_unlabelled(make_run):
         assert result.label is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("model", "n", "reason"),
     [

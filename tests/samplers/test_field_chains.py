@@ -96,6 +96,7 @@ def test_an_ordered_field_visits_both_signs(make_run, sampler):
     assert result["magnetization"].error < 0.02 < 1 < result["abs_magnetization"].value
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sampler", ["hmc", "metropolis"])
 def test_a_frozen_charge_is_reported(make_run, sampler):
     mixing, frozen = (

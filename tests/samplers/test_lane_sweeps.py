@@ -76,6 +76,7 @@ def p_value(x, target):
     return chi_square_p(x, p, space.values)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("model", "sampler", "width"), [*cases(SPINS)])
 def test_spins_follow_the_boltzmann_distribution(model, sampler, width, rng):
     target = Target.of(lattice := SPINS[model]())
@@ -105,6 +106,7 @@ def largest_pull(x, lattice, scale=1.0):
     return (abs(seen.mean(0) - exact_moments(lattice, scale)) / stats.sem(seen)).max()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("model", "sampler", "width"), [*cases(FIELDS)])
 def test_fields_follow_their_distribution(model, sampler, width, rng):
     target = Target.of(lattice := FIELDS[model]())
@@ -140,6 +142,7 @@ def test_neighbouring_lanes_may_have_different_couplings(monkeypatch, rng):
         assert p_value(drawn[k::3], target) > 1e-4 > p_value(drawn[k::3], kinds[k - 1])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("sampler", "width"),
     [

@@ -59,6 +59,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.physics)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("N", "shape", "beta", "n"),
     [

@@ -22,6 +22,7 @@ def results(network, given, n):
         return [fluxes, log_q, scored, network.log_prob(fluxes), *slopes[0], *slopes[1]]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("width", "extents", "beta", "hidden", "modes"),
     [

@@ -47,6 +47,7 @@ def test_layers_keep_the_mean_weight_and_lower_its_variance(N):
     assert variances[1] < variances[0] / 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("beta", [2.0, pytest.param(4.0, marks=pytest.mark.physics)])
 def test_a_change_of_log_z_is_right_and_never_shown_as_log_z(beta):
     run = nelsa.run(recipe(SU2, from_beta=beta, layers=True), "run.h5")

@@ -21,6 +21,7 @@ def strip_minimum(lattice, h):
     return least.min()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("h", [0.0, 0.3])
 def test_recombination_finds_the_ground_state_that_a_short_annealing_misses(h):
     lattice = {"name": "spin-glass", "shape": [LENGTH, WIDTH], "boundary": ["open", "periodic"]}

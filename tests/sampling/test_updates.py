@@ -62,6 +62,7 @@ BATCHES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("model", "name"), [(k, name) for k, case in BATCHES.items() for name in case[2]])
 def test_each_replica_follows_its_own_target(model, name, rng):
     make, changes, _ = BATCHES[model]
@@ -98,12 +99,14 @@ def test_metropolis_on_the_whole_action_follows_the_distribution(rng):
         assert (chi_square_p(x, p, (-1, 0, 1)) > 1e-4) == follows
 
 
+@pytest.mark.thorough
 def test_a_bare_discrete_model_gets_a_reference_chain(install):
     run = nelsa.run({"seed": 1, "lattice": install(Triples), "sampler": "metropolis", "sample": {"n": 3000}})
     assert run.result.verdict == "ok"
     assert run.ensemble().reference(run.at) is not None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tempered", [False, True])
 def test_a_plugin_s_update_runs_as_a_chain_and_under_tempering(install, tempered):
     lattice, choice = ising((2, 2), 0.3, h=0.2), install(PluginChain, "sampler")

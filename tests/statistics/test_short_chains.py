@@ -35,6 +35,7 @@ def test_a_chain_worth_70_samples_seldom_passes(monkeypatch, careless):
     assert (len(shown_pulls(70)) < 0.05 * CHAINS) != careless
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("careless", [False, True])
 def test_the_errors_of_chains_at_the_limit_match_their_scatter(monkeypatch, careless):
     if careless:

@@ -29,6 +29,7 @@ def test_only_cold_models_are_annealed_by_default():
     assert starts == pytest.approx([1, 1, 0.35 / 2])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("beta", [1.5, 2.0, 3.0])
 def test_rare_excitations_of_a_frozen_model_are_measured(make_run, beta):
     run = make_run(lattice={"beta": beta}, train={"steps": 200}, sample={"n": 50_000})
@@ -39,6 +40,7 @@ def test_rare_excitations_of_a_frozen_model_are_measured(make_run, beta):
     assert reopened.result["specific_heat"].error < 0.05 * expected["specific_heat"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("steps", [20, 60, 300])
 @pytest.mark.parametrize("strategies", [[], ["anneal"]])
 def test_a_frozen_model_is_right_or_withheld_however_it_was_trained(make_run, steps, strategies):

@@ -33,6 +33,7 @@ def test_mean_gradient_is_that_of_the_forward_divergence(make_run, rng, source):
     assert abs(exact_gradient(0.25 / 0.3) @ exact / (exact @ exact) - 1) > 8 * error
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sampler", ["van", "made", "multiscale"])
 def test_supervised_training_gives_a_good_sampler(make_run, sampler):
     run = make_run(lattice={"beta": 0.6}, sampler=sampler, train={"steps": 200, "gradient": "likelihood"})

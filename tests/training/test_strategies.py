@@ -33,6 +33,7 @@ def test_one_network_serves_a_range_of_beta(make_run, sampler):
         run.sample(at={"beta": 0.9}, out="far.h5")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("strategy", [RANGE, "population", "multicanonical"], ids=str)
 def test_wrapped_samplers_keep_an_exact_density_after_a_reload(make_run, rng, strategy):
     run = make_run(lattice={"shape": [3, 3], "h": 0.2}, train={"strategies": [strategy]}, sample={"n": 2000})
